@@ -1,0 +1,5 @@
+"""`visgraft weights`."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

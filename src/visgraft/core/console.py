@@ -1,0 +1,66 @@
+"""Notes and progress bars. Both go to standard error, which leaves standard output for results."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LINES = 15.0
+
+log = logging.getLogger("visgraft")
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints through the shared console, so that a note appears above a live bar and not through it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        # A program that has set up logging gets the record through its own handlers.
+        if not logging.getLogger().handlers:
+            console.print(prefix + record.getMessage())
+
+
+log.addHandler(_ConsoleHandler())
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Show a bar with the time left, and yield `advance(amount=1, note="")`.
+
+    Without a terminal it logs a line every 15 seconds instead. It is silent when `log` is set above INFO.
+    """
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left  {task.fields[note]}", markup=False),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not (console.is_terminal and log.isEnabledFor(logging.INFO)),
+    )
+    task = bar.add_task(title, total=total, completed=done, note="")
+    started = last_line = time.monotonic()
+    gained = 0
+
+    def advance(amount: int = 1, note: str = "") -> None:
+        nonlocal gained, last_line
+        gained += amount
+        bar.update(task, advance=amount, note=note)
+        now = time.monotonic()
+        if bar.disable and gained and now - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = now
+            left = timedelta(seconds=round((now - started) / gained * max(total - done - gained, 0)))
+            log.info("%s: %d/%d, %s left  %s", title, done + gained, total, left, note)
+
+    with bar:
+        yield advance

@@ -1,0 +1,73 @@
+"""Atomic writes, and the place for files that can be made again."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from visgraft.core.errors import WriteError
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a hidden path beside `path` to write to; it replaces `path` only if the block ends without an error.
+
+    Missing folders are made. An `OSError`, such as a full disk, becomes a `WriteError`.
+    """
+    target = Path(path).absolute()
+    partial = target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+        sync_folder(target.parent)
+    except OSError as error:
+        raise WriteError(
+            f"cannot write {path}: {error.strerror or error}. "
+            "Check the path, its permissions and the free space on its disk."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    """Write a whole file atomically."""
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically. File names that are not valid UTF-8 keep their bytes."""
+    write_bytes(path, text.encode("utf-8", "surrogateescape"))
+
+
+def write_json(path: PathLike, value: object) -> None:
+    """Write indented JSON atomically."""
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename inside `folder` survive a power cut, where the system can."""
+    # Windows and some network file systems cannot open or sync a folder.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def cache_folder(purpose: str) -> Path:
+    """The folder for one kind of file that can be made again, under `VISGRAFT_CACHE` or the user's cache."""
+    return Path(os.environ.get("VISGRAFT_CACHE") or user_cache_path("visgraft")) / purpose

@@ -1,0 +1,55 @@
+"""What every dataset offers to the loader, the checks and training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visgraft.core.sample import Pixels, Sample
+from visgraft.data.decode import decode_image
+
+
+class Dataset(ABC):
+    """A sequence of samples. Every method may be called from several threads, and after a fork.
+
+    Attributes:
+        source: The path or name that messages use for the dataset.
+        classes: Class names; labels index into this list, which is the same for every split.
+        labels: int64 (len,), the class of each image, or None when the dataset has no image labels.
+    """
+
+    source: str
+    classes: list[str]
+    labels: NDArray[np.int64] | None = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def key(self, index: int) -> str:
+        """The sample's name within the dataset."""
+
+    @abstractmethod
+    def encoded(self, index: int) -> bytes:
+        """The bytes of the sample's image file."""
+
+    @abstractmethod
+    def stamp(self, index: int) -> int | None:
+        """A cheap number that changes when the image does, or None if its pixels must never be cached."""
+
+    def location(self, index: int) -> str:
+        """Where a user finds the sample: a file's path, or a file and a row."""
+        return f"{self.key(index)} in {self.source}"
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
+        return decode_image(self.encoded(index), self.location(index), min_side)
+
+    def __getitem__(self, index: int) -> Sample:
+        index = range(len(self))[index]
+        label = None if self.labels is None else int(self.labels[index])
+        return Sample(self.key(index), self.image(index), label)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and not os.environ.get("VISGRAFT_TEST_DATA"):
+        pytest.skip("tests that download weights run when VISGRAFT_TEST_DATA is set")
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets."""
+    if not os.environ.get("VISGRAFT_TEST_DATA"):
+        pytest.skip("VISGRAFT_TEST_DATA is not set")
+    return Path(os.environ["VISGRAFT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VISGRAFT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
