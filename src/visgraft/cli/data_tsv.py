@@ -1,0 +1,46 @@
+"""`visgraft data pack`, `index`, `concat` and `remove`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def pack(
+    data: Annotated[Path, typer.Argument(help="Any dataset: a folder, a label table, TSV, COCO or VOC.")],
+    out: Annotated[Path, typer.Option(help="The folder to write. An earlier pack in it is replaced.")],
+    shards: Annotated[int, typer.Option(help="Spread each split over this many files.")] = 1,
+    max_side: Annotated[int | None, typer.Option(help="Shrink images whose longer side is above this.")] = None,
+    quality: Annotated[int, typer.Option(help="The JPEG quality of the images that are shrunk.")] = 90,
+) -> None:
+    """Pack a dataset into TSV files with line indexes."""
+    from visgraft.data.pack import pack_dataset
+
+    for description, count in pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality).items():
+        print(f"{description}: {count} samples")
+
+
+def index(file: Annotated[Path, typer.Argument(help="A TSV file.")]) -> None:
+    """Read a TSV file through and write its .lineidx and .lineidx.8b."""
+    from visgraft.data.tsv_write import index_tsv
+
+    print(f"{file}: {index_tsv(file)} rows")
+
+
+def concat(
+    files: Annotated[list[Path], typer.Argument(help="TSV files, in order.")],
+    out: Annotated[Path, typer.Option(help="The TSV file to write.")],
+) -> None:
+    """Join TSV files into one, with its line indexes."""
+    from visgraft.data.tsv_write import concat_tsv
+
+    print(f"{out}: {concat_tsv(files, out)} rows")
+
+
+def remove(files: Annotated[list[Path], typer.Argument(help="TSV files.")]) -> None:
+    """Delete TSV files together with their line indexes."""
+    from visgraft.data.tsv_write import remove_tsv
+
+    remove_tsv(*files)
+    for file in files:
+        print(f"removed {file}")

@@ -1,0 +1,171 @@
+"""What a file says about the objects in an image, and a compact table of that for a whole dataset."""
+
+import math
+import reprlib
+from array import array
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visgraft.core.errors import DataError
+from visgraft.data.class_column import ClassColumn
+
+Size = tuple[int, int]
+Spans = list[tuple[int, int]]
+
+_LARGEST_NUMBER = 2**31
+# Sizes and boxes are rounded apart, and some tools count pixels from 1.
+_EDGE_SLACK = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    """Every box that a file gives for one image, unclipped, crowds and zero-area boxes included.
+
+    Attributes:
+        boxes: float32 (count, 4): x1, y1, x2, y2 in an image of `size`.
+        box_labels: int64 (count,): indices into the dataset's `classes`.
+        crowd: bool (count,): COCO's `iscrowd`.
+        difficult: bool (count,): VOC's `difficult`.
+        areas: float64 (count,): the stated area, which COCO takes from the mask, or else the box's.
+        size: The stated (height, width), or None.
+        text: A caption, or None.
+        spans: For each box, the half-open character ranges of `text` that name it. None without a caption.
+    """
+
+    boxes: NDArray[np.float32]
+    box_labels: NDArray[np.int64]
+    crowd: NDArray[np.bool_]
+    difficult: NDArray[np.bool_]
+    areas: NDArray[np.float64]
+    size: Size | None
+    text: str | None
+    spans: list[Spans] | None
+
+
+class AnnotationTable:
+    """Annotations in flat arrays, so that a million of them cost no Python objects but their captions.
+
+    Call `add_image`, then `add_box` for each of its boxes. Values come straight from a file and are checked here;
+    `place` is what an error calls them.
+    """
+
+    def __init__(self) -> None:
+        self.names = ClassColumn()
+        self._box_starts = array("q", [0])
+        self._sizes = array("q")
+        self._texts: list[str | None] = []
+        self._corners = array("f")
+        self._areas = array("d")
+        self._crowd = array("b")
+        self._difficult = array("b")
+        self._span_starts = array("q", [0])
+        self._span_ends = array("q")
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def add_image(self, place: str, height: Any = None, width: Any = None, text: Any = None) -> None:
+        """Start the next image. A missing or zero size, as some labelling tools write, counts as not stated."""
+        if text is not None and not isinstance(text, str):
+            raise DataError(f"{place}: the caption is {reprlib.repr(text)}. It must be text.")
+        size = [round(_number(height or 0, "height", place)), round(_number(width or 0, "width", place))]
+        self._sizes.extend(size if min(size) > 0 else (0, 0))
+        self._texts.append(text)
+        self._box_starts.append(self._box_starts[-1])
+
+    def add_box(
+        self,
+        place: str,
+        name: str,
+        box: Any,
+        *,
+        xywh: bool = False,
+        crowd: bool = False,
+        difficult: bool = False,
+        area: Any = None,
+        spans: Any = None,
+    ) -> None:
+        """Add a box, as x1, y1, x2, y2 or else as `xywh`, to the latest image."""
+        if not isinstance(box, list) or len(box) != 4:
+            raise DataError(f"{place}: the box is {reprlib.repr(box)}. It must be a list of four numbers.")
+        left, top, right, bottom = (_number(value, "box coordinate", place) for value in box)
+        if xywh:
+            right, bottom = left + right, top + bottom
+        self._corners.extend((left, top, right, bottom))
+        self._areas.append((right - left) * (bottom - top) if area is None else _number(area, "area", place))
+        self._crowd.append(crowd)
+        self._difficult.append(difficult)
+        if spans and (text := self._texts[-1]) is not None:
+            self._span_ends.extend(_span_ends(spans, text, place))
+        self._span_starts.append(len(self._span_ends))
+        self.names.codes.append(self.names.code(name, place))
+        self._box_starts[-1] += 1
+
+    def annotation(self, index: int, box_labels: NDArray[np.int64]) -> Annotation:
+        """A copy of one image's entries. `box_labels` is `names`, numbered."""
+        first, stop = self._box_starts[index : index + 2]
+        height, width = self._sizes[2 * index : 2 * index + 2]
+        text = self._texts[index]
+        return Annotation(
+            boxes=np.array(self._corners[4 * first : 4 * stop], np.float32).reshape(-1, 4),
+            box_labels=box_labels[first:stop].copy(),
+            crowd=np.array(self._crowd[first:stop], bool),
+            difficult=np.array(self._difficult[first:stop], bool),
+            areas=np.array(self._areas[first:stop], np.float64),
+            size=(height, width) if height else None,
+            text=text,
+            spans=None if text is None else [self._spans(box) for box in range(first, stop)],
+        )
+
+    def oddities(self) -> dict[str, NDArray[np.intp]]:
+        """For each kind of box that is not trained on as written, the image index of every such box."""
+        corners = np.frombuffer(self._corners, np.float32).reshape(-1, 4)
+        images = np.repeat(np.arange(len(self)), np.diff(self._box_starts))
+        limits = np.frombuffer(self._sizes, np.int64).reshape(-1, 2)[images, ::-1]
+        near, far = corners[:, :2], corners[:, 2:]
+        outside = (near < -_EDGE_SLACK) | ((limits > 0) & (far > limits + _EDGE_SLACK))
+        flat = (far <= near).any(axis=1)
+        kinds = {
+            "zero_area": flat & (far >= near).all(axis=1),
+            "inverted": (far < near).any(axis=1),
+            "out_of_range": outside.any(axis=1),
+            "crowd": np.frombuffer(self._crowd, np.bool_),
+            "normalised": ~flat & (far <= 2).all(),
+        }
+        return {kind: images[chosen] for kind, chosen in kinds.items()}
+
+    def _spans(self, box: int) -> Spans:
+        ends = self._span_ends[self._span_starts[box] : self._span_starts[box + 1]]
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+
+def is_set(flag: object) -> bool:
+    """Read a flag that files write as 1, "1", true or "True"."""
+    return str(flag).strip().casefold() in ("1", "1.0", "true")
+
+
+def _number(value: Any, what: str, place: str) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) < _LARGEST_NUMBER:
+        raise DataError(f"{place}: the {what} is {reprlib.repr(value)}. It must be a number of pixels.")
+    return number
+
+
+def _span_ends(spans: Any, text: str, place: str) -> list[int]:
+    try:
+        pairs = [(int(start), int(stop)) for start, stop in spans]
+    except (TypeError, ValueError, OverflowError):
+        pairs = []
+    # A span that runs past the end of the caption still names its last words.
+    if not pairs or not all(0 <= start <= min(stop, len(text)) for start, stop in pairs):
+        raise DataError(
+            f"{place}: tokens_positive is {reprlib.repr(spans)}. "
+            f"It must list [start, end] character ranges of the caption, which has {len(text)} characters."
+        )
+    return [end for start, stop in pairs for end in (start, min(stop, len(text)))]

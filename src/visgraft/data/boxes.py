@@ -1,0 +1,130 @@
+"""Datasets whose images have boxes, and how boxes are placed on the upright pixels."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visgraft.core.errors import DataError, first_few
+from visgraft.core.sample import Sample
+from visgraft.data.annotation import Annotation, AnnotationTable, Size
+from visgraft.data.dataset import Dataset
+from visgraft.data.decode import decode_stored, read_encoded, turn_upright
+
+__all__ = ["Annotation", "BoxDataset"]
+
+_NOTES = {
+    "zero_area": "zero-area {boxes}, left out of the samples",
+    "inverted": "{boxes} of negative width or height, left out of the samples; check the order of the coordinates",
+    "out_of_range": "out-of-range {boxes}, clipped to the image",
+    "crowd": "crowd {boxes}, left out of the samples",
+    "normalised": "{boxes} and none past pixel 2, so they look normalised; boxes must be in pixels",
+}
+
+
+class BoxDataset(Dataset):
+    """Images with boxes. A sample has the boxes to train on: upright, clipped, and without crowds or empty ones."""
+
+    def __init__(self, source: str, table: AnnotationTable, classes: list[str], classes_origin: str) -> None:
+        self.source = source
+        self.classes = classes
+        self._table = table
+        self._box_labels = table.names.numbered(classes, classes_origin)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def annotation(self, index: int) -> Annotation:
+        """What the file says about a sample. The image is not read."""
+        return self._table.annotation(range(len(self))[index], self._box_labels)
+
+    @cached_property
+    def oddities(self) -> dict[str, NDArray[np.intp]]:
+        """For zero_area, inverted, out_of_range, crowd and normalised: the sample index of each such box."""
+        return self._table.oddities()
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """A line for each kind of oddity that the dataset has, with its count and the first samples."""
+        lines = []
+        for kind, indices in self.oddities.items():
+            if len(indices):
+                samples = np.unique(indices)
+                keys = first_few(self.key(int(index)) for index in samples[:3])
+                more = f" and {len(samples) - 3} more" if len(samples) > 3 else ""
+                what = _NOTES[kind].format(boxes="box" if len(indices) == 1 else "boxes")
+                lines.append(f"{len(indices)} {what} (in {keys}{more})")
+        return lines
+
+    def upright_annotation(self, index: int, stored_size: Size, orientation: int) -> Annotation:
+        """The annotation on the upright image, given the (height, width) and EXIF orientation in the image file.
+
+        The stated size tells whether the boxes were drawn on the upright photo or on the pixels as stored.
+        Where it fits both, or is not stated, they are taken as upright. Where it fits neither, this raises.
+        """
+        annotation = self.annotation(index)
+        upright_size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
+        if annotation.size in (None, upright_size):
+            return replace(annotation, size=upright_size)
+        if annotation.size == stored_size:
+            return replace(annotation, size=upright_size, boxes=_turn_boxes(annotation.boxes, stored_size, orientation))
+        stated, actual = (" x ".join(map(str, (size or ())[::-1])) for size in (annotation.size, upright_size))
+        raise DataError(
+            f"{self.location(index)} is {actual} pixels, but {self.source} states {stated}, so its boxes would land "
+            "in the wrong place. Use the image that was annotated, or correct the stated size and the boxes."
+        )
+
+    def __getitem__(self, index: int) -> Sample:
+        index = range(len(self))[index]
+        stored, orientation = decode_stored(self.encoded(index), self.location(index))
+        annotation = self.upright_annotation(index, (stored.shape[0], stored.shape[1]), orientation)
+        image = turn_upright(stored, orientation)
+        boxes = annotation.boxes.clip(0, np.array(image.shape[1::-1] * 2, np.float32))
+        kept = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1) & ~annotation.crowd)
+        return Sample(
+            self.key(index),
+            image,
+            boxes=boxes[kept],
+            box_labels=annotation.box_labels[kept],
+            text=annotation.text,
+            spans=None if annotation.spans is None else [annotation.spans[box] for box in kept],
+        )
+
+
+class BoxFileDataset(BoxDataset):
+    """A box dataset with one file an image. Subclasses set `_folder` and `_files`, which is relative to it."""
+
+    _folder: str
+    _files: list[str]
+
+    def key(self, index: int) -> str:
+        return self._files[index]
+
+    def location(self, index: int) -> str:
+        return os.path.join(self._folder, self._files[index])  # noqa: PTH118 - a Path costs as much as the read
+
+    def encoded(self, index: int) -> bytes:
+        try:
+            return read_encoded(self.location(index))
+        except DataError as error:
+            raise DataError(f"{self.source}, image {index + 1}: {error}") from error
+
+    def stamp(self, index: int) -> int | None:
+        try:
+            status = os.stat(self.location(index))  # noqa: PTH116
+        except OSError:
+            return None
+        return hash((status.st_size, status.st_mtime_ns, status.st_ino))
+
+
+def _turn_boxes(boxes: NDArray[np.float32], stored_size: Size, orientation: int) -> NDArray[np.float32]:
+    """Move boxes as the EXIF orientations 5 to 8 move pixels: a transposition, then flips."""
+    width, height = stored_size
+    turned = boxes[:, [1, 0, 3, 2]]
+    if orientation in (6, 7):
+        turned[:, [0, 2]] = width - turned[:, [2, 0]]
+    if orientation in (7, 8):
+        turned[:, [1, 3]] = height - turned[:, [3, 1]]
+    return turned

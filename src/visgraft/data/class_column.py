@@ -1,0 +1,43 @@
+"""Class names as a file spells them, turned into numbers once every split has been read."""
+
+from array import array
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visgraft.core.errors import DataError, suggest
+
+
+class ClassColumn:
+    """A long run of class names in four bytes each, with the place where each name first appears."""
+
+    def __init__(self) -> None:
+        self.first_places: dict[str, str] = {}
+        self.codes = array("i")
+        self._code_of: dict[str, int] = {}
+
+    def code(self, name: str, place: str) -> int:
+        """The number that stands for `name` in `codes`."""
+        if name not in self._code_of:
+            self._code_of[name] = len(self._code_of)
+            self.first_places[name] = place
+        return self._code_of[name]
+
+    def numbered(self, classes: list[str], origin: str) -> NDArray[np.int64]:
+        """Each entry's index into `classes`, which messages say come from `origin`."""
+        index_of = {name: index for index, name in enumerate(classes)}
+        for name, place in self.first_places.items():
+            if name not in index_of:
+                raise DataError(
+                    f"{place}: the class {name!r} is not in {origin}.{suggest(name, classes)} "
+                    "Correct the name, or add the class there."
+                )
+        by_code = np.array([index_of[name] for name in self._code_of], np.int64)
+        return by_code[np.frombuffer(self.codes, np.intc)]
+
+
+def found_classes(columns: Mapping[str | None, ClassColumn]) -> list[str]:
+    """The class list of splits that declare none: the training split's names, or else everyone's, sorted."""
+    sources = [columns["train"]] if "train" in columns else columns.values()
+    return sorted({name for column in sources for name in column.first_places})

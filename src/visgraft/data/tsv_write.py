@@ -1,0 +1,157 @@
+"""Writing, joining, indexing and deleting TSV files."""
+
+import os
+import reprlib
+from array import array
+from codecs import BOM_UTF8
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+
+import numpy as np
+
+from visgraft.core.errors import DataError, WriteError
+from visgraft.core.files import PathLike
+from visgraft.data.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
+from visgraft.data.lineidx_check import file_state, fill_indexes, forget, load_offsets, remember, write_indexes
+from visgraft.data.staging import staged
+
+_COPY_BYTES = 2**24
+
+
+def write_tsv(rows: Iterable[Iterable[object]], path: PathLike) -> int:
+    """Write rows and both line indexes atomically, and return the number of rows.
+
+    A cell is text, UTF-8 bytes such as base64, or a number. The format has no quoting, so a cell with a tab or a line
+    break is refused, and readers strip the white space around each cell. The path may also come first.
+    """
+    if isinstance(rows, str | os.PathLike) and not isinstance(path, str | os.PathLike):
+        rows, path = path, rows
+    target = os.fspath(path)
+    offsets = array("q", [0])
+    with staged(target, *index_paths(target)) as (partial, *indexes):
+        with partial.open("wb", buffering=2**20) as file:
+            for number, row in enumerate(rows):
+                line = _encode_row(row, target, number)
+                if number == 0 and line.startswith(BOM_UTF8):
+                    line = BOM_UTF8 + line  # The reader takes the first one for a byte order mark.
+                offsets.append(offsets[-1] + file.write(line))
+        fill_indexes(indexes, np.frombuffer(offsets, np.int64))
+    remember(target, Path(target).stat())
+    return len(offsets) - 1
+
+
+def concat_tsv(sources: Iterable[PathLike], path: PathLike) -> int:
+    """Join TSV files atomically, shifting their indexes, and return the number of rows. `path` may be a source."""
+    if isinstance(sources, str | os.PathLike):
+        raise DataError(f"concat_tsv takes a list of files and then the output, but got the single path {sources}.")
+    target = os.fspath(path)
+    shards, offsets = _plan_join([os.fspath(source) for source in sources])
+    # Waiting for the disk takes several times as long as the copy. It is owed only when an older file is at stake.
+    with staged(target, *index_paths(target), durable=Path(target).exists()) as (partial, *indexes):
+        with ThreadPoolExecutor(1) as pool, partial.open("wb") as output:
+            indexing = pool.submit(fill_indexes, indexes, offsets)
+            for shard in shards:
+                with open_tsv(shard.path) as file:
+                    for piece in _uncopied(file, output.fileno(), shard):
+                        output.write(piece)
+                output.write(shard.ending)
+                output.flush()
+        indexing.result()
+    remember(target, Path(target).stat())
+    return len(offsets) - 1
+
+
+def index_tsv(path: PathLike) -> int:
+    """Read a TSV file through, write both of its indexes, and return the number of rows."""
+    target = os.fspath(path)
+    with open_tsv(target) as file:
+        status = os.fstat(file.fileno())
+        offsets = scan_offsets(file, status.st_size)
+    write_indexes(target, offsets)
+    remember(target, status)
+    return len(offsets) - 1
+
+
+def remove_tsv(*paths: PathLike) -> None:
+    """Delete TSV files with their indexes. If a path names nothing, no file is deleted."""
+    # The indexes go first: a file without them is still whole.
+    groups = [[*index_paths(path), path] for path in map(os.fspath, paths)]
+    for group in groups:
+        if Path(group[-1]).is_dir() or not any(map(os.path.lexists, group)):
+            raise DataError(f"cannot remove {group[-1]}: there is no such file. Nothing was removed.")
+    for group in groups:
+        forget(group[-1])
+        for path in group:
+            try:
+                Path(path).unlink(missing_ok=True)
+            except OSError as error:
+                raise WriteError(f"cannot remove {path}: {error.strerror}. Check its permissions.") from error
+
+
+def _encode_row(row: Iterable[object], path: str, number: int) -> bytes:
+    try:
+        cells = [] if isinstance(row, str | bytes) else [_encode_cell(cell) for cell in row]
+    except (TypeError, UnicodeError) as error:
+        raise DataError(f"cannot write {path}, row {number + 1}: {error}. Cells must be UTF-8 text.") from error
+    if not cells:
+        raise DataError(f"cannot write {path}, row {number + 1}: {reprlib.repr(row)} is not a list of cells.")
+    for column, cell in enumerate(cells):
+        if b"\t" in cell or b"\n" in cell or b"\r" in cell:
+            raise DataError(
+                f"cannot write {path}, row {number + 1}: cell {column + 1}, {reprlib.repr(cell.decode())}, holds a tab "
+                "or a line break, and TSV has no quoting. Store such text as JSON."
+            )
+    return b"\t".join(cells) + b"\n"
+
+
+def _encode_cell(cell: object) -> bytes:
+    if isinstance(cell, bytes):
+        return cell if cell.isascii() else cell.decode().encode()
+    if isinstance(cell, str | int | float | np.number | os.PathLike):
+        return str(cell).encode()
+    raise TypeError(f"a cell is a {type(cell).__name__}")
+
+
+@dataclass(frozen=True)
+class _Shard:
+    """The bytes from `start` on of a file, and the newline that its last row may lack."""
+
+    path: str
+    status: os.stat_result
+    start: int
+    ending: bytes
+
+
+def _plan_join(paths: list[str]) -> tuple[list[_Shard], Offsets]:
+    shards, parts, total = [], [], 0
+    for path in paths:
+        with open_tsv(path) as file:
+            status = os.fstat(file.fileno())
+            starts = load_offsets(file, status)[:-1]
+            if not status.st_size:
+                continue
+            # In the middle of the output a byte order mark would become part of a key.
+            start = len(BOM_UTF8) if total and read_at(file, 0, len(BOM_UTF8)) == BOM_UTF8 else 0
+            ending = b"" if read_at(file, status.st_size - 1, 1) == b"\n" else b"\n"
+        starts += total - start
+        starts[0] = total
+        parts.append(starts)
+        shards.append(_Shard(path, status, start, ending))
+        total += status.st_size - start + len(ending)
+    return shards, np.concatenate([*parts, np.array([total], np.int64)])
+
+
+def _uncopied(file: FileIO, output: int, shard: _Shard) -> Iterable[bytes]:
+    """Have the kernel copy the shard to the descriptor `output`, and yield whatever it would not."""
+    position, size = shard.start, shard.status.st_size
+    with suppress(AttributeError, OSError):  # Only Linux has it, and not between all file systems.
+        while position < size and (copied := os.copy_file_range(file.fileno(), output, size - position, position)):
+            position += copied
+    for start in range(position, size, _COPY_BYTES):
+        yield read_at(file, start, min(_COPY_BYTES, size - start))
+    if file_state(os.fstat(file.fileno())) != file_state(shard.status):
+        raise DataError(f"{shard.path} changed while it was being copied. Wait until it is complete, and try again.")
