@@ -1,0 +1,207 @@
+"""Vectors of eight float32 values, and raw pointers, for Numba.
+
+LLVM does not vectorise loops over interleaved RGB by itself. These functions emit its portable vector
+instructions, which it lowers to whatever the processor has. Arithmetic operators work on vectors, and a plain number
+stands for eight copies of itself. Nothing here checks bounds.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+
+Pointer = Any
+Vector = Any
+
+# Helpers hold no arrays of their own, so they need no reference counts, and Python never calls them.
+helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INT32 = ir.IntType(32)
+
+
+class _VectorType(types.Type):
+    pass
+
+
+_vector = _VectorType("visgraft.float32x8")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes)))
+
+
+def _as_vectors(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    vectors = []
+    for value, numba_type in zip(values, signature.args, strict=True):
+        if numba_type != _vector:
+            scalar = context.cast(builder, value, numba_type, types.float32)
+            single = builder.insert_element(ir.Constant(_FLOATS, None), scalar, _INT32(0))
+            value = _shuffle(builder, single, single, [0] * LANES)
+        vectors.append(value)
+    return vectors
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn `emit(builder, *vectors)` into code generation for arguments that are vectors or numbers."""
+    return lambda context, builder, signature, values: emit(builder, *_as_vectors(context, builder, signature, values))
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    type_callable(function)(lambda context: lambda left, right: _vector if _vector in (left, right) else None)
+    generate = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=["contract"]))
+    for arguments in ((_vector, _vector), (_vector, types.Number), (types.Number, _vector)):
+        lower_builtin(function, *arguments)(generate)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _pick(builder: Any, comparison: str, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+
+def _read(builder: Any, pointer: Any, index: Any, element: Any, count: int) -> Any:
+    place = builder.gep(pointer, [index], source_etype=element)
+    loaded = ir.VectorType(element, count)
+    return builder.load(builder.bitcast(place, loaded.as_pointer()), align=1, typ=loaded)
+
+
+def _write(builder: Any, pointer: Any, index: Any, values: Any) -> None:
+    place = builder.gep(pointer, [index], source_etype=values.type.element)
+    builder.store(values, builder.bitcast(place, values.type.as_pointer()), align=1)
+
+
+def _widen(builder: Any, values: Any) -> Any:
+    return values if values.type == _FLOATS else builder.uitofp(values, _FLOATS)
+
+
+@intrinsic
+def pointer_to(typing: Any, address: Any, like: Any) -> Any:
+    """A pointer to `address`, with the element type of the array `like`."""
+    pointer = types.CPointer(like.dtype)
+    return pointer(types.intp, like), lambda c, builder, _, args: builder.inttoptr(args[0], c.get_value_type(pointer))
+
+
+@intrinsic
+def advance(typing: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]], source_etype=context.get_data_type(pointer.dtype))
+
+    return pointer(pointer, types.intp), generate
+
+
+@intrinsic
+def load(typing: Any, pointer: Any, index: Any) -> Any:
+    """Eight uint8 or float32 elements from `index` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widen(builder, _read(builder, args[0], args[1], context.get_data_type(pointer.dtype), LANES))
+
+    return _vector(pointer, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, index: Any, values: Any) -> Any:
+    """Write eight float32 elements from `index` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _write(builder, args[0], args[1], args[2])
+
+    return types.void(pointer, types.intp, _vector), generate
+
+
+@intrinsic
+def load_pixels(typing: Any, pointer: Any, index: Any) -> Any:
+    """The red, green and blue vectors of eight interleaved pixels from element `index` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mixed = _read(builder, args[0], args[1], context.get_data_type(pointer.dtype), 3 * LANES)
+        channels = [_widen(builder, _shuffle(builder, mixed, mixed, range(c, 3 * LANES, 3))) for c in range(3)]
+        return context.make_tuple(builder, signature.return_type, channels)
+
+    return types.UniTuple(_vector, 3)(pointer, types.intp), generate
+
+
+@intrinsic
+def store_pixels(typing: Any, pointer: Any, index: Any, red: Any, green: Any, blue: Any) -> Any:
+    """Write eight interleaved pixels from element `index` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        halves = [_shuffle(builder, first, second, range(2 * LANES)) for first, second in (args[2:4], args[4:] * 2)]
+        order = [channel * LANES + lane for lane in range(LANES) for channel in range(3)]
+        _write(builder, args[0], args[1], _shuffle(builder, halves[0], halves[1], order))
+
+    return types.void(pointer, types.intp, _vector, _vector, _vector), generate
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """Eight copies of a number."""
+    return _vector(value), _lanewise(lambda builder, values: values)
+
+
+@intrinsic
+def lane(typing: Any, values: Any, index: Any) -> Any:
+    """One of the eight values."""
+    return types.float32(_vector, types.intp), lambda context, builder, _, args: builder.extract_element(*args)
+
+
+@intrinsic
+def reverse(typing: Any, values: Any) -> Any:
+    """The lanes in the opposite order."""
+    return _vector(_vector), _lanewise(lambda builder, v: _shuffle(builder, v, v, range(LANES - 1, -1, -1)))
+
+
+@intrinsic
+def second_pixel(typing: Any, values: Any) -> Any:
+    """Lanes 3, 4 and 5 moved to the front; the other lanes are of no use."""
+    return _vector(_vector), _lanewise(lambda builder, v: _shuffle(builder, v, v, [3, 4, 5, 6, 7, 0, 1, 2]))
+
+
+@intrinsic
+def minimum(typing: Any, left: Any, right: Any) -> Any:
+    return _vector(left, right), _lanewise(lambda builder, a, b: _pick(builder, "<", a, b))
+
+
+@intrinsic
+def maximum(typing: Any, left: Any, right: Any) -> Any:
+    return _vector(left, right), _lanewise(lambda builder, a, b: _pick(builder, ">", a, b))
+
+
+@intrinsic
+def clamp(typing: Any, values: Any, low: Any, high: Any) -> Any:
+    emit = _lanewise(lambda builder, v, bottom, top: _pick(builder, "<", _pick(builder, ">", v, bottom), top))
+    return _vector(values, low, high), emit
+
+
+@intrinsic
+def where_equal(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    emit = _lanewise(lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered("==", a, b), yes, no))
+    return _vector(left, right, then, otherwise), emit
+
+
+@intrinsic
+def floor(typing: Any, values: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        function_type = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.floor.v8f32"), [vector])
+
+    return _vector(_vector), _lanewise(emit)

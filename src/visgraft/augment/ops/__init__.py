@@ -1,0 +1,1 @@
+"""Ops: each checks its options when made, and turns uniform random numbers into entries of `Params`."""
