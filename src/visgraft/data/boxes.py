@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.core.sample import Sample
+from visgraft.core.sample import Pixels, Sample
 from visgraft.data.annotation import Annotation, AnnotationTable, Size
 from visgraft.data.dataset import Dataset
 from visgraft.data.decode import decode_stored, read_encoded, turn_upright
+from visgraft.data.lineidx_check import file_state
 
 __all__ = ["Annotation", "BoxDataset"]
 
@@ -32,6 +33,7 @@ class BoxDataset(Dataset):
         self.classes = classes
         self._table = table
         self._box_labels = table.names.numbered(classes, classes_origin)
+        self.notes = self._describe_oddities()
 
     def __len__(self) -> int:
         return len(self._table)
@@ -45,8 +47,7 @@ class BoxDataset(Dataset):
         """For zero_area, inverted, out_of_range, crowd and normalised: the sample index of each such box."""
         return self._table.oddities()
 
-    @cached_property
-    def notes(self) -> list[str]:
+    def _describe_oddities(self) -> list[str]:
         """A line for each kind of oddity that the dataset has, with its count and the first samples."""
         lines = []
         for kind, indices in self.oddities.items():
@@ -55,7 +56,7 @@ class BoxDataset(Dataset):
                 keys = first_few(self.key(int(index)) for index in samples[:3])
                 more = f" and {len(samples) - 3} more" if len(samples) > 3 else ""
                 what = _NOTES[kind].format(boxes="box" if len(indices) == 1 else "boxes")
-                lines.append(f"{len(indices)} {what} (in {keys}{more})")
+                lines.append(f"{self.source}: {len(indices)} {what} (in {keys}{more}).")
         return lines
 
     def upright_annotation(self, index: int, stored_size: Size, orientation: int) -> Annotation:
@@ -76,6 +77,10 @@ class BoxDataset(Dataset):
             "in the wrong place. Use the image that was annotated, or correct the stated size and the boxes."
         )
 
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        """At full size, this also raises if the image is not of the stated size."""
+        return self[index].image if min_side is None else super().image(index, min_side)
+
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         stored, orientation = decode_stored(self.encoded(index), self.location(index))
@@ -94,7 +99,7 @@ class BoxDataset(Dataset):
 
 
 class BoxFileDataset(BoxDataset):
-    """A box dataset with one file an image. Subclasses set `_folder` and `_files`, which is relative to it."""
+    """A box dataset with one file an image. Subclasses set `_folder` and `_files`, relative to it, first."""
 
     _folder: str
     _files: list[str]
@@ -116,7 +121,7 @@ class BoxFileDataset(BoxDataset):
             status = os.stat(self.location(index))  # noqa: PTH116
         except OSError:
             return None
-        return hash((status.st_size, status.st_mtime_ns, status.st_ino))
+        return hash(file_state(status)) & (2**63 - 1)
 
 
 def _turn_boxes(boxes: NDArray[np.float32], stored_size: Size, orientation: int) -> NDArray[np.float32]:

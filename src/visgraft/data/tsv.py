@@ -100,7 +100,7 @@ class TsvFile:
 
     def stamp(self, index: int) -> int:
         """A number for the row that changes when the file does."""
-        return hash((*self._state[:3], index))
+        return hash((*self._state, index)) & (2**63 - 1)
 
     def close(self) -> None:
         """Release the file. A later read opens it for that read alone."""

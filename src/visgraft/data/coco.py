@@ -1,0 +1,223 @@
+"""COCO JSON, and MDETR's form of it, which has one `images` entry a caption."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from visgraft.core.errors import DataError
+from visgraft.core.files import PathLike
+from visgraft.data.annotation import AnnotationTable, is_set
+from visgraft.data.boxes import BoxFileDataset
+from visgraft.data.dataset import Dataset
+from visgraft.data.listing import visible_entries
+from visgraft.data.split_files import choose_split_files, files_in, first_bytes, subfolder
+from visgraft.data.splits import split_name
+
+__all__ = ["CocoDataset", "is_coco", "open_coco_splits"]
+
+MAX_JSON_BYTES = 8 * 2**30
+
+Id = int | str
+
+_COCO_LIST = re.compile(rb'"(?:images|annotations)"\s*:\s*\[\s*\{')
+_FILES_TRIED = 16
+# The one class of grounding data that has no categories.
+_ANY_OBJECT = "object"
+
+
+@dataclass
+class _CocoFile:
+    path: Path
+    table: AnnotationTable
+    files: list[str]
+    image_ids: list[Id]
+    categories: dict[Id, str]
+    is_grounding: bool
+
+
+class CocoDataset(BoxFileDataset):
+    """The images of one COCO file, in its order.
+
+    Attributes:
+        image_ids: The file's id of each image.
+        category_ids: The file's id of each class, or None for a class that it does not list.
+    """
+
+    def __init__(self, content: _CocoFile, classes: list[str], classes_origin: str) -> None:
+        self.image_ids = content.image_ids
+        id_of = {name: category for category, name in content.categories.items()}
+        self.category_ids = [id_of.get(name) for name in classes]
+        self._files = content.files
+        self._folder = str(_find_image_folder(content.path.absolute(), content.files))
+        self._is_grounding = content.is_grounding
+        super().__init__(str(content.path), content.table, classes, classes_origin)
+
+    def key(self, index: int) -> str:
+        # Several captions share one image file.
+        return f"{self._files[index]}#{self.image_ids[index]}" if self._is_grounding else self._files[index]
+
+
+def is_coco(path: PathLike) -> bool:
+    """Whether `path` is a JSON file, or a folder with COCO files in a usual place."""
+    path = Path(path)
+    return bool(_coco_files(path)) if path.is_dir() else path.suffix.lower() == ".json"
+
+
+def open_coco_splits(path: PathLike) -> dict[str | None, Dataset]:
+    """Open one COCO file under the key None, or each split of a folder. No image is read."""
+    path = Path(path)
+    paths: dict[str | None, Path] = {None: path}
+    if path.is_dir():
+        if not (found := _coco_files(path)):
+            raise DataError(f"{path} holds no COCO file. Name the JSON file itself.")
+        paths = choose_split_files(found, path)
+    contents = {split: _read_coco(file) for split, file in paths.items()}
+    leading = next(iter(contents.values()))
+    classes = list(dict.fromkeys(leading.categories.values())) or list(leading.table.names.first_places)
+    origin = f"the categories of {leading.path}"
+    return {split: CocoDataset(content, classes, origin) for split, content in contents.items()}
+
+
+def _coco_files(folder: Path) -> dict[Path, str]:
+    """The COCO files of a folder, each with the name that tells its split."""
+    annotations = subfolder(folder, "annotations")
+    names = {file: file.stem for home in (folder, annotations) if home for file in files_in(home, ".json")}
+    for entry in visible_entries(folder):
+        if split_name(entry.name) and entry.is_dir():
+            names |= dict.fromkeys(files_in(Path(entry), ".json"), entry.name)
+    names = {file: name for file, name in sorted(names.items()) if _COCO_LIST.search(first_bytes(file))}
+    # The official download has captions and keypoints beside the boxes.
+    return {file: name for file, name in names.items() if name.startswith("instances_")} or names
+
+
+def _read_coco(path: Path) -> _CocoFile:
+    document = _read_json(path)
+    if not isinstance(document, dict) or not document.get("images"):
+        raise DataError(f'{path} is not a COCO file: it lists no "images". Give the file of annotations.')
+    categories = _read_categories(document, path)
+    by_image: dict[Id, list[tuple[int, dict[str, Any]]]] = defaultdict(list)
+    for number, place, entry in _entries(document, "annotations", path):
+        by_image[_id(entry, "image_id", place)].append((number, entry))
+
+    table, files = AnnotationTable(), []
+    numbers: dict[Id, int] = {}
+    for number, place, image in _entries(document, "images", path):
+        image_id = _id(image, "id", place)
+        if numbers.setdefault(image_id, number) != number:
+            raise DataError(f"{place}: image {numbers[image_id]} has the id {image_id!r} too. Give each its own id.")
+        files.append(_file_name(image, place))
+        table.add_image(place, image.get("height"), image.get("width"), image.get("caption"))
+        for box_number, entry in by_image.pop(image_id, ()):
+            _add_box(table, entry, categories, f"{path}, annotation {box_number}")
+    for image_id, entries in by_image.items():
+        raise DataError(
+            f"{path}, annotation {entries[0][0]}: no image has the id {image_id!r}. "
+            "Add the image, or remove its annotations."
+        )
+    is_grounding = any("caption" in image for image in document["images"])
+    return _CocoFile(path, table, files, list(numbers), categories, is_grounding)
+
+
+def _add_box(table: AnnotationTable, entry: dict[str, Any], categories: dict[Id, str], place: str) -> None:
+    if is_set(entry.get("empty")) or str(entry.get("iscrowd")) == "-1":
+        return  # A placeholder for a caption that names nothing in its image.
+    if "bbox" not in entry:
+        raise DataError(f'{place} has no "bbox". Give a file of boxes, such as instances_val2017.json.')
+    if not categories and "tokens_positive" in entry:
+        name = _ANY_OBJECT
+    elif (category := _id(entry, "category_id", place)) in categories:
+        name = categories[category]
+    else:
+        raise DataError(f'{place}: the category_id {category!r} is unknown. Add it to "categories", or correct it.')
+    table.add_box(
+        place,
+        name,
+        entry["bbox"],
+        xywh=True,
+        crowd=is_set(entry.get("iscrowd")),
+        area=entry.get("area"),
+        spans=entry.get("tokens_positive"),
+    )
+
+
+def _read_categories(document: dict[str, Any], path: Path) -> dict[Id, str]:
+    """The name of each category, in the order of the ids."""
+    names: dict[Id, str] = {}
+    for _, place, entry in _entries(document, "categories", path):
+        category = _id(entry, "id", place)
+        name = str(entry.get("name", category)).strip()
+        if names.setdefault(category, name) != name:
+            raise DataError(f"{place}: the id {category!r} is both {names[category]!r} and {name!r}. Renumber one.")
+    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+
+def _entries(document: dict[str, Any], section: str, path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    entries = document.get(section) or []
+    if not isinstance(entries, list):
+        raise DataError(f'{path} is not a COCO file: "{section}" must be a list.')
+    noun = {"images": "image", "annotations": "annotation", "categories": "category"}[section]
+    prefix = f"{path}, {noun} "
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict):
+            raise DataError(f"{prefix}{number} is not a JSON object. Is this a COCO file?")
+        yield number, f"{prefix}{number}", entry
+
+
+def _id(entry: dict[str, Any], field: str, place: str) -> Id:
+    """An id, with 5, 5.0 and "5" the same."""
+    value = entry.get(field)
+    if isinstance(value, str):
+        return int(value) if re.fullmatch(r"\s*-?[0-9]{1,30}\s*", value) else value
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    raise DataError(f'{place} has no "{field}" that is a whole number or text. Add it.')
+
+
+def _file_name(image: dict[str, Any], place: str) -> str:
+    name = image.get("file_name")
+    if name is None and isinstance(image.get("coco_url"), str):  # LVIS gives only this, ending in val2017/name.jpg.
+        name = "/".join(image["coco_url"].split("/")[-2:])
+    if not isinstance(name, str) or not name.strip() or "\0" in name:
+        raise DataError(f'{place} has no "file_name". Add the path of its image.')
+    return name.strip().replace("\\", "/")
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise DataError(f"{path} is past the limit of 8 GiB for a COCO file. Split it, or convert it to TSV.")
+        return json.loads(path.read_bytes(), object_hook=_without_masks)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path and permissions.") from error
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). Mend the file."
+        ) from None
+    except RecursionError:
+        raise DataError(f"{path} is nested too deeply to be a COCO file. Give the file of annotations.") from None
+    except ValueError as error:
+        raise DataError(f"cannot read {path}: {error}. It must be JSON, saved as UTF-8.") from None
+
+
+def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
+    # Polygons are most of a COCO file. Dropping each as it is parsed keeps them from piling up.
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _find_image_folder(path: Path, files: list[str]) -> Path:
+    """The first usual folder that holds the most of a sample of the images."""
+    beside = path.parent
+    names = dict.fromkeys([path.stem.rpartition("_")[2], path.stem.partition("_")[2], path.stem])
+    homes = [beside, beside.parent] if beside.name.lower().startswith("annotation") else [beside]
+    named = [home / middle / name for home in homes for middle in ("", "images") for name in names if name]
+    general = [home / name for home in (beside, beside.parent) for name in ("", "images", "data", "JPEGImages")]
+    # Splits may reuse file names, so a folder named for this file comes before the general ones.
+    folders = [folder for folder in named + general if os.path.isdir(folder)]  # noqa: PTH112
+    sample = files[:: max(len(files) // _FILES_TRIED, 1)]
+    return max(folders, key=lambda folder: sum(os.path.isfile(folder / name) for name in sample))  # noqa: PTH113

@@ -1,0 +1,185 @@
+"""Packing any dataset into TSV files that open with the same samples, classes and splits."""
+
+import io
+import json
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pybase64
+from PIL import Image
+
+from visgraft.core.console import log, progress
+from visgraft.core.errors import ConfigError, DataError
+from visgraft.core.files import PathLike, write_json, write_text
+from visgraft.data.annotation import Annotation, Size
+from visgraft.data.boxes import BoxDataset
+from visgraft.data.dataset import Dataset
+from visgraft.data.decode import decode_stored, turn_upright
+from visgraft.data.lineidx import index_paths
+from visgraft.data.pack_folder import replacing_pack
+from visgraft.data.sources import read_splits
+from visgraft.data.tsv import write_tsv
+from visgraft.data.tsv_layout import FORMAT_KEY, FORMAT_VERSION
+
+__all__ = ["pack_dataset"]
+
+_NAME_WITHOUT_SPLIT = "data"
+_SUFFIXES = {"img": ".tsv", "label": ".label.tsv", "hw": ".hw.tsv"}
+_IMAGES_IN_FLIGHT = 64
+
+
+def pack_dataset(
+    data: Any, out: PathLike, *, shards: int = 1, max_side: int | None = None, quality: int = 90, **columns: str | None
+) -> dict[Path, int]:
+    """Write each split of `data` into the folder `out`. Return the path of each split's YAML, with its sample count.
+
+    Every image is decoded once, so a damaged one stops the packing and leaves `out` as it was.
+
+    Args:
+        data: Anything that `open_dataset` takes.
+        out: The folder. An earlier pack in it is replaced; other files are left alone.
+        shards: Spread each split over this many files, or over one a sample if it has fewer.
+        max_side: Shrink images with a longer side, and their boxes. All others keep their bytes.
+        quality: The JPEG quality of the images that are shrunk.
+        **columns: The names of a label table's columns, as for `open_dataset`.
+    """
+    for option, value in (("shards", shards), ("max_side", max_side)):
+        if value is not None and value < 1:
+            raise ConfigError(f"{option} is {value}. Give 1 or more.")
+    if not 1 <= quality <= 100:
+        raise ConfigError(f"quality is {quality}. Give a number from 1 to 100.")
+    splits = read_splits(data, **columns)
+    for note in dict.fromkeys(note for dataset in splits.values() for note in dataset.notes):
+        log.warning("%s", note)
+    packers = [_SplitPacker(split or _NAME_WITHOUT_SPLIT, splits[split], shards, max_side, quality) for split in splits]
+    with replacing_pack(Path(out), [name for packer in packers for name in packer.file_names()]) as folder:
+        for packer in packers:
+            packer.write(folder)
+    return {Path(out) / f"{packer.name}.yaml": len(packer.dataset) for packer in packers}
+
+
+@dataclass(frozen=True)
+class _Packed:
+    key: str
+    base64: bytes
+    label: str
+    size: str
+
+
+class _SplitPacker:
+    def __init__(self, name: str, dataset: Dataset, shards: int, max_side: int | None, quality: int) -> None:
+        self.name, self.dataset, self._max_side, self._quality = name, dataset, max_side, quality
+        self._captions: list[str | None] | None = getattr(dataset, "captions", None)
+        labelled = dataset.labels is not None or self._captions or isinstance(dataset, BoxDataset)
+        self._kinds = ["img", "label", "hw"] if labelled else ["img", "hw"]
+        count = min(shards, len(dataset))
+        bounds = [len(dataset) * shard // count for shard in range(count + 1)]
+        stems = [name] if count == 1 else [f"{name}.{shard:05}" for shard in range(count)]
+        self._shards = dict(zip(stems, (range(*pair) for pair in pairwise(bounds)), strict=True))
+        self._composite = count > 1
+        self._files = {
+            kind: f"{name}.{kind}.shards.txt" if self._composite else name + _SUFFIXES[kind] for kind in self._kinds
+        }
+        if self._composite:
+            self._files["linelist"] = f"{name}.linelist.tsv"
+        if dataset.classes:
+            fits_lines = all(text and text.isprintable() and text == text.strip() for text in dataset.classes)
+            self._files["labelmap"] = f"{name}.labelmap.{'tsv' if fits_lines else 'json'}"
+
+    def file_names(self) -> list[str]:
+        tables = [stem + _SUFFIXES[kind] for stem in self._shards for kind in self._kinds]
+        indexes = [index for table in tables for index in index_paths(table)]
+        return list(dict.fromkeys([*tables, *indexes, *self._files.values(), f"{self.name}.yaml"]))
+
+    def write(self, folder: Path) -> None:
+        workers = min(os.cpu_count() or 1, 8)
+        with progress(f"packing {self.name}", len(self.dataset)) as advance, ThreadPoolExecutor(workers) as pool:
+            for stem, indices in self._shards.items():
+                self._write_shard(folder, stem, _in_order(pool, self._pack, indices), advance)
+        if self._composite:
+            for kind in self._kinds:
+                write_text(folder / self._files[kind], "".join(f"{stem}{_SUFFIXES[kind]}\n" for stem in self._shards))
+            pairs = ((shard, row) for shard, rows in enumerate(self._shards.values()) for row in range(len(rows)))
+            write_text(folder / self._files["linelist"], "".join(f"{shard}\t{row}\n" for shard, row in pairs))
+        if (labelmap := self._files.get("labelmap", "")).endswith(".json"):
+            write_json(folder / labelmap, {"label_to_idx": {name: n for n, name in enumerate(self.dataset.classes, 1)}})
+        elif labelmap:
+            write_text(folder / labelmap, "".join(f"{name}\n" for name in self.dataset.classes))
+        entries = {FORMAT_KEY: FORMAT_VERSION, **self._files} | ({"composite": "true"} if self._composite else {})
+        write_text(folder / f"{self.name}.yaml", "".join(f"{key}: {value}\n" for key, value in entries.items()))
+
+    def _write_shard(self, folder: Path, stem: str, samples: Iterator[_Packed], advance: Callable[[], None]) -> None:
+        small: list[_Packed] = []
+
+        def image_rows() -> Iterator[tuple[str, bytes]]:
+            for sample in samples:
+                small.append(replace(sample, base64=b""))
+                yield sample.key, sample.base64
+                advance()
+
+        write_tsv(image_rows(), folder / (stem + _SUFFIXES["img"]))
+        write_tsv(((sample.key, sample.size) for sample in small), folder / (stem + _SUFFIXES["hw"]))
+        if "label" in self._kinds:
+            write_tsv(((sample.key, sample.label) for sample in small), folder / (stem + _SUFFIXES["label"]))
+
+    def _pack(self, index: int) -> _Packed:
+        dataset = self.dataset
+        key, location, encoded = dataset.key(index), dataset.location(index), dataset.encoded(index)
+        if key != key.strip() or any(mark in "\t\n\r" or "\ud800" <= mark <= "\udfff" for mark in key):
+            raise DataError(
+                f"cannot pack {location!r}: a TSV key cannot hold a tab, a line break, bytes that are not UTF-8, "
+                "or a space at either end. Rename the file."
+            )
+        stored, orientation = decode_stored(encoded, location)
+        stored_size = (stored.shape[0], stored.shape[1])
+        size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
+        boxes = dataset.upright_annotation(index, stored_size, orientation) if isinstance(dataset, BoxDataset) else None
+        if self._max_side is not None and max(size) > self._max_side:
+            height, width = (max(round(side * self._max_side / max(size)), 1) for side in size)
+            shrunk = Image.fromarray(turn_upright(stored, orientation)).resize(
+                (width, height), Image.Resampling.LANCZOS
+            )
+            shrunk.save(buffer := io.BytesIO(), "JPEG", quality=self._quality)
+            encoded = buffer.getvalue()
+            if boxes is not None:
+                scale = np.array([width / size[1], height / size[0]] * 2)
+                boxes = replace(boxes, boxes=np.float32(boxes.boxes * scale), areas=boxes.areas * scale[:2].prod())
+            size = (height, width)
+        label = self._image_label(index) if boxes is None else _box_label(boxes, size, dataset.classes)
+        hw = [{"height": size[0], "width": size[1]}]
+        return _Packed(key, pybase64.b64encode(encoded), json.dumps(label), json.dumps(hw))
+
+    def _image_label(self, index: int) -> list[dict[str, str]]:
+        label = {} if self.dataset.labels is None else {"class": self.dataset.classes[self.dataset.labels[index]]}
+        if self._captions and (caption := self._captions[index]) is not None:
+            label["caption"] = caption
+        return [label] if label else []
+
+
+def _box_label(annotation: Annotation, size: Size, classes: list[str]) -> object:
+    # The shortest text that reads back as the same float32.
+    rects = [[float(str(value)) for value in box] for box in annotation.boxes]
+    objects = []
+    for box, rect in enumerate(rects):
+        item = {"class": classes[annotation.box_labels[box]], "rect": rect, "area": float(annotation.areas[box])}
+        item |= {"iscrowd": 1} if annotation.crowd[box] else {}
+        item |= {"diff": 1} if annotation.difficult[box] else {}
+        item |= {} if annotation.spans is None else {"tokens_positive": annotation.spans[box]}
+        objects.append(item)
+    if annotation.text is None:
+        return objects
+    # GLIP reads the fields after "objects".
+    grounding = {"caption": annotation.text, "bboxes": rects, "tokens_positive": annotation.spans}
+    return {"objects": objects, **grounding, "img_h": size[0], "img_w": size[1]}
+
+
+def _in_order(pool: ThreadPoolExecutor, work: Callable[[int], _Packed], indices: range) -> Iterator[_Packed]:
+    """Like `pool.map`, which would read every image ahead of a slow disk."""
+    for start in range(0, len(indices), _IMAGES_IN_FLIGHT):
+        yield from pool.map(work, indices[start : start + _IMAGES_IN_FLIGHT])

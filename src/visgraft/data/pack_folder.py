@@ -1,0 +1,86 @@
+"""Replacing the many files of a packed dataset as one.
+
+They are written to a hidden folder, and one rename marks it as ready. Then they move into place. If that is cut
+short, whoever next opens or packs the folder completes it, so a reader sees the earlier pack or the new one.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from visgraft.core.errors import WriteError, first_few
+from visgraft.core.files import sync_folder, write_text
+from visgraft.data.split_files import read_lines
+from visgraft.data.staging import write_errors
+
+_WRITING = ".visgraft-pack.partial"
+_READY = ".visgraft-pack.ready"
+_LOCK = ".visgraft-pack.lock"
+# The names of the files that the next pack may replace or delete.
+_MANIFEST = ".visgraft-pack"
+
+
+@contextmanager
+def replacing_pack(folder: Path, names: list[str]) -> Iterator[Path]:
+    """Yield a folder in which to write the files `names`. They replace the pack in `folder` if the block succeeds."""
+    writing = folder / _WRITING
+    with write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(folder / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise WriteError(f"another process is packing into {folder}. Wait for it, or choose another.") from None
+        with lock:
+            _move_into_place(folder)
+            replaceable = _listed(folder)
+            if foreign := [name for name in names if name not in replaceable and os.path.lexists(folder / name)]:
+                raise WriteError(
+                    f"{folder} already holds {first_few(foreign)}, which no earlier pack wrote. "
+                    "Nothing was changed. Choose another folder."
+                )
+            shutil.rmtree(writing, ignore_errors=True)
+            writing.mkdir()
+            try:
+                yield writing
+                write_text(writing / _MANIFEST, "".join(f"{name}\n" for name in names))
+                writing.rename(folder / _READY)
+            finally:
+                shutil.rmtree(writing, ignore_errors=True)
+            _move_into_place(folder)
+
+
+def has_unfinished_pack(folder: Path) -> bool:
+    """Whether a complete pack is waiting to be moved into place."""
+    return (folder / _READY).is_dir()
+
+
+def finish_pack(folder: Path) -> None:
+    """Move a waiting pack into place."""
+    if has_unfinished_pack(folder):
+        with write_errors(folder), FileLock(folder / _LOCK):
+            _move_into_place(folder)
+
+
+def _move_into_place(folder: Path) -> None:
+    ready = folder / _READY
+    if (ready / _MANIFEST).exists():
+        sync_folder(folder)
+        names = _listed(ready)
+        waiting = {name for name in names if (ready / name).exists()}
+        # Other tools know nothing of this, so their way in, the YAML files, goes first and comes back last.
+        for name in sorted(_listed(folder) - (names - waiting), key=lambda name: not name.endswith(".yaml")):
+            (folder / name).unlink(missing_ok=True)
+        for name in [*sorted(waiting, key=lambda name: name.endswith(".yaml")), _MANIFEST]:
+            (ready / name).replace(folder / name)
+        sync_folder(folder)
+    with suppress(FileNotFoundError):
+        ready.rmdir()
+
+
+def _listed(folder: Path) -> set[str]:
+    manifest = folder / _MANIFEST
+    return {Path(name).name for _, name in read_lines(manifest)} if manifest.exists() else set()

@@ -1,0 +1,143 @@
+"""TSV files of base64 images as datasets."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from visgraft.core.errors import DataError
+from visgraft.core.files import PathLike
+from visgraft.core.sample import Sample
+from visgraft.data.annotation import AnnotationTable
+from visgraft.data.boxes import BoxDataset
+from visgraft.data.class_column import found_classes
+from visgraft.data.dataset import Dataset
+from visgraft.data.pack_folder import finish_pack, has_unfinished_pack
+from visgraft.data.split_files import choose_split_files, files_in, first_bytes
+from visgraft.data.tsv_labels import ImageLabels, read_box_labels, read_image_labels
+from visgraft.data.tsv_layout import companions, read_labelmap, read_layout
+from visgraft.data.tsv_rows import TsvRows
+
+__all__ = ["TsvBoxDataset", "TsvDataset", "is_tsv_dataset", "open_tsv_splits"]
+
+_YAML_SUFFIXES = (".yaml", ".yml")
+_IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
+# A cell that starts as the base64 of a JPEG, PNG, GIF, WebP, BMP or TIFF file does, or is too long to be a path.
+_BASE64_CELL = re.compile(
+    rb"\t *(?:b')?(?:(?:/9j/|_9j_|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkqA|TU0AK)[\w+/=-]{24}|[\w+/=-]{1024})"
+)
+_ROWS_TRIED = 3
+
+
+class _RowImages(Dataset):
+    _rows: TsvRows
+
+    def key(self, index: int) -> str:
+        return self._rows.key(index)
+
+    def encoded(self, index: int) -> bytes:
+        return self._rows.encoded(index)
+
+    def stamp(self, index: int) -> int:
+        return self._rows.stamp(index)
+
+    def location(self, index: int) -> str:
+        return self._rows.location(index)
+
+
+class TsvDataset(_RowImages):
+    """Images with a class, a caption or no label."""
+
+    def __init__(self, rows: TsvRows, labels: ImageLabels, classes: list[str], classes_origin: str) -> None:
+        self._rows, self.source, self.classes = rows, rows.source, classes
+        self.labels = labels.names.numbered(classes, classes_origin) if labels.names.codes else None
+        self.captions = labels.captions or None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Sample:
+        sample = super().__getitem__(index)
+        return sample if self.captions is None else replace(sample, text=self.captions[index])
+
+
+class TsvBoxDataset(_RowImages, BoxDataset):
+    """Images with boxes, and perhaps a caption that names them."""
+
+    def __init__(self, rows: TsvRows, table: AnnotationTable, tags: int, classes: list[str], origin: str) -> None:
+        self._rows = rows
+        super().__init__(rows.source, table, classes, origin)
+        if tags:
+            self.notes = [*self.notes, f'{self.source}: {tags} of the labels have no "rect" and are left out.']
+
+
+def is_tsv_dataset(path: PathLike) -> bool:
+    """Whether `path` is a YAML file, a TSV file of base64 images, or a folder with either."""
+    path = Path(path)
+    if path.is_dir():
+        return has_unfinished_pack(path) or bool(_descriptions(path))
+    return path.suffix.lower() in _YAML_SUFFIXES or (path.suffix.lower() == ".tsv" and _holds_images(path))
+
+
+def open_tsv_splits(path: PathLike) -> dict[str | None, Dataset]:
+    """Open one YAML or image TSV under the key None, or each split of a folder. Every label is read and checked."""
+    path = Path(path)
+    paths: dict[str | None, Path] = {None: path}
+    if path.is_dir():
+        finish_pack(path)
+        if not (found := _descriptions(path)):
+            raise DataError(f"{path} holds no TSV dataset. Name its YAML file, or its TSV file of images.")
+        paths = choose_split_files({file: file.stem for file in found}, path)
+    layouts = {split: read_layout(file) for split, file in paths.items()}
+    rows = {split: TsvRows(layout) for split, layout in layouts.items()}
+    for part in rows.values():
+        _refuse_features(part)
+
+    # The first labelmap, which is the training split's if it has one, gives the classes of every split.
+    labelmap = next((layout.labelmap for layout in layouts.values() if layout.labelmap), None)
+    first_names = read_labelmap(labelmap) if labelmap else {}
+    names = {split: read_labelmap(own) if (own := layouts[split].labelmap) else first_names for split in layouts}
+    origin = str(labelmap or "the training split")
+
+    labels = {split: found for split in rows if (found := read_image_labels(rows[split], names[split])) is not None}
+    if len(labels) == len(rows):
+        classes = list(first_names.values()) or sorted(
+            {name for each in labels.values() for name in each.names.first_places}
+        )
+        return {split: TsvDataset(rows[split], labels[split], classes, origin) for split in rows}
+    boxes = {split: read_box_labels(rows[split], names[split]) for split in rows if rows[split].label_files()}
+    classes = list(first_names.values()) or found_classes({split: table.names for split, (table, _) in boxes.items()})
+    return {
+        split: TsvBoxDataset(part, *boxes[split], classes, origin)
+        if split in boxes
+        else TsvDataset(part, labels[split], classes, origin)
+        for split, part in rows.items()
+    }
+
+
+def _descriptions(folder: Path) -> list[Path]:
+    files = files_in(folder, *_YAML_SUFFIXES, ".tsv")
+    tables = [file for file in files if file.suffix.lower() == ".tsv"]
+    yamls = [file for file in files if file.suffix.lower() != ".tsv" and _IMG_KEY.search(first_bytes(file))]
+    return yamls or list(filter(_holds_images, tables))
+
+
+def _holds_images(path: Path) -> bool:
+    return bool(companions(path, "label")) or _BASE64_CELL.search(first_bytes(path)) is not None
+
+
+def _refuse_features(rows: TsvRows) -> None:
+    """Oscar keeps region features where the others keep images. One odd row is left to the check of the images."""
+    for index in range(min(len(rows), _ROWS_TRIED)):
+        try:
+            content = rows.encoded(index)
+        except DataError:
+            return
+        if len(content) % 4 or len(content) < 1024:
+            return
+        # The bytes of an image, read as floats, are of every magnitude.
+        with np.errstate(invalid="ignore"):
+            if not (np.abs(np.frombuffer(content, "<f4")) < 1e5).all() or content.startswith((b"BM", b"II", b"MM")):
+                return
+    raise DataError(f"{rows.location(0)} holds float32 features, not an image. Give the TSV file of the images.")

@@ -1,0 +1,148 @@
+"""The label and hw cells of a TSV dataset, in the spellings that its tools use."""
+
+import json
+import reprlib
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any
+
+from visgraft.core.errors import DataError
+from visgraft.data.annotation import AnnotationTable, is_set
+from visgraft.data.class_column import ClassColumn
+from visgraft.data.tsv_rows import TsvRows
+
+# The one class of GLIP's grounding labels, whose boxes are named by the caption alone.
+_ANY_OBJECT = "object"
+_CELLS_REMEMBERED = 100_000
+
+
+@dataclass
+class ImageLabels:
+    """Labels of whole images: `names` has an entry for every sample or for none, and so has `captions`."""
+
+    names: ClassColumn = field(default_factory=ClassColumn)
+    captions: list[str | None] = field(default_factory=list)
+
+
+def read_image_labels(rows: TsvRows, labelmap: dict[int, str]) -> ImageLabels | None:
+    """Read a class or a caption for each image. Return None on meeting a box."""
+    labels, files, naming = ImageLabels(), rows.label_files(), _Naming(labelmap)
+    codes: dict[str, int] = {}
+    unlabelled = problem = None
+    for index, (_, cell) in enumerate(rows.second_cells(files) if files else ()):
+        if cell in codes:  # Most cells repeat an earlier one, and need no parsing.
+            labels.names.codes.append(codes[cell])
+            continue
+        place = rows.place(files, index)
+        record = _parse(cell, place)
+        if "bboxes" in record or any("rect" in item for item in record["objects"]):
+            return None
+        names = list(dict.fromkeys(naming.name(item, place) for item in record["objects"] if "class" in item))
+        if len(names) > 1:
+            problem = problem or f"{place} has {len(names)} classes and no boxes. An image may have one class."
+        elif names:
+            labels.names.codes.append(labels.names.code(names[0], place))
+        else:
+            unlabelled = unlabelled or place
+            if record["objects"] and record.get("caption") is None:
+                problem = problem or f'{place}: the label has no "class", "rect" or "caption". Rename its fields.'
+        if (caption := record.get("caption")) is not None:
+            labels.captions += [*repeat(None, index - len(labels.captions)), str(caption)]
+        elif len(names) == 1 and len(codes) < _CELLS_REMEMBERED:
+            codes[cell] = labels.names.codes[-1]
+    if problem or (unlabelled and labels.names.codes):
+        raise DataError(problem or f"{unlabelled} has no class, though other rows do. Label or remove the row.")
+    if labels.captions:
+        labels.captions += repeat(None, len(rows) - len(labels.captions))
+    return labels
+
+
+def read_box_labels(rows: TsvRows, labelmap: dict[int, str]) -> tuple[AnnotationTable, int]:
+    """Read the boxes of each image. Also return the number of labels that were left out for having no box."""
+    table, files, naming = AnnotationTable(), rows.label_files(), _Naming(labelmap)
+    size_cells = rows.size_cells() if rows.sizes else None
+    tags = 0
+    for index, (_, cell) in enumerate(rows.second_cells(files)):
+        place = rows.place(files, index)
+        record = _parse(cell, place)
+        size_place, size = place, (record.get("img_h"), record.get("img_w"))
+        if size_cells is not None:
+            size_place = rows.place(rows.sizes, index)
+            from_file = _parse_size(next(size_cells), size_place)
+            size = size if all(size) else from_file
+        if not isinstance(caption := record.get("caption"), str | None):
+            raise DataError(f"{place}: the caption is {reprlib.repr(caption)}. It must be text.")
+        table.add_image(size_place, *size, text=caption)
+        boxes = [item for item in record["objects"] if "rect" in item]
+        tags += sum("class" in item and "rect" not in item for item in record["objects"])
+        for item in boxes or _grounding_objects(record, place):
+            table.add_box(
+                place,
+                naming.name(item, place),
+                item["rect"],
+                crowd=is_set(item.get("iscrowd")) or is_set(item.get("IsGroupOf")),
+                difficult=is_set(item.get("diff")) or is_set(item.get("difficult")),
+                area=item.get("area"),
+                spans=item.get("tokens_positive"),
+            )
+    return table, tags
+
+
+class _Naming:
+    """A class is given by its name, or by its number in the labelmap."""
+
+    def __init__(self, labelmap: dict[int, str]) -> None:
+        self._names = {str(number): name for number, name in labelmap.items()}
+        # With names such as "1" to "9", an unknown "0" must not pass for the first of them.
+        if any(name.isdigit() for name in labelmap.values()):
+            self._names = {}
+
+    def name(self, item: dict[str, Any], place: str) -> str:
+        value = item.get("class")
+        if not isinstance(value, str | int) or value == "":
+            raise DataError(f'{place}: the "class" is {reprlib.repr(value)}. It must be a name or a number.')
+        return self._names.get(str(value), str(value))
+
+
+def _parse(cell: str, place: str) -> dict[str, Any]:
+    """Any label as a mapping with a list of "objects"."""
+    if not cell.startswith(("[", "{", '"')):
+        return {"objects": [{"class": cell}] if cell else []}
+    value = _load_json(cell, place)
+    if not isinstance(value, dict):
+        value = {"objects": value if isinstance(value, list) else [value]}
+    objects = value.get("objects", [] if "bboxes" in value or not value else [value])
+    if not isinstance(objects, list):
+        raise DataError(f'{place}: "objects" is {reprlib.repr(objects)}. It must be a list.')
+    objects = [item if isinstance(item, dict) else {"class": item} for item in objects]
+    captions = (item["caption"] for item in objects if "caption" in item and "rect" not in item)
+    return {"caption": next(captions, None), **value, "objects": objects}
+
+
+def _grounding_objects(record: dict[str, Any], place: str) -> list[dict[str, Any]]:
+    boxes = record.get("bboxes", [])
+    spans = record.get("tokens_positive", [None] * len(boxes) if isinstance(boxes, list) else None)
+    if boxes and not (isinstance(boxes, list) and isinstance(spans, list) and len(boxes) == len(spans)):
+        raise DataError(f'{place}: "bboxes" and "tokens_positive" must be lists with one entry a box. Mend the row.')
+    return [{"class": _ANY_OBJECT, "rect": box, "tokens_positive": spans[n]} for n, box in enumerate(boxes or ())]
+
+
+def _parse_size(cell: str, place: str) -> tuple[Any, Any]:
+    if cell.startswith(("[", "{")):
+        value = _load_json(cell, place)
+        value = value[0] if isinstance(value, list) and value else value
+        if isinstance(value, dict) and "height" in value and "width" in value:
+            return value["height"], value["width"]
+    elif len(words := cell.split()) == 2:
+        return words[0], words[1]
+    raise DataError(f'{place}: {cell[:80]!r} is not a size. Write [{{"height": 480, "width": 640}}] or 480 640.')
+
+
+def _load_json(cell: str, place: str) -> Any:
+    try:
+        # Excel and the csv module put a cell with quotes in quotes, and double those inside.
+        quoted = cell.startswith(('"[', '"{')) and cell.endswith('"') and '\\"' not in cell[:20]
+        return json.loads(cell[1:-1].replace('""', '"') if quoted else cell)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+        raise DataError(f"{place}: {reprlib.repr(cell)} is not valid JSON ({cause}). Mend or remove the row.") from None
