@@ -1,1 +1,8 @@
-"""."""
+"""A run's folder: checkpoints that resume exactly, the metrics log, and provenance."""
+
+from visgraft.runs.legacy import find_last_checkpoint
+from visgraft.runs.provenance import fingerprint_tensors, write_provenance
+from visgraft.runs.run import Run
+from visgraft.runs.signals import StopRequest
+
+__all__ = ["Run", "StopRequest", "find_last_checkpoint", "fingerprint_tensors", "write_provenance"]

@@ -1,0 +1,168 @@
+"""`provenance.json`: what it would take to repeat a run."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from visgraft import __version__
+from visgraft.core.console import log
+from visgraft.core.errors import RunError
+from visgraft.core.files import PathLike, write_bytes, write_json
+
+__all__ = ["fingerprint_tensors", "write_provenance"]
+
+FORMAT_VERSION = 1
+MAX_DIFF_BYTES = 16 * 2**20
+
+_GIT_SECONDS = 20
+_MOST_UNTRACKED = 100
+_PACKAGES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "pillow", "simplejpeg", "safetensors")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_URL_QUERY = re.compile(r"(://[^\s?#]*[?#])\S+")
+_SECRET_OPTION = re.compile(r"[\w.-]*(?<![a-z])(?:token|password|secret|api[-_]?key)", re.IGNORECASE)
+
+
+def write_provenance(
+    folder: PathLike,
+    *,
+    seed: int,
+    fingerprints: Mapping[str, str] | None = None,
+    device: str | torch.device = "cpu",
+    processes: int = 1,
+) -> None:
+    """Record the command, the working directory's git state, versions and hardware. Call it on rank 0.
+
+    If the folder has a record, that stays as it is, and this start is added to its "restarts".
+    """
+    path = Path(folder) / "provenance.json"
+    first = _read_record(path)
+    diff_name = "git.diff" if first is None else f"git.restart-{len(first['restarts']) + 1}.diff"
+    start = {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": _without_secrets(sys.argv),
+        "working_directory": str(Path.cwd()),
+        "git": _git_state(Path(folder) / diff_name),
+        "versions": _versions(),
+        "hardware": _hardware(torch.device(device), processes),
+        "seed": seed,
+        "fingerprints": dict(fingerprints or {}),
+    }
+    if first is None:
+        write_json(path, {"format_version": FORMAT_VERSION, **start, "restarts": []})
+    else:
+        write_json(path, first | {"restarts": [*first["restarts"], start]})
+
+
+def fingerprint_tensors(tensors: Mapping[str, torch.Tensor]) -> str:
+    """A SHA-256 of names, types, shapes and values. Order, device and memory layout do not count."""
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        if isinstance(tensor, torch.Tensor):  # A state dict may also hold a layer's extra state.
+            digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
+            values = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+            digest.update(values.view(torch.uint8).numpy().data)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads(path.read_text(encoding="utf-8", errors="surrogateescape"))
+        if record["format_version"] > FORMAT_VERSION:
+            raise RunError(f"{path} was written by a newer visgraft. Upgrade visgraft to continue this run.")
+        return record | {"restarts": list(record["restarts"])}
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError):
+        aside = path.replace(path.with_name(f"{path.name}.damaged"))
+        log.warning("%s cannot be read. It is kept as %s, and a new record begins.", path, aside.name)
+        return None
+
+
+def _without_secrets(command: list[str]) -> list[str]:
+    """Hide the login and query of URLs, and the values of options such as --token."""
+    words = []
+    for previous, word in zip(["", *command], command, strict=False):
+        name, equals, _ = word.partition("=")
+        if previous.startswith("-") and _SECRET_OPTION.fullmatch(previous):
+            word = "***"
+        elif equals and _SECRET_OPTION.fullmatch(name):
+            word = f"{name}=***"
+        words.append(_URL_QUERY.sub(r"\1***", _URL_LOGIN.sub("***@", word)))
+    return words
+
+
+def _git(*arguments: str) -> bytes | None:
+    """None if there is no git, no repository or no answer."""
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *arguments]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout
+
+
+def _git_state(diff_path: Path) -> dict[str, Any] | None:
+    status = _git("status", "--porcelain", "--untracked-files=normal")
+    if status is None:
+        return None
+    lines = os.fsdecode(status).splitlines()
+    untracked = [line.removeprefix("?? ") for line in lines if line.startswith("?? ")]
+    commit = os.fsdecode(_git("rev-parse", "--verify", "HEAD") or b"").strip() or None
+    is_dirty = len(lines) > len(untracked)
+    diff = None
+    if is_dirty:
+        # A user's settings could colour the diff or change its prefixes, and `git apply` would then refuse it.
+        plain = ["--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--src-prefix=a/", "--dst-prefix=b/"]
+        diff = _git("diff", "--binary", *plain, commit or "--cached", "--")
+    if diff and len(diff) > MAX_DIFF_BYTES:
+        log.warning("the uncommitted changes are over %d MiB, so their diff is not saved.", MAX_DIFF_BYTES // 2**20)
+        diff = None
+    if diff:
+        write_bytes(diff_path, diff)
+    return {
+        "commit": commit,
+        "branch": os.fsdecode(_git("symbolic-ref", "--short", "HEAD") or b"").strip() or None,
+        "dirty": is_dirty,
+        "diff": diff_path.name if diff else None,
+        "untracked": untracked[:_MOST_UNTRACKED],
+    }
+
+
+def _versions() -> dict[str, str | None]:
+    versions = {"visgraft": __version__, "python": platform.python_version(), "cuda": torch.version.cuda}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def _hardware(device: torch.device, processes: int) -> dict[str, Any]:
+    processor = platform.machine()
+    with suppress(OSError):
+        named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        processor = named[1] if named else processor
+    return {
+        "system": platform.platform(),
+        "processor": processor,
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "device": str(device),
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "processes": processes,
+    }
