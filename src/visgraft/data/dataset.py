@@ -1,7 +1,8 @@
 """What every dataset offers to the loader, the checks and training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +18,13 @@ class Dataset(ABC):
         source: The path or name that messages use for the dataset.
         classes: Class names; labels index into this list, which is the same for every split.
         labels: int64 (len,), the class of each image, or None when the dataset has no image labels.
+        notes: What was left out or changed while the dataset was opened, as sentences for the user.
     """
 
     source: str
     classes: list[str]
     labels: NDArray[np.int64] | None = None
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -45,6 +48,10 @@ class Dataset(ABC):
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
         return decode_image(self.encoded(index), self.location(index), min_side)
+
+    def annotation(self, index: int) -> Any:
+        """The sample's boxes, read without decoding its image, or None when the dataset has no boxes."""
+        return None
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
