@@ -1,5 +1,39 @@
 """`visgraft data`."""
 
+import json
+from typing import Annotated
+
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from visgraft.cli import data_tsv
+from visgraft.core.errors import DataError
+
+app = typer.Typer(help="Check datasets, and pack them into TSV files.", no_args_is_help=True)
+
+
+@app.command()
+def check(
+    data: Annotated[str, typer.Argument(help="Any dataset: a folder, a label table, TSV, COCO or VOC.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
+    workers: Annotated[int | None, typer.Option(min=0, help="Threads that decode. Default: one a core.")] = None,
+    path_column: Annotated[str | None, typer.Option(help="A label table's column of paths.")] = None,
+    label_column: Annotated[str | None, typer.Option(help="A label table's column of classes.")] = None,
+    split_column: Annotated[str | None, typer.Option(help="A label table's column of splits.")] = None,
+) -> None:
+    """Count a dataset's classes, and find damaged files, duplicates and bad boxes.
+
+    The exit status is 2 if something was found that would stop training.
+    """
+    from visgraft.data.check import check_data
+    from visgraft.data.check_text import report_text
+
+    report = check_data(
+        data, workers=workers, path_column=path_column, label_column=label_column, split_column=split_column
+    )
+    print(json.dumps(report.to_json(), indent=2) if as_json else report_text(report))
+    if report.errors:
+        raise DataError(" ".join(report.errors))
+
+
+for command in (data_tsv.pack, data_tsv.index, data_tsv.concat, data_tsv.remove):
+    app.command()(command)

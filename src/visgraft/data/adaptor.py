@@ -1,0 +1,166 @@
+"""A user's own map-style dataset of (image, label), such as a torch dataset, seen as one of ours."""
+
+import io
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from visgraft.core.console import progress
+from visgraft.core.errors import DataError
+from visgraft.core.sample import Pixels
+from visgraft.data.dataset import Dataset
+from visgraft.data.decode import decode_image, pillow_orientation, read_image, rgb_pixels, turn_upright
+from visgraft.data.image_files import class_list
+
+MAX_NUMBERED_CLASSES = 1_000_000
+
+_PROBES = 16
+# Torch datasets are written for processes. Many share a file handle, which two threads would garble.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class AdaptedDataset(Dataset):
+    """Wraps anything with `len()` whose items are (image, label). Its pixels are never cached, as they may vary."""
+
+    def __init__(self, items: Any) -> None:
+        self.source = f"the {type(items).__name__} dataset"
+        self._items = items
+        self._count = len(items)
+        if not self._count:
+            raise DataError(f"{self.source} is empty.")
+        given = self._listed_labels() or self._read_labels()
+        self._named = isinstance(given[0], str)
+        self.classes = self._find_classes(given)
+        positions: Any = {name: position for position, name in enumerate(self.classes)} if self._named else None
+        self.labels = np.array([positions[name] for name in given] if self._named else given, np.int64)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def key(self, index: int) -> str:
+        return str(range(self._count)[index])
+
+    def location(self, index: int) -> str:
+        return f"item {index} of {self.source}"
+
+    def stamp(self, index: int) -> None:
+        return None
+
+    def encoded(self, index: int) -> bytes:
+        file = io.BytesIO()
+        Image.fromarray(self.image(index)).save(file, "PNG", compress_level=1)
+        return file.getvalue()
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        image, label = self._item(index)
+        assert self.labels is not None
+        expected = self.classes[self.labels[index]] if self._named else self.labels[index]
+        if label != expected:
+            raise DataError(
+                f"{self.location(index)} has the label {label}, but had {expected} when the dataset was opened. "
+                "Labels must stay fixed, and agree with the dataset's `targets` if it has them."
+            )
+        return _as_pixels(image, self.location(index), min_side)
+
+    def _item(self, index: int) -> tuple[Any, int | str]:
+        try:
+            with _ONE_AT_A_TIME:
+                item = self._items[int(index)]
+        except Exception as error:
+            raise DataError(f"cannot read {self.location(index)}: {type(error).__name__}: {error}") from error
+        if isinstance(item, Mapping) and "image" in item and "label" in item:
+            item = item["image"], item["label"]
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise DataError(f"{self.location(index)} is not a pair. Make the dataset return (image, label).")
+        label = _as_label(item[1])
+        if label is None:
+            raise DataError(f"{self.location(index)} has the label {item[1]!r:.80}. Give a class number or a name.")
+        return item[0], label
+
+    def _listed_labels(self) -> list[Any]:
+        """The `targets` that torchvision's datasets keep, which spare reading every image, if items bear them out."""
+        targets = getattr(self._items, "targets", None)
+        if targets is None or not hasattr(targets, "__len__") or len(targets) != self._count:
+            return []
+        if getattr(self._items, "target_transform", None) is not None:
+            return []
+        labels = [_as_label(target) for target in targets]
+        probes = range(0, self._count, self._count // _PROBES + 1)
+        return labels if None not in labels and all(self._item(index)[1] == labels[index] for index in probes) else []
+
+    def _read_labels(self) -> list[Any]:
+        labels = []
+        with progress("Reading labels", self._count) as advance:
+            for index in range(self._count):
+                labels.append(self._item(index)[1])
+                advance()
+        return labels
+
+    def _find_classes(self, labels: Sequence[Any]) -> list[str]:
+        if any(isinstance(label, str) != self._named for label in labels):
+            raise DataError(f"{self.source} has both names and numbers as labels. Use one kind.")
+        if self._named:
+            return sorted(set(labels))
+        names = _own_class_names(self._items)
+        limit = len(names) or MAX_NUMBERED_CLASSES
+        for index, label in enumerate(labels):
+            if not 0 <= label < limit:
+                raise DataError(f"{self.location(index)} has the label {label}. Labels must be 0 to {limit - 1}.")
+        return names or [str(number) for number in range(max(labels) + 1)]
+
+
+def _own_class_names(items: Any) -> list[str]:
+    """The dataset's `classes`, also through the subsets that torch's `random_split` makes."""
+    while not hasattr(items, "classes") and hasattr(items, "indices") and hasattr(items, "dataset"):
+        items = items.dataset
+    classes = getattr(items, "classes", None)
+    # A transform of the labels cuts their tie to the names.
+    if classes is None or not hasattr(classes, "__iter__") or getattr(items, "target_transform", None) is not None:
+        return []
+    names = [str(name) for name in classes]
+    return names if len(class_list(names)) == len(names) else [f"{number} {name}" for number, name in enumerate(names)]
+
+
+def _as_label(value: Any) -> int | str | None:
+    if isinstance(value, str):
+        return str(value)
+    if hasattr(value, "reshape") and len(value.reshape(-1)) == 1:
+        value = value.item()
+    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    return int(value) if whole else None
+
+
+def _as_pixels(image: Any, location: str, min_side: int | None) -> Pixels:
+    if isinstance(image, bytes):
+        return decode_image(image, location, min_side)
+    if isinstance(image, str | os.PathLike):
+        return read_image(image, min_side)
+    if isinstance(image, Image.Image):
+        try:
+            image.load()
+        except (OSError, ValueError, SyntaxError) as error:
+            raise DataError(f"cannot decode {location}: it is damaged ({error}). Replace or remove it.") from error
+        return turn_upright(rgb_pixels(image, location), pillow_orientation(image))
+    is_tensor = hasattr(image, "detach")
+    array = np.asarray(image.detach().cpu() if is_tensor else image)
+    if array.ndim == 2:
+        array = array[..., None]
+    # Where the shape leaves a doubt, a tensor has its channels first and an array has them last.
+    elif array.ndim == 3 and array.shape[0] in (1, 3, 4) and (is_tensor or array.shape[2] not in (1, 3, 4)):
+        array = array.transpose(1, 2, 0)
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
+        raise DataError(f"{location} has an image of shape {array.shape}. Give one image with 1, 3 or 4 channels.")
+    if array.dtype.kind == "f" and 0 <= array.min() <= array.max() <= 1:
+        array = np.rint(array * 255).astype(np.uint8)
+    if array.dtype != np.uint8:
+        raise DataError(
+            f"{location} has {array.dtype} pixels that are neither uint8 nor floats from 0 to 1. "
+            "Take normalisation out of the dataset's transform: the model's own is applied later."
+        )
+    if array.shape[2] == 4:
+        return rgb_pixels(Image.fromarray(array), location)
+    return np.array(np.broadcast_to(array, (*array.shape[:2], 3)), order="C")

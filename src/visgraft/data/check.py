@@ -1,0 +1,173 @@
+"""The full check of a dataset: counts, sizes, damaged files and duplicates."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from visgraft.core.errors import DataError, first_few
+from visgraft.data.dataset import Dataset
+from visgraft.data.open import class_counts
+from visgraft.data.screening import Skipped, screen
+from visgraft.data.sources import read_splits
+from visgraft.data.threads import map_samples
+
+__all__ = ["DataReport", "Skipped", "check_data", "screen"]
+
+REPORT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class SplitCounts:
+    """`classes` counts images, or boxes in a dataset of boxes. The box counts are None in other datasets."""
+
+    images: int
+    classes: dict[str, int]
+    boxes: int | None
+    images_without_boxes: int | None
+
+
+@dataclass(frozen=True)
+class Damaged:
+    split: str
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Copy:
+    split: str
+    key: str
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """Samples whose upright pixels are identical."""
+
+    copies: list[Copy]
+    across_splits: bool
+    conflicting_labels: bool
+
+
+@dataclass(frozen=True)
+class DataReport:
+    """What `check_data` found. Data without splits has one called "all".
+
+    Attributes:
+        sizes: The min, median and max of "width" and of "height"; empty if no image could be read.
+        notes: What was left out while the data was opened, such as empty and out-of-range boxes.
+        errors: What would stop training, as sentences.
+    """
+
+    source: str
+    classes: list[str]
+    splits: dict[str, SplitCounts]
+    sizes: dict[str, dict[str, int]]
+    damaged: list[Damaged]
+    duplicates: list[Duplicates]
+    notes: list[str]
+    errors: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        """The report as plain lists and dictionaries."""
+        return {"version": REPORT_VERSION, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class _Seen:
+    width: int
+    height: int
+    pixels_digest: bytes
+    text: str | None
+
+
+def check_data(data: Any, *, workers: int | None = None, **columns: str | None) -> DataReport:
+    """Decode every image of `data`, which is anything that `open_dataset` takes, and report on it."""
+    splits = {split or "all": dataset for split, dataset in read_splits(data, **columns).items()}
+    counts, damaged, sizes = {}, [], []
+    places: dict[bytes, list[tuple[str, int, str | None]]] = defaultdict(list)
+    for split, dataset in splits.items():
+        counts[split] = _count(dataset)
+        for index, seen in enumerate(_look_at_all(dataset, f"Checking {split}", workers)):
+            if isinstance(seen, str):
+                damaged.append(Damaged(split, dataset.key(index), seen))
+            else:
+                sizes.append((seen.width, seen.height))
+                places[seen.pixels_digest].append((split, index, seen.text))
+    first = next(iter(splits.values()))
+    return DataReport(
+        source=first.source,
+        classes=list(first.classes),
+        splits=counts,
+        sizes=_size_ranges(sizes),
+        damaged=damaged,
+        duplicates=[_describe(group, splits) for group in places.values() if _is_duplicate(group)],
+        notes=list(dict.fromkeys(note for dataset in splits.values() for note in dataset.notes)),
+        errors=_errors(counts, damaged),
+    )
+
+
+def _look_at_all(dataset: Dataset, title: str, workers: int | None) -> Iterator[_Seen | str]:
+    def look(index: int) -> _Seen | str:
+        try:
+            dataset.stamp(index)  # This refuses what is not a plain file, on which a read could wait for ever.
+            sample = dataset[index]
+        except DataError as error:
+            return str(error)
+        height, width, _ = sample.image.shape
+        digest = sha256(f"{width}x{height}".encode())
+        digest.update(np.ascontiguousarray(sample.image).data)
+        return _Seen(width, height, digest.digest()[:16], sample.text)
+
+    return map_samples(look, range(len(dataset)), title, workers)
+
+
+def _count(dataset: Dataset) -> SplitCounts:
+    if dataset.labels is not None or dataset.annotation(0) is None:
+        return SplitCounts(len(dataset), class_counts(dataset), None, None)
+    boxes = [len(dataset.annotation(index).boxes) for index in range(len(dataset))]
+    return SplitCounts(len(dataset), class_counts(dataset), sum(boxes), boxes.count(0))
+
+
+def _size_ranges(sizes: list[tuple[int, int]]) -> dict[str, dict[str, int]]:
+    if not sizes:
+        return {}
+    return {
+        name: {"min": int(values.min()), "median": int(np.median(values)), "max": int(values.max())}
+        for name, values in zip(("width", "height"), np.array(sizes).T, strict=True)
+    }
+
+
+def _is_duplicate(group: list[tuple[str, int, str | None]]) -> bool:
+    """One image under several captions is how grounding data is kept, so long as it stays within a split."""
+    return len({split for split, _, _ in group}) > 1 or len({text for _, _, text in group}) < len(group)
+
+
+def _describe(group: list[tuple[str, int, str | None]], splits: dict[str, Dataset]) -> Duplicates:
+    copies = []
+    for split, index, _ in group:
+        dataset = splits[split]
+        label = None if dataset.labels is None else dataset.classes[dataset.labels[index]]
+        copies.append(Copy(split, dataset.key(index), label))
+    return Duplicates(
+        copies,
+        across_splits=len({copy.split for copy in copies}) > 1,
+        conflicting_labels=len({copy.label for copy in copies} - {None}) > 1,
+    )
+
+
+def _errors(counts: dict[str, SplitCounts], damaged: list[Damaged]) -> list[str]:
+    errors = []
+    if damaged:
+        errors.append(
+            f"{len(damaged)} of {sum(split.images for split in counts.values())} images cannot be read: "
+            f"{first_few(sample.key for sample in damaged)}. Mend them, or leave them out with data.on_error=skip."
+        )
+    train, val = counts.get("train"), counts.get("val")
+    if train and val and train.boxes is None and (unknown := sorted(val.classes.keys() - train.classes.keys())):
+        errors.append(f"val has classes that train lacks: {first_few(map(repr, unknown))}. Rename or remove them.")
+    return errors

@@ -1,0 +1,34 @@
+"""A pass over every sample of a dataset, on threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from visgraft.core.console import progress
+
+_CHUNK = 16
+_MAX_THREADS = 16
+
+Result = TypeVar("Result")
+
+
+def map_samples(
+    work: Callable[[int], Result], indices: Sequence[int], title: str, workers: int | None = None
+) -> Iterator[Result]:
+    """Yield `work(index)` in order, under a progress bar. Little is queued, so memory is flat and Ctrl-C quick."""
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = min(cores, _MAX_THREADS)
+    workers = max(workers, 1)
+    starts = deque(range(0, len(indices), _CHUNK))
+    running: deque[Future[list[Result]]] = deque()
+    with progress(title, len(indices)) as advance, ThreadPoolExecutor(workers) as pool:
+        while starts or running:
+            while starts and len(running) < 2 * workers:
+                start = starts.popleft()
+                running.append(pool.submit(lambda chunk: list(map(work, chunk)), indices[start : start + _CHUNK]))
+            results = running.popleft().result()
+            advance(len(results))
+            yield from results
