@@ -29,7 +29,7 @@ MAX_DIFF_BYTES = 16 * 2**20
 
 _GIT_SECONDS = 20
 _MOST_UNTRACKED = 100
-_PACKAGES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "pillow", "simplejpeg", "safetensors")
+_PACKAGES = ("torchvision", "timm", "transformers", "numpy", "numba", "pillow", "simplejpeg", "safetensors")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _URL_QUERY = re.compile(r"(://[^\s?#]*[?#])\S+")
 _SECRET_OPTION = re.compile(r"[\w.-]*(?<![a-z])(?:token|password|secret|api[-_]?key)", re.IGNORECASE)
@@ -143,7 +143,12 @@ def _git_state(diff_path: Path) -> dict[str, Any] | None:
 
 
 def _versions() -> dict[str, str | None]:
-    versions = {"visgraft": __version__, "python": platform.python_version(), "cuda": torch.version.cuda}
+    versions = {
+        "visgraft": __version__,
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+    }
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

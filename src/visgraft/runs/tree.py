@@ -65,10 +65,11 @@ class _Flattener:
             raise RunError(f"cannot save {path[:80]}: it is nested over {MAX_DEPTH} levels deep, or contains itself.")
         if isinstance(value, torch.Tensor):
             return self._tensor(value, path)
-        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OV" and value.dtype.itemsize:
-            content = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OV":
+            array = np.asarray(value)
+            content = torch.from_numpy(np.frombuffer(array.tobytes(), np.uint8).copy())
             kind = "ndarray" if isinstance(value, np.ndarray) else "numpy scalar"
-            return {"type": kind, "name": self._keep(content, path), "dtype": value.dtype.str, "shape": value.shape}
+            return {"type": kind, "name": self._keep(content, path), "dtype": array.dtype.str, "shape": array.shape}
         if value is None or type(value) in (bool, int, str):
             return value
         if isinstance(value, Mapping):
