@@ -1,0 +1,124 @@
+"""Evidence from how layers are named: the same words, the renaming seen in other blocks, a norm named for its layer."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from visgraft.weights.matching.layers import Layer
+from visgraft.weights.matching.partition import Cell, Partition
+from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, template, tokens, words
+
+# Comparing each layer with each is quadratic. A larger cell spans many blocks, which order and nesting part first.
+_LARGEST_CELL = 32
+
+Score = Callable[[Layer, Layer], int]
+
+
+def split_by_same_segments(partition: Partition) -> bool:
+    """Pair layers whose names, where they differ within the cell, are the same numbered words in another order."""
+    changed = False
+    for cell in partition.open_cells():
+        source_depth, target_depth = _depths(cell)
+        source = {_labels(layer.path[source_depth:]): layer for layer in cell.source}
+        target = {_labels(layer.path[target_depth:]): layer for layer in cell.target}
+        if len(source) == len(cell.source) == len(cell.target) and source.keys() == target.keys():
+            for labels, layer in source.items():
+                changed |= partition.split([layer], [target[labels]], "words")
+    return changed
+
+
+def _labels(path: Path) -> Path:
+    return tuple(sorted(segment for segment in path if not segment.isdigit())) + tuple(filter(str.isdigit, path))
+
+
+def split_by_rules(partition: Partition) -> bool:
+    """Pair layers as the same names were paired in other blocks, if those blocks all agree."""
+    seen: Counter[tuple[tuple[Path, Path], tuple[Path, Path]]] = Counter()
+    depths = {_depths(cell) for cell in partition.open_cells()}
+    for source, target in partition.image.items():
+        for source_depth, target_depth in depths:
+            if source_depth < len(source.path) and target_depth < len(target.path):
+                seen[_in_any_block(source.path, source_depth), _in_any_block(target.path, target_depth)] += 1
+
+    changed = False
+    for cell in partition.open_cells():
+
+        def was_seen(source: Layer, target: Layer, depths: tuple[int, int] = _depths(cell)) -> int:
+            return seen[_in_any_block(source.path, depths[0]), _in_any_block(target.path, depths[1])] > 0
+
+        changed |= _pair_clear_winners(partition, cell, was_seen, "other blocks")
+    return changed
+
+
+def _in_any_block(path: Path, depth: int) -> tuple[Path, Path]:
+    return template(path[:depth]), path[depth:]
+
+
+def split_by_words(partition: Partition) -> bool:
+    changed = False
+    for cell in partition.open_cells():
+
+        def shared(source: Layer, target: Layer, depths: tuple[int, int] = _depths(cell)) -> int:
+            return len(words(source.path[depths[0] :]) & words(target.path[depths[1] :]))
+
+        changed |= _pair_clear_winners(partition, cell, shared, "words")
+    return changed
+
+
+def split_by_company(partition: Partition) -> bool:
+    """Pair a norm with the file's norm that is named for the same layer, as "bn3" is for "conv3"."""
+    changed = False
+    for cell in partition.open_cells():
+        changed |= _pair_clear_winners(partition, cell, lambda *pair: company(partition, *pair), "neighbour")
+    return changed
+
+
+def company(partition: Partition, source: Layer, target: Layer) -> int:
+    """How near `source` is by name to the file's form of the layer that the norm `target` is named for."""
+    place = partition.place[target]
+    neighbours = [
+        layer
+        for layer in partition.target[max(place - 1, 0) : place + 2]
+        if len(target.shape) == 1 and len(layer.shape) > 1
+    ]
+    nearness = [_nearness(target.path, layer.path) for layer in neighbours]
+    if not neighbours or nearness.count(max(nearness)) > 1:
+        return 0
+    companion = neighbours[nearness.index(max(nearness))]
+    depth = shared_depth(target.path, companion.path)
+    is_named_for_it = max(nearness) % 2 or all(
+        shared_depth(target.path, layer.path) < depth
+        for layer in partition.target[max(place - 2, 0) : place + 3]
+        if layer not in (target, companion)
+    )
+    if not is_named_for_it or companion not in partition.origin:
+        return 0
+    return _nearness(source.path, partition.origin[companion].path)
+
+
+def _nearness(one: Path, other: Path) -> int:
+    """Twice the depth of the module that holds both, plus one if they bear the same number or word there."""
+    depth = shared_depth(one, other)
+    if depth in (len(one), len(other)) or counted(one[depth])[0] == counted(other[depth])[0]:
+        return 2 * depth
+    return 2 * depth + bool(set(tokens(one[depth])) & set(tokens(other[depth])))
+
+
+def _depths(cell: Cell) -> tuple[int, int]:
+    """Where the names of a cell's layers start to differ, in the file and in the model."""
+    source, target = [layer.path for layer in cell.source], [layer.path for layer in cell.target]
+    return common_depth(source), common_depth(target) if len(target) > 1 else max(len(target[0]) - 1, 0)
+
+
+def _pair_clear_winners(partition: Partition, cell: Cell, score: Score, reason: str) -> bool:
+    """Pair two layers where each scores higher with the other than with any else."""
+    if len(cell.source) > _LARGEST_CELL:
+        return False
+    sources, targets = list(cell.source), list(cell.target)
+    scores = [[score(source, target) for target in targets] for source in sources]
+    changed = False
+    for source, row in zip(sources, scores, strict=True):
+        best = max(row)
+        column = [other[row.index(best)] for other in scores]
+        if best > 0 and row.count(best) == 1 and sum(value >= best for value in column) == 1:
+            changed |= partition.split([source], [targets[row.index(best)]], reason)
+    return changed

@@ -1,0 +1,178 @@
+"""The layers that may differ between a file and a model of one architecture: head, first convolution, positions."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from visgraft.weights.matching.layers import Layer, Signature
+from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.words import Path, contradict, shared_depth, template, words
+
+_MOST_COLOURS = 4
+
+
+class Head(NamedTuple):
+    """A model's last layers: those with one row for each class, and the hidden ones that lead to them."""
+
+    outputs: list[Layer]
+    hidden: list[Layer]
+
+
+def is_head_name(path: Path) -> bool:
+    return "head" in words(path) or (len(path) < 4 and "fc" in path)
+
+
+def find_head(target: Sequence[Layer]) -> Head:
+    """A model without a head, such as a feature extractor, gets an empty one."""
+    if not target or not _can_be_output(target[-1], target):
+        return Head([], [])
+    last = target[-1]
+    outputs, hidden = [last], []
+    for layer in reversed(target[:-1]):
+        if layer.is_linear and is_head_name(layer.path) and _is_twin(layer, outputs[-1]):
+            outputs.append(layer)
+        elif any(_holds_head(output.path[: shared_depth(layer.path, output.path)]) for output in outputs):
+            hidden.append(layer)
+        else:
+            break
+    outputs += [
+        layer
+        for layer in target
+        if layer.is_linear and layer.shape[0] == last.shape[0] and "aux" in words(layer.path) and layer not in outputs
+    ]
+    hidden = [layer for layer in hidden if layer not in outputs]
+    # A model that is all head, such as a probe, still has to get its weights from the file.
+    return Head(outputs, hidden if len(outputs) + len(hidden) < len(target) else [])
+
+
+def _holds_head(module: Path) -> bool:
+    return bool(module) and is_head_name(module[-1:])
+
+
+def _is_twin(layer: Layer, output: Layer) -> bool:
+    """Whether it reads what `output` reads, from beside it and not from before it in one Sequential."""
+    return layer.shape[1] == output.shape[1] and (
+        layer.shape[0] != output.shape[1] or template(layer.path) != template(output.path)
+    )
+
+
+def _can_be_output(last: Layer, target: Sequence[Layer]) -> bool:
+    if is_head_name(last.path):
+        return len(last.shape) > 1 and "weight" in last.signature.roles
+    is_in_repeated_block = len(last.path) > 2 and any(template(last.path) == template(o.path) for o in target[:-1])
+    is_convolution = len(last.parts["weight"][0].shape) > 2 if "weight" in last.parts else False
+    if is_convolution:
+        return "bias" in last.parts and not is_in_repeated_block
+    return last.is_linear and not is_in_repeated_block
+
+
+def heads_near(scope: Path, source: Sequence[Layer], inside: Collection[Layer]) -> list[Layer]:
+    """The layers named as a head that stand nearest to the module `scope`, outside it."""
+    outside = [layer for layer in source if layer not in inside and is_head_name(layer.path)]
+    nearest = max((shared_depth(scope, layer.path) for layer in outside), default=0)
+    return [
+        layer
+        for layer in outside
+        if shared_depth(scope, layer.path) == nearest and is_head_name(layer.path[nearest : nearest + 1])
+    ]
+
+
+def settle_head(
+    head: Head, pool: Sequence[Layer], body: Sequence[Layer], namesakes: Mapping[Layer, Layer], *, picks_rows: bool
+) -> dict[Layer, str]:
+    """Return the head's layers that stay as initialised, with the reason. The others take their source's signature."""
+    spare = Counter(layer.signature for layer in pool)
+    spare.subtract(layer.signature for layer in body)
+    new: dict[Layer, str] = {}
+    for layer in head.hidden:
+        if spare[layer.signature] > 0:
+            spare[layer.signature] -= 1
+        else:
+            new[layer] = "the file has no such layer in its head"
+    for layer in head.outputs:
+        candidates = [namesakes[layer]] if layer in namesakes else _candidates(layer, pool, spare)
+        signatures = {candidate.signature for candidate in candidates}
+        usable = [signature for signature in signatures if _gives_rows(signature, layer.signature, picks_rows)]
+        if layer.signature in signatures and not (picks_rows and len(usable) > 1):
+            usable = [layer.signature]
+        if len(usable) > 1:
+            raise Refusal(
+                f"{' and '.join(map(str, candidates))} in the file could each give the rows of {layer}",
+                f"Choose one, for example with rename={ {candidates[0].name: layer.name} }.",
+            )
+        if usable and spare[usable[0]] > 0:
+            layer.signature = usable[0]
+            spare[layer.signature] -= 1
+        elif any(signature.shape == layer.shape for signature in signatures - {layer.signature}):
+            raise Refusal(
+                f"{layer} and {candidates[0].name} in the file do not both have a bias",
+                f"Use the model that the file was made for, or keep the head as initialised with skip={[layer.name]}.",
+            )
+        else:
+            new[layer] = f"the file's head is {candidates[0]}" if candidates else "the file has no such head"
+    changed = [layer for layer in head.hidden if layer in new]
+    if changed and any(layer not in new for layer in head.outputs):
+        raise Refusal(
+            f"the file has the last layer of the model's head but not {changed[0]} before it",
+            "Use the model that the file was made for, or keep the whole head as initialised with `skip`.",
+        )
+    return new
+
+
+def _candidates(output: Layer, pool: Sequence[Layer], spare: Mapping[Signature, int]) -> list[Layer]:
+    fitting = [
+        layer
+        for layer in pool
+        if layer.shape[1:] == output.shape[1:] and spare[layer.signature] > 0 and "weight" in layer.signature.roles
+        if not contradict(layer.path, output.path)
+        and ("pooler" in words(layer.path)) == ("pooler" in words(output.path))
+    ]
+    return [layer for layer in fitting if is_head_name(layer.path)] or fitting
+
+
+def _gives_rows(source: Signature, target: Signature, picks_rows: bool) -> bool:
+    if source.roles != target.roles or source.shape[1:] != target.shape[1:]:
+        return False
+    return picks_rows or source.shape[0] == target.shape[0] or (source.shape[0], target.shape[0]) == (1001, 1000)
+
+
+def adapt_signatures(source: Sequence[Layer], target: Sequence[Layer]) -> None:
+    """Where the file lacks a layer's shape but has one that can be made into it, look for that one instead."""
+    available = Counter(layer.signature for layer in source)
+    wanted = Counter(layer.signature for layer in target)
+    first = next((layer for layer in target if len(layer.shape) == 4 and "weight" in layer.signature.roles), None)
+    positions = {layer.signature for layer in source if is_positions(layer)}
+    for layer in target:
+        roles, shape = layer.signature
+        if available[layer.signature] >= wanted[layer.signature]:
+            continue
+        options: list[Signature] = []
+        if layer is first:
+            options = [Signature(roles, (shape[0], 3, *shape[2:]))]
+        elif is_positions(layer):
+            same_width = [other for other in positions if other.shape[-1] == shape[-1] and not wanted[other]]
+            options = [other for other in same_width if other.shape == shape] or same_width
+        elif available[layer.signature]:
+            continue
+        elif len(shape) == 4 and shape[1] > _MOST_COLOURS:
+            # A linear layer on a flattened map. One on an image's patches may have any order of colours and pixels.
+            options = [Signature(roles, (shape[0], prod(shape[1:])))]
+        elif layer.is_linear:
+            options = [
+                other
+                for other in available
+                if other.roles == roles and len(other.shape) == 4 and other.shape[1] > _MOST_COLOURS
+                if (other.shape[0], prod(other.shape[1:])) == shape
+            ]
+        options = [option for option in options if available[option] > wanted[option]]
+        if len(options) == 1:
+            wanted.subtract([layer.signature])
+            wanted.update(options)
+            layer.signature = options[0]
+
+
+def is_positions(layer: Layer) -> bool:
+    """Whether it is a table with one vector for each place in the image."""
+    said = words(layer.path[-1:])
+    return len(layer.parts) == 1 and len(layer.shape) in (2, 3) and {"pos", "embed"} <= said and "relative" not in said

@@ -1,0 +1,124 @@
+"""Judging what does not pair. A file may hold more than the model, but not more in the middle of the network."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from visgraft.core.errors import first_few
+from visgraft.weights.matching.layers import Layer, by_signature, subtrees
+from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.words import Path, common_depth, counted, words
+
+_BESIDE_THE_NETWORK = frozenset({"aux", "mask", "decoder", "pooler", "criterion", "loss", "neck", "teacher", "ema"})
+_BEFORE_THE_BLOCKS = frozenset({"pre", "stem", "embed", "patch", "pos", "token", "in"})
+# A module with more layers than this, none of them paired, is another network.
+_LARGEST_STRAY_MODULE = 4
+_ADVICE = "Use the model that the file was made for, or leave {} out with {}."
+
+
+def require_enough(source: Sequence[Layer], target: Sequence[Layer], namesakes: Mapping[Layer, Layer]) -> None:
+    """Refuse unless the file has as many layers of each signature as the model."""
+    available = by_signature(source)
+    lacking = [
+        layer
+        for signature, layers in by_signature(target).items()
+        if len(layers) > len(available.get(signature, ()))
+        for layer in layers
+    ]
+    if not lacking:
+        return
+    lacking.sort(key=lambda layer: layer.position)
+    unpaired = [layer for layer in lacking if layer not in namesakes or namesakes[layer].signature != layer.signature]
+    layer = (unpaired or lacking)[0]
+    advice = _ADVICE.format("layers", "`skip`")
+    if layer in namesakes and unpaired:
+        raise Refusal(_difference(namesakes[layer], layer), advice)
+    if 2 * len(namesakes) > len(target) and unpaired:
+        raise Refusal(f"the file has nothing for {first_few(layer.name for layer in unpaired)}", advice)
+    wanted = sum(other.signature == layer.signature for other in lacking)
+    raise Refusal(
+        f"the model has {wanted} layer{'s' * (wanted > 1)} like {layer} and the file has "
+        f"{len(available.get(layer.signature, ())) or 'none'}",
+        advice,
+    )
+
+
+def _difference(source: Layer, target: Layer) -> str:
+    if missing := [part.name for role in target.parts if role not in source.parts for part in target.parts[role]]:
+        return f"the file has nothing for {first_few(missing)}"
+    if extra := [part.name for role in source.parts if role not in target.parts for part in source.parts[role]]:
+        return f"the model has no place for {first_few(extra)}"
+    return f"the file has {source} where the model has {target}"
+
+
+def require_harmless(source: Sequence[Layer], used: Collection[Layer], *, head_loaded: bool, pruned: bool) -> None:
+    """Refuse if a layer of the file that is not `used` seems to run before, or between, those that are.
+
+    `pruned` says that the model is known to have dropped its last blocks.
+    """
+    tree, paired = subtrees(source), subtrees(used)
+    root = next(iter(used)).path[: common_depth([layer.path for layer in used])]
+    widths = {layer.shape[0] for layer in used if len(layer.shape) == 1} | {
+        layer.shape[1] for layer in used if len(layer.shape) > 1
+    }
+    families: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for module in tree:
+        if module and counted(module[-1])[1]:
+            families[module[:-1], counted(module[-1])[0]].append(module)
+    later: dict[Path, Path] = {}
+    followed: set[Path] = set()
+    for family in families.values():
+        family.sort(key=lambda module: counted(module[-1])[1])
+        later.update(zip(family, family[1:], strict=False))
+        last = max((index for index, module in enumerate(family) if module in paired), default=0)
+        followed.update(family[:last])
+    earlier = {after: before for before, after in later.items()}
+
+    for module, layers in sorted(tree.items()):
+        if module in paired or module[:-1] not in paired or len(module) <= len(root):
+            continue
+        said = words(module[-1:])
+        blocks = [module[:depth] for depth in range(len(root) + 1, len(module)) if counted(module[depth - 1])[1]]
+        is_midway = head_loaded or any(block in followed for block in (*blocks, module))
+        family = families.get((module[:-1], counted(module[-1])[0]), [])
+        if said & _BESIDE_THE_NETWORK and not blocks:
+            continue
+        if earlier.get(module) in paired or module in followed:
+            repeats = module in earlier and _signatures(tree[earlier[module]]) == _signatures(layers)
+            if is_midway or (repeats and not pruned):
+                raise _other_depth(family, paired, tree)
+        elif any(member in paired for member in family):
+            continue
+        elif blocks:
+            if is_midway or blocks[-1] not in later:
+                raise _no_place(module, layers)
+        elif len(layers) <= _LARGEST_STRAY_MODULE and any(_width(layer) in widths for layer in layers):
+            is_early = bool(words(module[len(root) :]) & _BEFORE_THE_BLOCKS) and "head" not in words(module)
+            if head_loaded or is_early:
+                raise _no_place(module, layers)
+
+
+def _width(layer: Layer) -> int:
+    return layer.shape[-1] if "free" in layer.signature.roles else layer.shape[0]
+
+
+def _signatures(layers: Sequence[Layer]) -> Counter[object]:
+    return Counter(layer.signature for layer in layers)
+
+
+def _other_depth(family: Sequence[Path], paired: Collection[Path], tree: Mapping[Path, list[Layer]]) -> Refusal:
+    extra = [".".join(module) for module in family if module not in paired]
+    if all(module == tree[module][0].path for module in family):
+        return Refusal(f"the model has no place for {first_few(extra)}", _ADVICE.format("it", f"skip={extra[:5]}"))
+    return Refusal(
+        f"{'.'.join(family[0][:-1]) or 'the top level'} has {len(family)} blocks in the file and "
+        f"{len(family) - len(extra)} in the model",
+        _ADVICE.format("blocks", "`skip`"),
+    )
+
+
+def _no_place(module: Path, layers: Sequence[Layer]) -> Refusal:
+    pattern = ".".join("*" if segment.isdigit() else segment for segment in module)
+    return Refusal(
+        f"the model has no place for {first_few(layers)}, which seems to be part of the file's network",
+        _ADVICE.format("it", f"skip={[pattern]}"),
+    )

@@ -1,0 +1,88 @@
+"""From two lists of layers to pairs: renames, then names, then structure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from visgraft.weights.matching import heads, leftovers, scope
+from visgraft.weights.matching.layers import Layer
+from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.structure import pair_layers
+
+
+class Pair(NamedTuple):
+    source: Layer
+    target: Layer
+    reason: str
+    is_output: bool
+
+
+class Match(NamedTuple):
+    """`new` holds the model's layers that stay as initialised, each with the reason."""
+
+    pairs: list[Pair]
+    new: dict[Layer, str]
+
+
+def match_layers(
+    source: Sequence[Layer], target: Sequence[Layer], *, picks_rows: bool, in_running_order: bool, pruned: bool
+) -> Match:
+    """Pair the file's layers with the model's, or raise `Refusal`."""
+    heads.adapt_signatures(source, target)
+    head = heads.find_head(target)
+    in_head = {*head.outputs, *head.hidden}
+    body = [layer for layer in target if layer not in in_head]
+
+    prefixes = scope.find_prefixes(source, body or target)
+    namesakes = scope.namesakes(source, target, prefixes)
+    in_file = {layer.key(): layer for layer in source if layer.renamed_from}
+    renamed = {layer: in_file[layer.key()] for layer in target if layer.key() in in_file}
+    namesakes = {layer: other for layer, other in namesakes.items() if other not in set(renamed.values())} | renamed
+    if prefixes and all(layer in namesakes and namesakes[layer].signature == layer.signature for layer in body):
+        module = prefixes.source
+        pool = [layer for layer in source if layer.path[: len(module)] == module]
+    else:
+        module, pool = scope.find_scope(source, body or target)
+    inside = set(pool)
+    near = heads.heads_near(module, source, inside)
+    # A namesake outside the scope belongs to another network, unless it is a head or the user's choice.
+    is_complete = all(layer in namesakes for layer in body)
+    namesakes = {
+        layer: other
+        for layer, other in namesakes.items()
+        if other in inside or layer in renamed or layer in in_head or (is_complete and prefixes)
+    }
+    pool = list(dict.fromkeys([*pool, *near, *namesakes.values()]))
+
+    leftovers.require_enough(pool, body, namesakes)
+    new = heads.settle_head(head, pool, body, _head_namesakes(namesakes, renamed), picks_rows=picks_rows)
+    wanted = [layer for layer in target if layer not in new]
+    if not wanted:
+        raise Refusal("none of its tensors fits the model", "Use the model that the file was made for.")
+    for layer, other in renamed.items():
+        if layer not in new and layer.signature != other.signature:
+            raise Refusal(f"`rename` puts {other} into {layer}, which does not fit", "Correct `rename`.")
+    named = scope.trusted_namesakes({k: v for k, v in namesakes.items() if k not in new}, body, wanted)
+    for layer in renamed.keys() - new.keys():
+        named[layer] = renamed[layer]
+        # Its place among its siblings in the file still tells where they belong.
+        renamed[layer].path = renamed[layer].renamed_from or renamed[layer].path
+
+    partition = pair_layers(pool, wanted, named, in_running_order=in_running_order)
+    pairs = []
+    for layer in wanted:
+        other = partition.origin[layer]
+        by_name = "rename" if other.renamed_from else "name"
+        reason = by_name if namesakes.get(layer) is other else partition.reason[layer]
+        pairs.append(Pair(other, layer, reason, layer in head.outputs))
+    head_loaded = bool(body) and any(pair.is_output and heads.is_head_name(pair.target.path) for pair in pairs)
+    leftovers.require_harmless(source, partition.image, head_loaded=head_loaded, pruned=pruned)
+    return Match(pairs, new)
+
+
+def _head_namesakes(namesakes: dict[Layer, Layer], renamed: dict[Layer, Layer]) -> dict[Layer, Layer]:
+    """A bare index, as in "classifier.1", is no sign that the file's layer is an output."""
+    return {
+        layer: other
+        for layer, other in namesakes.items()
+        if layer in renamed or not layer.path or not layer.path[-1].isdigit() or other.shape[1:] == layer.shape[1:]
+    }

@@ -1,0 +1,164 @@
+"""A plan says where each of a model's tensors comes from. It is data: print it, save it, edit it, apply it."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+from torch import Tensor, nn
+
+from visgraft.core.errors import WeightsError
+from visgraft.core.files import PathLike, write_text
+from visgraft.weights.steps import run_steps
+from visgraft.weights.table import describe
+
+__all__ = ["WeightPlan"]
+
+Status = Literal["exact", "inferred", "verified"]
+Transform = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
+
+_FORMAT = "visgraft weight plan"
+_VERSION = 1
+_LARGEST_FILE = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of the model's tensors, made from `sources` by `steps`. A source of None is zeros.
+
+    `reason` is "name", "rename", or the evidence that paired the layers.
+    """
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    target: str
+    sources: tuple[str | None, ...]
+    steps: tuple[str, ...] = ()
+    reason: str = "name"
+
+    def value(self, tensors: Mapping[str, Tensor], like: Tensor | None) -> Tensor:
+        """Compute it from a file's tensors. `like` gives the shape if all its sources are zeros."""
+        like = next((tensors[name] for name in self.sources if name is not None), like)
+        assert like is not None
+        parts = [torch.zeros_like(like) if name is None else tensors[name] for name in self.sources]
+        return run_steps(parts, self.steps)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class WeightPlan:
+    """How a source's tensors go into a model.
+
+    Attributes:
+        source: The source, as the user named it.
+        model: The name of the model's class.
+        entries: One for each tensor that is loaded: `target`, `sources`, `steps`, `reason`.
+        initialised: The model's tensors that stay as initialised: a new head, and what was skipped.
+        kept: Buffers that the source lacks and the model makes for itself, such as BatchNorm's counters.
+        unused: The source's tensors that are left over.
+        set_aside: The source's entries that are not weights, such as an optimiser's state.
+        notes: What was adapted, in words.
+        ema: Whether the plan reads the source's averaged weights.
+        transformed: Whether the plan reads what a user's `transform` made of the source.
+        verified: Whether the outputs were checked.
+    """
+
+    source: str
+    model: str
+    entries: tuple[Entry, ...]
+    initialised: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    ema: bool = False
+    transformed: bool = False
+    verified: bool = False
+    _transform: Transform | None = field(default=None, compare=False)
+
+    @property
+    def status(self) -> Status:
+        """Whether names settled every pair ("exact"), structure did ("inferred"), or outputs agreed ("verified")."""
+        if self.verified:
+            return "verified"
+        return "exact" if all(entry.reason in ("name", "rename") for entry in self.entries) else "inferred"
+
+    def __str__(self) -> str:
+        return describe(self)
+
+    def __repr__(self) -> str:
+        return f"<WeightPlan {self.status}: {len(self.entries)} loaded, {len(self.initialised)} as initialised>"
+
+    def apply(
+        self, model: nn.Module, source: Any, *, transform: Transform | None = None, checksum: str | None = None
+    ) -> None:
+        """Load all of the plan into `model`, or raise `WeightsError` and change nothing."""
+        from visgraft.weights.load import load_weights
+
+        load_weights(model, source, plan=self, transform=transform, checksum=checksum)
+
+    def save(self, path: PathLike) -> None:
+        """Write the plan as JSON, with one tensor a line."""
+        content = {name: getattr(self, name) for name in _PlanFile.model_fields if hasattr(self, name)}
+        content["entries"] = [asdict(entry) for entry in self.entries]
+        lines = []
+        for name, value in {"format": _FORMAT, "version": _VERSION, **content}.items():
+            text = json.dumps(value)
+            if isinstance(value, tuple | list) and value:
+                text = "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
+            lines.append(f'  "{name}": {text}')
+        write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "WeightPlan":
+        """Read a plan that `save` wrote, edited or not."""
+        try:
+            if Path(path).stat().st_size > _LARGEST_FILE:
+                raise ValueError(f"it is over {_LARGEST_FILE >> 20} MiB")
+            content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+        except OSError as error:
+            raise WeightsError(f"cannot read the plan {path}: {error.strerror}. Check the path.") from error
+        except (ValueError, RecursionError) as error:
+            raise WeightsError(f"cannot read the plan {path} as JSON: {error}. Correct it or save it again.") from error
+        if not isinstance(content, dict) or content.get("format") != _FORMAT:
+            raise WeightsError(f"{path} is not a weight plan. Give a file that WeightPlan.save wrote.")
+        if isinstance(content.get("version"), int) and content["version"] > _VERSION:
+            raise WeightsError(
+                f"the plan {path} has version {content['version']}, and this visgraft reads up to {_VERSION}. "
+                "Upgrade visgraft."
+            )
+        try:
+            fields = dict(_PlanFile.model_validate(content))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(map(str, fault["loc"]))
+            raise WeightsError(f"the plan {path} has a fault at {place}: {fault['msg']}. Correct it.") from error
+        del fields["format"], fields["version"]
+        return cls(**fields)
+
+
+class _PlanFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: str
+    version: int
+    source: str
+    model: str
+    ema: bool = False
+    transformed: bool = False
+    verified: bool = False
+    notes: tuple[str, ...] = ()
+    entries: tuple[Entry, ...]
+    initialised: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {repeated[0]!r} stands twice")
+    return dict(pairs)

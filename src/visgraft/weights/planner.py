@@ -1,0 +1,247 @@
+"""Making a plan: sort both sides' tensors, match the learned ones as layers, and account for the rest."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from visgraft.core.errors import first_few
+from visgraft.weights.adapt import Adapter
+from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.matching.layers import Layer, Shape, group_layers
+from visgraft.weights.matching.match import Match, match_layers
+from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.words import Path, shared_depth
+from visgraft.weights.patterns import find, rename_paths, split_name
+from visgraft.weights.plan import Entry, WeightPlan
+from visgraft.weights.target import plain_name, tensors_of
+
+_LEARNED = frozenset({"weight", "bias", "running_mean", "running_var"})
+_MOST_SEGMENTS = 64
+
+
+@dataclass
+class _Side:
+    """The tensors of the file or of the model, with the names that they are compared by."""
+
+    tensors: Mapping[str, Tensor]
+    paths: dict[str, Path]
+    written: dict[str, Path] = field(default_factory=dict)
+
+    def layers(self, names: Iterable[str], *, nnabla: bool = False) -> list[Layer]:
+        paths = {name: self.paths[name] for name in names}
+        shapes: dict[str, Shape] = {name: tuple(self.tensors[name].shape) for name in paths}
+        layers = group_layers(shapes, paths, nnabla=nnabla)
+        for layer in layers:
+            first = layer.tensor_names[0]
+            before, after = self.written.get(first, paths[first]), paths[first]
+            if before != after:
+                kept = shared_depth(after, layer.path)
+                layer.renamed_from = (*before[: len(before) - len(after) + kept], *layer.path[kept:]) or before
+        return layers
+
+
+def make_plan(
+    model: nn.Module,
+    checkpoint: Checkpoint,
+    rename: Mapping[str, str],
+    skip: Sequence[str],
+    keep_classes: Sequence[int] | None,
+) -> WeightPlan:
+    """Plan the load into an unwrapped model, or raise `Refusal`."""
+    tensors = tensors_of(model)
+    target = _Side(tensors, _paths(tensors, ()))
+    written = _paths(checkpoint.tensors, tensors)
+    skipped_in_model, skipped_in_file, only_in_file = _skipped(skip, target.paths, written)
+    source = _Side(checkpoint.tensors, rename_paths(written, rename), written)
+    _require_distinct({name: path for name, path in source.paths.items() if name not in skipped_in_file})
+
+    stand_ins, copies = _ties(target, source)
+    constants = _constants(model, target)
+    computed = {name.rpartition(".")[2] for module in model.modules() for name in module._non_persistent_buffers_set}
+    computed |= {target.paths[name][-1] for name in constants}
+    computed -= {path[-1] for name, path in target.paths.items() if name not in constants}
+    in_model = [name for name in tensors if name not in constants and name not in stand_ins]
+    in_file = [
+        name
+        for name, path in source.paths.items()
+        if name not in only_in_file and name not in copies and path[-1] not in computed
+        if _is_real(source.tensors[name]) or path[-1] in _LEARNED
+    ]
+    leaves = {path[-1] for path in written.values()}
+    is_nnabla = checkpoint.format == "nnabla" or (
+        any(name.endswith("/W") or name.endswith("affine.W") for name in written)
+        and all(path[-1] != "W" for path in target.paths.values())
+    )
+
+    def match(file_names: Iterable[str], model_names: Iterable[str]) -> Match:
+        layers = target.layers(model_names)
+        groups = {plain_name(name): getattr(module, "groups", 1) for name, module in model.named_modules()}
+        for layer in layers:
+            stated = groups.get(layer.tensor_names[0].rpartition(".")[0])
+            layer.groups = stated if isinstance(stated, int) else 1
+        return match_layers(
+            source.layers(file_names, nnabla=is_nnabla),
+            layers,
+            picks_rows=keep_classes is not None,
+            # NNabla makes a parameter when it is first used. Other files list them as their author defined them.
+            in_running_order=checkpoint.format == "nnabla" and checkpoint.ordered,
+            pruned=any(type(module).__name__ == "FeatureGetterNet" for module in model.modules()),
+        )
+
+    try:
+        # Skipped layers take part if they can: they hold their neighbours in place.
+        found = match(in_file, in_model)
+    except Refusal:
+        if not skipped_in_model:
+            raise
+        found = match(
+            [name for name in in_file if name not in skipped_in_file],
+            [name for name in in_model if name not in skipped_in_model],
+        )
+    if keep_classes is not None and not any(pair.is_output for pair in found.pairs):
+        raise Refusal("`keep_classes` needs a head that reads the same features in both", "Leave `keep_classes` out.")
+
+    notes = [f"{layer} stays as initialised: {why}" for layer, why in found.new.items()]
+    adapter = Adapter(model, keep_classes, checkpoint.format == "mindspore" or "moving_variance" in leaves, notes)
+    entries = [entry for pair in found.pairs for entry in adapter.entries(pair)]
+    _require_zero([entry for entry in entries if not entry.target], source.tensors)
+    entries += _constant_entries(constants, found, source, target, skipped_in_file)
+    by_target = {entry.target: entry for entry in entries if entry.target not in skipped_in_model}
+    by_target |= {
+        name: Entry(name, by_target[first].sources, by_target[first].steps, by_target[first].reason)
+        for name, first in stand_ins.items()
+        if first in by_target
+    }
+    entries = [by_target[name] for name in tensors if name in by_target]
+    if not entries:
+        raise Refusal("`skip` leaves nothing to load", "Skip less.")
+    used = {name for entry in entries for name in entry.sources} | copies
+    rest = [name for name in tensors if name not in by_target]
+    kept = [name for name in rest if name in constants]
+    if unloaded := [name for name in kept if _is_real(tensors[name])]:
+        notes.append(f"the file has nothing for the buffers {first_few(unloaded)}")
+    return WeightPlan(
+        source=checkpoint.name,
+        model=type(model).__name__,
+        entries=tuple(entries),
+        initialised=tuple(name for name in rest if name not in constants),
+        kept=tuple(kept),
+        unused=tuple(name for name in source.tensors if name not in used),
+        set_aside=checkpoint.set_aside,
+        notes=tuple(notes),
+    )
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _paths(names: Iterable[str], model_names: Collection[str]) -> dict[str, Path]:
+    paths = {name: split_name(name) for name in names}
+    for name, path in paths.items():
+        if len(path) > _MOST_SEGMENTS:
+            raise Refusal(f"{name[:80]}... is nested more than {_MOST_SEGMENTS} deep", "Check the file.")
+    # A model may have both "a" and "module.a" of its own.
+    if len(set(paths.values())) < len(paths) and (not model_names or all(name in model_names for name in paths)):
+        return {name: tuple(name.split(".")) for name in paths}
+    return paths
+
+
+def _require_distinct(paths: Mapping[str, Path]) -> None:
+    seen: dict[Path, str] = {}
+    for name, path in paths.items():
+        if seen.setdefault(path, name) != name:
+            raise Refusal(
+                f"{seen[path]} and {name} in the file both stand for {'.'.join(path)}",
+                "Remove one of them in a `transform`, or correct `rename`.",
+            )
+
+
+def _skipped(
+    skip: Sequence[str], model: Mapping[str, Path], file: Mapping[str, Path]
+) -> tuple[set[str], set[str], set[str]]:
+    """The names skipped in the model, those skipped in the file, and those of them whose pattern fits only the file."""
+    in_model: set[str] = set()
+    in_file: set[str] = set()
+    only_in_file: set[str] = set()
+    for pattern in skip:
+        found = find(pattern, {*model.values(), *file.values()}, "skip")
+        here = {name for name, path in model.items() if path in found}
+        # A wrapper's prefix may stand before the same name in the file.
+        ends = {model[name] for name in here}
+        there = {
+            name
+            for name, path in file.items()
+            if path in found or any(path[depth:] in ends for depth in range(1, min(len(path), 2)))
+        }
+        in_model |= here
+        in_file |= there
+        only_in_file |= set() if here else there
+    return in_model, in_file, only_in_file
+
+
+def _ties(target: _Side, source: _Side) -> tuple[dict[str, str], set[str]]:
+    """Where the model has one tensor under several names: each name's stand-in, and the file's needless copies."""
+    in_file = {path: name for name, path in source.paths.items()}
+    names_of: dict[int, list[str]] = {}
+    for name, tensor in target.tensors.items():
+        names_of.setdefault(id(tensor), []).append(name)
+    stand_ins, copies = {}, set()
+    for names in names_of.values():
+        first, *others = sorted(names, key=lambda name: target.paths[name] not in in_file)
+        for name in others:
+            stand_ins[name] = first
+            if copy := in_file.get(target.paths[name]):
+                original = in_file[target.paths[first]]
+                if not torch.equal(source.tensors[copy], source.tensors[original]):
+                    raise Refusal(
+                        f"{first} and {name} are one tensor in the model and differ in the file",
+                        "Untie them in the model, or remove one in a `transform`.",
+                    )
+                copies.add(copy)
+    return stand_ins, copies
+
+
+def _constants(model: nn.Module, target: _Side) -> dict[str, None]:
+    """Buffers that are no part of a layer: counters, indices, fixed filters. A file need not have them."""
+    parameters = {id(parameter) for parameter in model.parameters()}
+    return {
+        name: None
+        for name, tensor in target.tensors.items()
+        if target.paths[name][-1] not in _LEARNED and not (id(tensor) in parameters and _is_real(tensor))
+    }
+
+
+def _constant_entries(
+    constants: Collection[str], found: Match, source: _Side, target: _Side, skipped: Collection[str]
+) -> list[Entry]:
+    """A constant is loaded where the file has one of its name and shape in the module that its own is paired with."""
+    modules: dict[Path, set[Path]] = {(): {()}}
+    for pair in found.pairs:
+        theirs, ours = source.paths[pair.source.tensor_names[0]], target.paths[pair.target.tensor_names[0]]
+        for up in range(1, min(len(theirs), len(ours)) + 1):
+            modules.setdefault(ours[:-up], set()).add(theirs[:-up])
+    in_file = {path: name for name, path in source.paths.items() if name not in skipped}
+    entries = []
+    for name in constants:
+        path = target.paths[name]
+        depth = max(depth for depth in range(len(path)) if path[:depth] in modules)
+        options = {(*module, *path[depth:]) for module in modules[path[:depth]]} & in_file.keys()
+        if len(options) > 1:
+            options.discard(path)
+        if len(options) == 1:
+            other = in_file[options.pop()]
+            if source.tensors[other].shape == target.tensors[name].shape:
+                entries.append(Entry(name, (other,), (), "name"))
+    return entries
+
+
+def _require_zero(entries: Iterable[Entry], tensors: Mapping[str, Tensor]) -> None:
+    for entry in entries:
+        if any(entry.sources) and entry.value(tensors, None).any():
+            raise Refusal(
+                f"the model has no key bias, and that in {first_few(filter(None, entry.sources))} is not zero",
+                "Use the model that the file was made for, or set it to zero in a `transform`.",
+            )
