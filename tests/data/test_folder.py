@@ -23,6 +23,9 @@ def test_splits_share_one_class_list_though_val_lacks_a_class(tmp_path, train, v
 def test_a_train_among_vehicles_is_a_class(tmp_path):
     splits = open_folder_splits(make_files(tmp_path, "bus/1.png", "train/1.png", "train/steam/2.png"))
     assert contents(splits[None]) == [("bus/1.png", "bus"), ("train/1.png", "train"), ("train/steam/2.png", "train")]
+    assert "train is taken for a class" in splits[None].notes[0]
+    (tmp_path / "train/1.png").unlink()
+    assert open_folder_splits(tmp_path)["train"].classes == ["steam"]
 
 
 def test_what_is_left_out_is_noted(tmp_path):

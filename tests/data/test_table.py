@@ -81,6 +81,7 @@ def test_our_own_csv_reads_back(tmp_path):
         ('path,label,note\nx/1.png,cat,"open\nx/2.png,dog,\n', "line 2 .*quote"),
         ('path,label,note\nx/1.png,cat,"open\nx/2.png,dog,"shut"\n', "line 2 .*quote"),
         ("path,label\nx/1.png,cat\nx/2.png,Cat\n", "'cat' on line 2 and 'Cat' on line 3"),
+        ("path,label\nx/1.png,cat\nx/2.png,cat\0\n", "line 3 .*control character"),
         ("path,label,split\nx/1.png,cat,train\nx/2.png,dog,vall\n", "line 3 .* split 'vall'"),
         ("path,label,category\nx/1.png,cat,pet\nx/2.png,dog,pet\n", "'label' and 'category'.*label_column"),
         ("image,file,label\nx/1.png,x/2.png,cat\n", "'image' and 'file'.*path_column"),

@@ -64,7 +64,7 @@ class AdaptedDataset(Dataset):
                 f"{self.location(index)} has the label {label}, but had {expected} when the dataset was opened. "
                 "Labels must stay fixed, and agree with the dataset's `targets` if it has them."
             )
-        return _as_pixels(image, self.location(index), min_side)
+        return as_pixels(image, self.location(index), min_side)
 
     def _item(self, index: int) -> tuple[Any, int | str]:
         try:
@@ -134,7 +134,8 @@ def _as_label(value: Any) -> int | str | None:
     return int(value) if whole else None
 
 
-def _as_pixels(image: Any, location: str, min_side: int | None) -> Pixels:
+def as_pixels(image: Any, location: str, min_side: int | None = None) -> Pixels:
+    """Upright RGB from a path, a file's bytes, a Pillow image, an array or a tensor."""
     if isinstance(image, bytes):
         return decode_image(image, location, min_side)
     if isinstance(image, str | os.PathLike):

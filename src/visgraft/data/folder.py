@@ -42,6 +42,8 @@ def open_folder_splits(root: Path) -> dict[str | None, Dataset]:
         "folders without images": _empty_folders(root, list(split_folders.values()), images),
     }
     notes = [f"{root}: left out {what}: {first_few(names)}." for what, names in left_out.items() if names]
+    if not split_folders:
+        notes += [f"{root}: {name} is taken for a class, not a split." for name in classes if split_name(name)]
     return {
         split: ImageFiles(root, root, keys, names_by_split.get(split), classes, notes=notes)
         for split, keys in keys_by_split.items()
@@ -60,8 +62,8 @@ def _find_split_folders(root: Path, by_top_folder: dict[str, list[str]]) -> dict
     beside_others = len(named) < len(by_top_folder.keys() - {""})
     # A lone "train" folder of photos between "bus" and "truck" is a class.
     if beside_others and len(named) == 1:
-        keys = by_top_folder[next(iter(named))]
-        if len({_class_folder(key, 1) for key in keys} - {""}) < 2:
+        below = {_class_folder(key, 1) for key in by_top_folder[next(iter(named))]}
+        if "" in below and len(below) <= 2:
             return {}
     folders: dict[str, str] = {}
     for folder, split in named.items():

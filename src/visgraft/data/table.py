@@ -17,6 +17,7 @@ from visgraft.data.table_layout import Layout, find_layout, read_rows
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 
 _PROBES = 20
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 _NUMBER = re.compile(r"-?[\d.]*")
 
 Columns = dict[int, list[str]]
@@ -30,7 +31,7 @@ def open_table_splits(
     lines, columns = _read_columns(table, layout)
     keys = _choose_paths(table, layout, columns, lines)
     names = _choose_labels(table, layout, columns)
-    _refuse_two_spellings(table, names, lines)
+    _refuse_slips(table, names, lines)
     classes = class_list(filter(None, names))
 
     datasets: dict[str | None, Dataset] = {}
@@ -110,10 +111,15 @@ def _choose_labels(table: Path, layout: Layout, columns: Columns) -> list[str]:
     return [unguard(cell) for cell in cells]
 
 
-def _refuse_two_spellings(table: Path, names: list[str], lines: list[int]) -> None:
+def _refuse_slips(table: Path, names: list[str], lines: list[int]) -> None:
     """A slip such as "Cat" beside "cat" would make two classes. Single letters may differ by case on purpose."""
     spellings: dict[str, str] = {}
     for name in dict.fromkeys(names):
+        if _CONTROL_CHARACTER.search(name):
+            raise DataError(
+                f"line {lines[names.index(name)]} of {table} has the label {name!r:.80}. "
+                "Take the line break or control character out of it."
+            )
         other = spellings.setdefault(" ".join(name.casefold().split()), name)
         if other != name and len(name) > 1:
             raise DataError(
