@@ -1,0 +1,25 @@
+"""All that is known about a model before it is built."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from visgraft.weights.read import Source
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A model's name and options, and what its publisher says about its pretrained weights.
+
+    Attributes:
+        name: Builds without the network.
+        options: For the constructor, with `num_classes`, `in_channels` and `image_size` under those names.
+        weights: Where its pretrained weights are, if it has any.
+        preprocessing: The fields of `Preprocessing` that are known.
+        classes: What the pretrained head's outputs stand for, if known.
+    """
+
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+    weights: Source | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] | None = None

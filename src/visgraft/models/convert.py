@@ -1,0 +1,86 @@
+"""Turn any checkpoint into a model file."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from visgraft.core.console import log
+from visgraft.core.errors import ModelError
+from visgraft.core.files import PathLike
+from visgraft.models.build import Graft, graft_model
+from visgraft.models.file import save_model
+from visgraft.models.head import find_head, head_names
+from visgraft.models.published import describe_published
+from visgraft.models.spec import ModelSpec
+from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.download import is_url
+from visgraft.weights.plan import WeightPlan
+from visgraft.weights.read import open_checkpoint
+from visgraft.weights.sources import locate
+
+
+def convert_weights(
+    source: PathLike, into: str, out: PathLike, *, num_classes: int | None = None, **graft_options: Any
+) -> WeightPlan:
+    """Load `source` into the model `into`, and save that with the source's classes and preprocessing where known.
+
+    Without `num_classes` the model gets the source's head, or none, so that no random head is saved unasked.
+    """
+    checkpoint = open_checkpoint(source, ema=graft_options.get("ema", False), checksum=graft_options.get("checksum"))
+    graft_with = partial(graft_model, into, weights=source, **graft_options)
+    names = _class_names(source, checkpoint)
+    with _quiet_log():
+        graft = graft_with(num_classes=len(names) if num_classes is None and names else num_classes)
+        if num_classes is None and _has_new_head(graft):
+            graft = graft_with(num_classes=_classes_left_over(graft, checkpoint))
+    assert graft.plan is not None
+
+    head = find_head(graft.module)
+    count = graft.options.get(
+        "num_classes", getattr(graft.module, "num_classes", 0) if head is None else len(head.weight)
+    )
+    if len(names) != count or _has_new_head(graft):
+        names = [str(index) for index in range(count)]
+    spec = ModelSpec(model=graft.name, options=graft.options, classes=names, preprocessing=graft.preprocessing)
+    save_model(graft.module, spec, out)
+    return graft.plan
+
+
+def _class_names(source: PathLike, checkpoint: Checkpoint) -> list[str]:
+    if spec := ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name):
+        return spec.classes
+    if not is_url(source):
+        # Nothing is built from this description, so it needs no trust.
+        with suppress(ModelError):
+            return describe_published(locate(source), checkpoint, trust_code=True).classes or []
+    return []
+
+
+def _has_new_head(graft: Graft) -> bool:
+    return graft.plan is not None and any(
+        f"{name}.weight" in graft.plan.initialised for name in head_names(graft.module)
+    )
+
+
+def _classes_left_over(graft: Graft, checkpoint: Checkpoint) -> int:
+    """The size of the one unused layer that reads the same features as the model's head, or else 0."""
+    assert graft.plan is not None
+    width = graft.module.get_parameter(f"{head_names(graft.module)[0]}.weight").shape[1]
+    shapes = [checkpoint.tensors[name].shape for name in graft.plan.unused]
+    if checkpoint.format == "nnabla":
+        shapes = [shape[::-1] if len(shape) == 2 else shape for shape in shapes]
+    counts = [shape[0] for shape in shapes if tuple(shape[1:]) in ((width,), (width, 1, 1))]
+    return counts[0] if len(counts) == 1 else 0
+
+
+@contextmanager
+def _quiet_log() -> Iterator[None]:
+    """The plan that is returned holds the notes, and those of a first try would mislead."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)

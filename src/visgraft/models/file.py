@@ -1,0 +1,85 @@
+"""The model file: safetensors, with a `ModelSpec` in its metadata."""
+
+from contextlib import nullcontext
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from visgraft.core.errors import ModelError, first_few
+from visgraft.core.files import PathLike, write_bytes
+from visgraft.models.construct import construct
+from visgraft.models.published import describe_published
+from visgraft.models.spec import ModelSpec, Preprocessing
+from visgraft.models.trust import size_limited
+from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.load import load_weights
+from visgraft.weights.read import open_checkpoint
+from visgraft.weights.sources import locate
+from visgraft.weights.target import plain_name, unwrap
+
+
+def save_model(module: nn.Module, spec: ModelSpec, path: PathLike) -> None:
+    """Write the model and its description atomically. Equal weights and descriptions give equal bytes."""
+    tensors, storages = {}, set()
+    for name, value in unwrap(module).state_dict().items():
+        if not isinstance(value, Tensor):
+            raise ModelError(f"cannot save {name} in {path}: it is not a tensor. Keep it in a buffer.")
+        tensor = value.cpu().contiguous()
+        # safetensors refuses tensors that share memory, and each name must be there for load_state_dict.
+        storage = tensor.untyped_storage().data_ptr()
+        tensors[plain_name(name)] = tensor.clone() if storage in storages else tensor
+        storages.add(storage)
+    write_bytes(path, save(tensors, spec.to_metadata()))
+
+
+def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module, ModelSpec]:
+    """Rebuild a model, in eval mode on the CPU, from a run folder, a model file or "hf:org/name".
+
+    A timm or transformers classifier comes with its own labels and preprocessing. Without `trust_code`,
+    a description that would import a module, or open or download anything, is refused.
+    """
+    location = locate(source)
+    checkpoint = open_checkpoint(location)
+    blueprint = describe_published(location, checkpoint, trust_code=trust_code)
+    spec = ModelSpec.from_metadata(checkpoint.metadata, location.name)
+    if spec is None and not blueprint.options["num_classes"]:
+        raise ModelError(
+            f"{location.name} is a backbone with no classes. "
+            f"Train it first: visgraft train DATA --model {location.name}"
+        )
+    if not {"size", "mean", "std"} <= blueprint.preprocessing.keys():
+        raise ModelError(
+            f"{location.name} does not say how to size and normalise images. "
+            "Save its processor beside it, as preprocessor_config.json."
+        )
+    # Initialising draws random numbers, and reading a file should not move the caller's generator.
+    limit = nullcontext() if trust_code else size_limited(checkpoint.tensors, location.name)
+    with torch.random.fork_rng(devices=[]), limit:
+        module = construct(blueprint.name, blueprint.options)
+    _fill(module, checkpoint)
+    if spec is None:
+        spec = ModelSpec(
+            model=blueprint.name,
+            options=blueprint.options,
+            classes=blueprint.classes or [str(index) for index in range(blueprint.options["num_classes"])],
+            preprocessing=Preprocessing(**blueprint.preprocessing),
+        )
+    if spec.classes and len(spec.classes) != blueprint.options["num_classes"]:
+        raise ModelError(
+            f"{location.name} names {len(spec.classes)} classes, but its model has {blueprint.options['num_classes']} "
+            "outputs. Save it again with one name an output."
+        )
+    return module.eval(), spec
+
+
+def _fill(module: nn.Module, checkpoint: Checkpoint) -> None:
+    shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    if shapes == {name: tensor.shape for name, tensor in checkpoint.tensors.items()}:
+        module.load_state_dict(checkpoint.tensors)
+    # Libraries rename their layers between versions.
+    elif missing := load_weights(module, checkpoint).initialised:
+        raise ModelError(
+            f"{checkpoint.name} has no weights for {first_few(missing)} of the model that it describes. "
+            "Download or copy it again, or restore the model's code as it was when the file was written."
+        )

@@ -1,0 +1,113 @@
+"""What a model file says about itself: how to rebuild the model, feed it, and name its outputs."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from visgraft.core.errors import ModelError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "visgraft"
+MAX_IMAGE_SIDE = 16384
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How an image becomes the model's input at evaluation. The defaults are ImageNet's.
+
+    Attributes:
+        size: The input's height and width.
+        crop_fraction: The image is resized to `size / crop_fraction`, and its centre is cropped to `size`.
+        crop_mode: "center" keeps the aspect ratio in that resize; "squash" does not.
+        mean, std: For each channel, on the 0..1 scale.
+    """
+
+    size: tuple[int, int] = (224, 224)
+    crop_fraction: float = 0.875
+    crop_mode: Literal["center", "squash"] = "center"
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def __post_init__(self) -> None:
+        for name in ("size", "mean", "std"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        rules = {
+            "size": len(self.size) == 2 and all(1 <= side <= MAX_IMAGE_SIDE for side in self.size),
+            "crop_fraction": 0.1 <= self.crop_fraction <= 1,
+            "crop_mode": self.crop_mode in ("center", "squash"),
+            "interpolation": self.interpolation in ("bilinear", "bicubic"),
+            "mean": len(self.mean) > 0 and all(math.isfinite(value) for value in self.mean),
+            "std": len(self.std) == len(self.mean) and all(0 < value < math.inf for value in self.std),
+        }
+        if broken := next((name for name, holds in rules.items() if not holds), None):
+            raise ModelError(f"the preprocessing's {broken} is {getattr(self, broken)!r}; it must be {_NEEDS[broken]}.")
+
+
+_NEEDS = {
+    "size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",
+    "crop_fraction": "from 0.1 to 1",
+    "crop_mode": "center or squash",
+    "interpolation": "bilinear or bicubic",
+    "mean": "one number a channel",
+    "std": "one positive number a channel",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """The description in a model file's metadata.
+
+    Attributes:
+        model: A name that builds without the network: see `Graft.name`.
+        options: For the constructor. `num_classes`, `in_channels` and `image_size` mean the same for every model.
+        classes: The name of each output, in order.
+    """
+
+    model: str
+    options: dict[str, Any] = field(default_factory=dict)
+    task: Literal["classify"] = "classify"
+    classes: list[str]
+    preprocessing: Preprocessing = Preprocessing()
+    version: int = FORMAT_VERSION
+
+    def to_metadata(self) -> dict[str, str]:
+        """One key only: safetensors writes several in a random order, and equal models must give equal files."""
+        try:
+            return {METADATA_KEY: json.dumps(asdict(self), sort_keys=True)}
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"cannot describe {self.model} in a file: {error}. Use only numbers, text and lists as its options."
+            ) from error
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], name: str) -> "ModelSpec | None":
+        """The description in the metadata of the file `name`, or None if it has none."""
+        if METADATA_KEY not in metadata:
+            return None
+        try:
+            content = json.loads(metadata[METADATA_KEY])
+            if content["version"] <= FORMAT_VERSION:
+                return TypeAdapter(cls).validate_python(content)
+        except (ValueError, TypeError, KeyError, RecursionError, ModelError) as error:
+            raise ModelError(
+                f"the description in {name} is damaged ({describe_fault(error)}). Download or copy the file again."
+            ) from error
+        raise ModelError(
+            f"{name} has format version {content['version']}, and this visgraft reads up to {FORMAT_VERSION}. "
+            "Upgrade visgraft."
+        )
+
+
+def describe_fault(error: Exception) -> str:
+    """One short line for a fault in a description that someone else wrote."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__

@@ -1,0 +1,124 @@
+"""Image models from transformers. They go by the name "transformers/<model type>", with their config as options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from visgraft.core.errors import ModelError, suggest
+from visgraft.models.blueprint import Blueprint
+
+PREFIX = "transformers/"
+
+_BICUBIC_IN_PILLOW = 3
+# Settings that say how the model was saved or is to be run, and nothing about its layers.
+_BOOKKEEPING = (
+    *("architectures", "auto_map", "dtype", "id2label", "label2id", "model_type", "num_labels", "problem_type"),
+    *("return_dict", "torch_dtype", "transformers_version", "attn_implementation", "finetuning_task"),
+    *("out_features", "out_indices", "stage_names"),
+)
+
+
+class TransformersClassifier(nn.Module):
+    """Takes images and gives class scores, as a timm model does. `model` is the model from transformers."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(pixel_values=images).logits
+
+    def get_classifier(self) -> nn.Module | None:
+        return getattr(self.model, "classifier", None)
+
+
+def describe_repository(config: Mapping[str, Any]) -> Blueprint:
+    """From the `config.json` that transformers writes. A bare backbone has no classes."""
+    name = PREFIX + config["model_type"]
+    defaults = _config_class(name)().to_dict()
+    options = {
+        key: value
+        for key, value in config.items()
+        if key not in _BOOKKEEPING and not key.startswith("_") and value != defaults.get(key)
+    }
+    options["in_channels"] = options.pop("num_channels", 3)
+    classes = None
+    if any("ForImageClassification" in kind for kind in config.get("architectures") or ()):
+        # transformers leaves its default, two unnamed labels, out of the file.
+        labels = config.get("id2label") or {str(index): f"LABEL_{index}" for index in range(2)}
+        classes = [str(labels[str(index)]) for index in range(len(labels))]
+    return Blueprint(name, options | {"num_classes": len(classes or ())}, classes=classes)
+
+
+def read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
+    """From `preprocessor_config.json`, in its present form or the older one with plain numbers for sizes."""
+    if config.get("do_flip_channel_order") or config.get("rescale_offset"):
+        raise ValueError("it reorders or shifts the colour channels, which visgraft cannot describe")
+    scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
+    known: dict[str, Any] = {}
+    for field, neutral in (("mean", 0.0), ("std", 1.0)):
+        values = config.get(f"image_{field}") if config.get("do_normalize", True) else neutral
+        if values is not None:
+            per_channel = values if isinstance(values, list) else [values] * 3
+            known[field] = tuple(round(value / scale, 9) for value in per_channel)
+
+    size, crop = config.get("size"), config.get("crop_size")
+    # A detector's sizes bound an image of any shape, and say nothing about a classifier's input.
+    if size is None or "max_size" in config or (isinstance(size, dict) and size.get("longest_edge")):
+        return known
+    kind = config.get("image_processor_type") or config.get("feature_extractor_type") or ""
+    resized = _height_and_width(size)
+    by_edge = bool(size.get("shortest_edge")) if isinstance(size, dict) else kind.startswith(("CLIP", "MobileNet"))
+    final, fraction = resized, 1.0
+    if crop and config.get("do_center_crop", True):
+        final = _height_and_width(crop)
+        fraction = config.get("crop_pct") or min(final[0] / resized[0], 1.0)
+    elif config.get("crop_pct") or kind.startswith("ConvNext"):
+        # ConvNeXt's processor, which ResNet and RegNet share, crops only below 384 pixels.
+        by_edge = resized[0] < 384
+        fraction = (config.get("crop_pct") or 0.875) if by_edge else 1.0
+    return known | {
+        "size": final,
+        "crop_fraction": fraction,
+        "crop_mode": "center" if by_edge else "squash",
+        "interpolation": "bicubic" if config.get("resample") == _BICUBIC_IN_PILLOW else "bilinear",
+    }
+
+
+def construct(name: str, options: Mapping[str, Any]) -> TransformersClassifier:
+    config_class = _config_class(name)
+    from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+
+    settings = {"num_channels" if key == "in_channels" else key: value for key, value in options.items()}
+    count = settings.pop("num_classes", 0)
+    if (size := settings.get("image_size")) and not isinstance(size, int):
+        settings["image_size"] = size[0] if size[0] == size[1] else tuple(size)
+    model_class = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
+    # DeiT and LeViT also have a class with a second, distilled head.
+    model_class = model_class[0] if isinstance(model_class, tuple) else model_class
+    return TransformersClassifier(model_class(config_class(**settings, num_labels=count)))
+
+
+def _height_and_width(size: int | Mapping[str, int]) -> tuple[int, int]:
+    if isinstance(size, int):
+        return size, size
+    edge = size.get("shortest_edge")
+    return (edge, edge) if edge else (size["height"], size["width"])
+
+
+def _config_class(name: str) -> Any:
+    try:
+        from transformers import CONFIG_MAPPING
+        from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+    except ImportError as error:
+        raise ModelError(f"{name} needs transformers. Run: pip install transformers") from error
+    model_type = name.removeprefix(PREFIX)
+    # A config that holds other configs can name any model to download, and timm_wrapper passes options on unseen.
+    known = [kind for kind in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES if kind != "timm_wrapper"]
+    if model_type not in known or CONFIG_MAPPING[model_type].sub_configs:
+        raise ModelError(
+            f"visgraft builds no image classifier of transformers' type {model_type!r}.{suggest(model_type, known)} "
+            "To use a backbone inside it, name a timm model of that architecture and give this one as its weights."
+        )
+    return CONFIG_MAPPING[model_type]

@@ -1,0 +1,41 @@
+import pytest
+import timm
+import torch
+import torchvision
+from torch import nn
+
+from visgraft.models import build_model, find_head
+
+
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        (lambda: timm.create_model("convnext_atto"), "head.fc"),
+        (lambda: timm.create_model("resnet10t", num_classes=0), None),
+        (lambda: timm.create_model("resnet10t", features_only=True), None),
+        (lambda: timm.create_model("deit_tiny_distilled_patch16_224", depth=1), None),
+        (torchvision.models.squeezenet1_1, "classifier.1"),
+        (torchvision.models.mobilenet_v3_small, "classifier.3"),
+        (lambda: build_model("torchvision.models:shufflenet_v2_x0_5", False, 0), None),
+        (lambda: build_model("transformers/regnet", False, 3, options={"depths": [1] * 4}), "model.classifier.1"),
+    ],
+)
+def test_heads_of_each_library(build, name):
+    model = build()
+    assert find_head(model) is (name and model.get_submodule(name))
+
+
+class DefinedBackwards(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.out, self.norm, self.hidden = nn.Linear(4, 2), nn.BatchNorm1d(4), nn.Linear(3, 4)
+
+    def forward(self, x):
+        return self.out(self.norm(self.hidden(x)))
+
+
+def test_an_example_settles_it_and_changes_nothing():
+    model = DefinedBackwards()
+    assert find_head(model, example=torch.randn(2, 3)) is model.out
+    assert model.norm.training
+    assert model.norm.num_batches_tracked == 0
