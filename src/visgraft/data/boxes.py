@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.core.sample import Pixels, Sample
+from visgraft.core.sample import Sample
 from visgraft.data.annotation import Annotation, AnnotationTable, Size
 from visgraft.data.dataset import Dataset
 from visgraft.data.decode import decode_stored, read_encoded, turn_upright
 from visgraft.data.lineidx_check import file_state
 
-__all__ = ["Annotation", "BoxDataset"]
+__all__ = ["Annotation", "BoxDataset", "upright_annotation"]
 
 _NOTES = {
     "zero_area": "zero-area {boxes}, left out of the samples",
@@ -59,32 +59,10 @@ class BoxDataset(Dataset):
                 lines.append(f"{self.source}: {len(indices)} {what} (in {keys}{more}).")
         return lines
 
-    def upright_annotation(self, index: int, stored_size: Size, orientation: int) -> Annotation:
-        """The annotation on the upright image, given the (height, width) and EXIF orientation in the image file.
-
-        The stated size tells whether the boxes were drawn on the upright photo or on the pixels as stored.
-        Where it fits both, or is not stated, they are taken as upright. Where it fits neither, this raises.
-        """
-        annotation = self.annotation(index)
-        upright_size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
-        if annotation.size in (None, upright_size):
-            return replace(annotation, size=upright_size)
-        if annotation.size == stored_size:
-            return replace(annotation, size=upright_size, boxes=_turn_boxes(annotation.boxes, stored_size, orientation))
-        stated, actual = (" x ".join(map(str, (size or ())[::-1])) for size in (annotation.size, upright_size))
-        raise DataError(
-            f"{self.location(index)} is {actual} pixels, but {self.source} states {stated}, so its boxes would land "
-            "in the wrong place. Use the image that was annotated, or correct the stated size and the boxes."
-        )
-
-    def image(self, index: int, min_side: int | None = None) -> Pixels:
-        """At full size, this also raises if the image is not of the stated size."""
-        return self[index].image if min_side is None else super().image(index, min_side)
-
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         stored, orientation = decode_stored(self.encoded(index), self.location(index))
-        annotation = self.upright_annotation(index, (stored.shape[0], stored.shape[1]), orientation)
+        annotation = upright_annotation(self, index, (stored.shape[0], stored.shape[1]), orientation)
         image = turn_upright(stored, orientation)
         boxes = annotation.boxes.clip(0, np.array(image.shape[1::-1] * 2, np.float32))
         kept = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1) & ~annotation.crowd)
@@ -122,6 +100,25 @@ class BoxFileDataset(BoxDataset):
         except OSError:
             return None
         return hash(file_state(status)) & (2**63 - 1)
+
+
+def upright_annotation(dataset: Dataset, index: int, stored_size: Size, orientation: int) -> Annotation:
+    """A sample's annotation on the upright image, given the (height, width) and EXIF orientation in its file.
+
+    The stated size tells whether the boxes were drawn on the upright photo or on the pixels as stored.
+    Where it fits both, or is not stated, they are taken as upright. Where it fits neither, this raises.
+    """
+    annotation = dataset.annotation(index)
+    upright_size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
+    if annotation.size in (None, upright_size):
+        return replace(annotation, size=upright_size)
+    if annotation.size == stored_size:
+        return replace(annotation, size=upright_size, boxes=_turn_boxes(annotation.boxes, stored_size, orientation))
+    stated, actual = (f"{width} x {height}" for height, width in (annotation.size, upright_size))
+    raise DataError(
+        f"{dataset.location(index)} is {actual} pixels, but {dataset.source} states {stated}, so its boxes would land "
+        "in the wrong place. Use the image that was annotated, or correct the stated size and the boxes."
+    )
 
 
 def _turn_boxes(boxes: NDArray[np.float32], stored_size: Size, orientation: int) -> NDArray[np.float32]:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
 from io import FileIO
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,14 +81,14 @@ def decimal_index(offsets: Offsets) -> Iterator[bytes]:
     starts = offsets[:-1]
     # Offsets ascend, so those with one number of digits lie together and make a rectangle of text.
     bounds = [0, *np.searchsorted(starts, 10 ** np.arange(1, 19)), len(starts)]
-    for digits, (first, stop) in enumerate(zip(bounds, bounds[1:], strict=False), 1):  # noqa: RUF007
+    for digits, (first, stop) in enumerate(pairwise(bounds), 1):
         for start in range(first, stop, _ROWS_AT_ONCE):
             yield _decimal_lines(starts[start : min(start + _ROWS_AT_ONCE, stop)], digits)
 
 
-def binary_index(offsets: Offsets) -> Iterator[memoryview]:
-    """The content of `.lineidx.8b`, in pieces."""
-    yield offsets[:-1].astype("<i8", copy=False).view(np.uint8).data
+def binary_index(offsets: Offsets) -> memoryview:
+    """The content of `.lineidx.8b`."""
+    return offsets[:-1].astype("<i8", copy=False).view(np.uint8).data
 
 
 def read_binary_index(path: str, size: int, skip: int = 0) -> Offsets | None:

@@ -65,13 +65,16 @@ def load_offsets(file: FileIO, status: os.stat_result, *, rescan: bool = False) 
 def write_indexes(path: str, offsets: Offsets) -> None:
     """Write both indexes beside a TSV file."""
     with staged(*lineidx.index_paths(path), durable=False) as partials:
-        fill_indexes(partials, offsets)
+        fill_indexes(partials, [offsets])
 
 
-def fill_indexes(paths: list[Path], offsets: Offsets) -> None:
-    """Write the decimal index to the first path and the binary one to the second."""
-    _write_pieces(paths[0], lineidx.decimal_index(offsets))
-    _write_pieces(paths[1], lineidx.binary_index(offsets))
+def fill_indexes(paths: list[Path], parts: Iterable[Offsets]) -> int:
+    """Write the decimal index to the first path and the binary one to the second. Return the number of rows."""
+    with paths[0].open("wb") as decimal, paths[1].open("wb") as binary:
+        for offsets in parts:
+            decimal.writelines(lineidx.decimal_index(offsets))
+            binary.write(lineidx.binary_index(offsets))
+        return binary.tell() // 8
 
 
 def remember(path: str, status: os.stat_result, offsets: Offsets | None = None) -> None:
@@ -79,7 +82,7 @@ def remember(path: str, status: os.stat_result, offsets: Offsets | None = None) 
     if status.st_size > _SMALL_BYTES:
         with suppress(WriteError), staged(_receipt_path(path), durable=False) as (partial,):
             header = _state(path, status) + (b"beside\n" if offsets is None else b"%d\n" % len(offsets))
-            _write_pieces(partial, [header, *([] if offsets is None else lineidx.binary_index(offsets))])
+            partial.write_bytes(header if offsets is None else header + lineidx.binary_index(offsets))
 
 
 def forget(path: str) -> None:
@@ -148,8 +151,3 @@ def _state(path: str, status: os.stat_result) -> bytes:
 def _receipt_path(path: str) -> Path:
     name = blake2b(os.fsencode(os.path.abspath(path)), digest_size=16).hexdigest()  # noqa: PTH100
     return cache_folder(f"lineidx/{name}")
-
-
-def _write_pieces(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
-    with path.open("wb") as file:
-        file.writelines(pieces)

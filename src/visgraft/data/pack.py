@@ -18,7 +18,7 @@ from visgraft.core.console import log, progress
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import PathLike, write_json, write_text
 from visgraft.data.annotation import Annotation, Size
-from visgraft.data.boxes import BoxDataset
+from visgraft.data.boxes import upright_annotation
 from visgraft.data.dataset import Dataset
 from visgraft.data.decode import decode_stored, turn_upright
 from visgraft.data.lineidx import index_paths
@@ -75,8 +75,9 @@ class _Packed:
 class _SplitPacker:
     def __init__(self, name: str, dataset: Dataset, shards: int, max_side: int | None, quality: int) -> None:
         self.name, self.dataset, self._max_side, self._quality = name, dataset, max_side, quality
-        self._captions: list[str | None] | None = getattr(dataset, "captions", None)
-        labelled = dataset.labels is not None or self._captions or isinstance(dataset, BoxDataset)
+        self._has_boxes = dataset.annotation(0) is not None
+        self._has_captions = not self._has_boxes and bool(getattr(dataset, "captions", None) or dataset[0].text)
+        labelled = dataset.labels is not None or self._has_captions or self._has_boxes
         self._kinds = ["img", "label", "hw"] if labelled else ["img", "hw"]
         count = min(shards, len(dataset))
         bounds = [len(dataset) * shard // count for shard in range(count + 1)]
@@ -139,7 +140,7 @@ class _SplitPacker:
         stored, orientation = decode_stored(encoded, location)
         stored_size = (stored.shape[0], stored.shape[1])
         size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
-        boxes = dataset.upright_annotation(index, stored_size, orientation) if isinstance(dataset, BoxDataset) else None
+        boxes = upright_annotation(dataset, index, stored_size, orientation) if self._has_boxes else None
         if self._max_side is not None and max(size) > self._max_side:
             height, width = (max(round(side * self._max_side / max(size)), 1) for side in size)
             shrunk = Image.fromarray(turn_upright(stored, orientation)).resize(
@@ -157,7 +158,7 @@ class _SplitPacker:
 
     def _image_label(self, index: int) -> list[dict[str, str]]:
         label = {} if self.dataset.labels is None else {"class": self.dataset.classes[self.dataset.labels[index]]}
-        if self._captions and (caption := self._captions[index]) is not None:
+        if self._has_captions and (caption := self.dataset[index].text) is not None:
             label["caption"] = caption
         return [label] if label else []
 

@@ -61,12 +61,14 @@ def read_labelmap(path: Path) -> dict[int, str]:
         names = dict(sorted((number, name) for name, number in numbers.items()))
         if len(names) < len(numbers):
             raise DataError(f"{path} gives one number to several classes. Give each its own.")
+        if names.get(0) == _BACKGROUND:
+            del names[0]
     seen = set()
     for name in names.values():
         if name in seen:
             raise DataError(f"{path} lists the class {name!r} twice. Give each class its own name.")
         seen.add(name)
-    return {number: name for number, name in names.items() if name != _BACKGROUND}
+    return names
 
 
 def read_linelist(path: Path, counts: list[int], composite: bool) -> NDArray[np.int64]:

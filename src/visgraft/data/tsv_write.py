@@ -4,7 +4,7 @@ import os
 import reprlib
 from array import array
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def write_tsv(rows: Iterable[Iterable[object]], path: PathLike) -> int:
                 if number == 0 and line.startswith(BOM_UTF8):
                     line = BOM_UTF8 + line  # The reader takes the first one for a byte order mark.
                 offsets.append(offsets[-1] + file.write(line))
-        fill_indexes(indexes, np.frombuffer(offsets, np.int64))
+        fill_indexes(indexes, [np.frombuffer(offsets, np.int64)])
     remember(target, Path(target).stat())
     return len(offsets) - 1
 
@@ -49,20 +49,20 @@ def concat_tsv(sources: Iterable[PathLike], path: PathLike) -> int:
     if isinstance(sources, str | os.PathLike):
         raise DataError(f"concat_tsv takes a list of files and then the output, but got the single path {sources}.")
     target = os.fspath(path)
-    shards, offsets = _plan_join([os.fspath(source) for source in sources])
+    shards = list(_plan_join(map(os.fspath, sources)))
     # Waiting for the disk takes several times as long as the copy. It is owed only when an older file is at stake.
     with staged(target, *index_paths(target), durable=Path(target).exists()) as (partial, *indexes):
         with ThreadPoolExecutor(1) as pool, partial.open("wb") as output:
-            indexing = pool.submit(fill_indexes, indexes, offsets)
+            indexing = pool.submit(fill_indexes, indexes, map(_shifted_offsets, shards))
             for shard in shards:
                 with open_tsv(shard.path) as file:
                     for piece in _uncopied(file, output.fileno(), shard):
                         output.write(piece)
                 output.write(shard.ending)
                 output.flush()
-        indexing.result()
+        count = indexing.result()
     remember(target, Path(target).stat())
-    return len(offsets) - 1
+    return count
 
 
 def index_tsv(path: PathLike) -> int:
@@ -118,31 +118,37 @@ def _encode_cell(cell: object) -> bytes:
 
 @dataclass(frozen=True)
 class _Shard:
-    """The bytes from `start` on of a file, and the newline that its last row may lack."""
+    """The bytes from `start` on of a file, and the newline that its last row may lack, go to `position`."""
 
     path: str
     status: os.stat_result
     start: int
     ending: bytes
+    position: int
 
 
-def _plan_join(paths: list[str]) -> tuple[list[_Shard], Offsets]:
-    shards, parts, total = [], [], 0
+def _plan_join(paths: Iterable[str]) -> Iterator[_Shard]:
+    total = 0
     for path in paths:
+        index_paths(path)  # Refuses an index that a shell pattern caught.
         with open_tsv(path) as file:
             status = os.fstat(file.fileno())
-            starts = load_offsets(file, status)[:-1]
             if not status.st_size:
                 continue
             # In the middle of the output a byte order mark would become part of a key.
             start = len(BOM_UTF8) if total and read_at(file, 0, len(BOM_UTF8)) == BOM_UTF8 else 0
             ending = b"" if read_at(file, status.st_size - 1, 1) == b"\n" else b"\n"
-        starts += total - start
-        starts[0] = total
-        parts.append(starts)
-        shards.append(_Shard(path, status, start, ending))
+        yield _Shard(path, status, start, ending, total)
         total += status.st_size - start + len(ending)
-    return shards, np.concatenate([*parts, np.array([total], np.int64)])
+
+
+def _shifted_offsets(shard: _Shard) -> Offsets:
+    with open_tsv(shard.path) as file:
+        offsets = load_offsets(file, shard.status)
+        _check_unchanged(file, shard)
+    offsets += shard.position - shard.start
+    offsets[0] = shard.position
+    return offsets
 
 
 def _uncopied(file: FileIO, output: int, shard: _Shard) -> Iterable[bytes]:
@@ -153,5 +159,9 @@ def _uncopied(file: FileIO, output: int, shard: _Shard) -> Iterable[bytes]:
             position += copied
     for start in range(position, size, _COPY_BYTES):
         yield read_at(file, start, min(_COPY_BYTES, size - start))
+    _check_unchanged(file, shard)
+
+
+def _check_unchanged(file: FileIO, shard: _Shard) -> None:
     if file_state(os.fstat(file.fileno())) != file_state(shard.status):
         raise DataError(f"{shard.path} changed while it was being copied. Wait until it is complete, and try again.")
