@@ -68,6 +68,8 @@ REFUSALS = [
     ("a: !!python/name:os.getcwd", "file.yaml", "line 1: the tag .* is not allowed"),
     ("a:\n\tb: 1", "file.yaml", "line 2: .*spaces, not tabs"),
     ('a: "C:\\data"', "file.yaml", "single quotes"),
+    ("a:\n\xa0\xa0b: 1", "file.yaml", "line 2: there is a no-break space"),
+    ("a: 1\nb:\xa02\nc: 3", "file.yaml", "Replace the no-break spaces"),
     ("a: *.jpg", "file.yaml", "put it in quotes"),
     ("a: &a [*a]", "file.yaml", "no finished anchor"),
     ("a: {{name}}", "file.yaml", "a key cannot be"),
@@ -78,6 +80,7 @@ REFUSALS = [
     (b"a: caf\xe9\n", "file.yaml", "UTF-8"),
     ('{"a": 1, "a": 2}', "file.json", "duplicate key 'a'"),
     ('{\n"a": 1,\n"b"}', "file.json", "file.json, line 3"),
+    ('{"a": 1 // one\n}', "file.json", "at '// one'.*no comments"),
     ("[" * 200 + "]" * 200, "file.json", "nested more than 100"),
     ("[" * 100_000, "file.json", "nested more than 100"),
 ]

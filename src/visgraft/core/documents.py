@@ -29,6 +29,7 @@ _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _OCTAL_OR_HEX = re.compile(r"0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
 _FLOAT = re.compile(rf"[-+]?(?:\.[0-9]+|{_DIGITS}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # Text pasted from a web page has these, and YAML takes them for letters.
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -60,6 +61,8 @@ def parse_yaml(content: str | bytes, source: str) -> Any:
             problem += ". Indent with spaces, not tabs"
         elif "double-quoted" in problem and "escape" in problem:
             problem += ". Put text with backslashes in single quotes"
+        elif f":{_NO_BREAK_SPACE}".encode() in (content if isinstance(content, bytes) else b""):
+            problem += ". Replace the no-break spaces after its colons with plain ones"
         raise ConfigError(f"cannot read {source}, line {mark.line + 1}: {problem}.") from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         problem = str(error).partition("\n")[0]
@@ -86,6 +89,12 @@ def parse_scalar(text: str) -> object:
 
 def _refusal(event: Any, problem: str) -> MarkedYAMLError:
     return MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+
+
+def _unquoted(event: Any) -> object:
+    if event.value != event.value.strip(_NO_BREAK_SPACE) or f":{_NO_BREAK_SPACE}" in event.value:
+        raise _refusal(event, "there is a no-break space where a plain one belongs")
+    return parse_scalar(event.value)
 
 
 class _Builder:
@@ -117,7 +126,7 @@ class _Builder:
         if event.tag is not None:
             raise _refusal(event, f"the tag {event.tag} is not allowed. Write a plain value, or put text in quotes")
         if isinstance(event, events.ScalarEvent):
-            value = event.value if event.style else parse_scalar(event.value)
+            value = event.value if event.style else _unquoted(event)
         elif isinstance(event, events.SequenceStartEvent):
             value = [self._value(child, depth + 1) for child in self._children()]
         else:
@@ -165,7 +174,11 @@ def _parse_json(content: bytes, source: str) -> Any:
         value = json.loads(content, object_pairs_hook=_without_duplicates)
         _check_depth(value, 0)
     except json.JSONDecodeError as error:
-        raise ConfigError(f"cannot read {source}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        raise ConfigError(
+            f"cannot read {source}, line {error.lineno}: {error.msg.removesuffix(' at')} at "
+            f"{repr(found) if found else 'its end'}. It must be JSON, which has no comments or trailing commas."
+        ) from None
     except RecursionError:
         raise ConfigError(f"cannot read {source}: {_TOO_DEEP}.") from None
     except UnicodeDecodeError as error:
