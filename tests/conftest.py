@@ -31,3 +31,16 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VISGRAFT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """An image folder with 21 training and 7 validation photos. Tests must not change it."""
+    from training_support import draw_photos
+
+    folder = tmp_path_factory.mktemp("photos")
+    draw_photos(folder / "train", 7)
+    draw_photos(folder / "val", 3, seed=1)
+    for extra in ("green/2.png", "red/2.png"):
+        (folder / "val" / extra).unlink()
+    return folder

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from visgraft.cli import data, weights
+from visgraft.cli import data, evaluate, predict, train, weights
 from visgraft.core.errors import VisgraftError
 
 app = typer.Typer(
@@ -14,6 +14,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(predict.predict)
 app.add_typer(weights.app, name="weights")
 app.add_typer(data.app, name="data")
 
@@ -23,5 +26,7 @@ def main() -> None:
     try:
         app(prog_name="visgraft")
     except VisgraftError as error:
-        print(f"error: {error}", file=sys.stderr)
+        from visgraft.core.console import printable
+
+        print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2)

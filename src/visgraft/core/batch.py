@@ -29,6 +29,12 @@ class Batch:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def part(self, position: int, count: int) -> "Batch":
+        """The part at `position` when the batch is cut into `count` nearly equal ones. It shares this one's memory."""
+        samples = slice(len(self) * position // count, len(self) * (position + 1) // count)
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: value[samples] for name, value in values.items() if value is not None})
+
     def to(self, device: torch.device | str, *, non_blocking: bool = False) -> "Batch":
         """A batch with every tensor on `device`, however deeply it is nested."""
 

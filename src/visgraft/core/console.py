@@ -1,10 +1,12 @@
 """Notes and progress bars. Both go to standard error, which leaves standard output for results."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import re
+import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -15,6 +17,11 @@ log = logging.getLogger("visgraft")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file's name cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
 class _ConsoleHandler(logging.Handler):
     """Prints through the shared console, so that a note appears above a live bar and not through it."""
 
@@ -22,7 +29,7 @@ class _ConsoleHandler(logging.Handler):
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         # A program that has set up logging gets the record through its own handlers.
         if not logging.getLogger().handlers:
-            console.print(prefix + record.getMessage())
+            console.print(printable(prefix + record.getMessage()))
 
 
 log.addHandler(_ConsoleHandler())

@@ -1,0 +1,49 @@
+"""`visgraft train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from visgraft.cli.options import Workers, describe_metrics
+
+
+def train(
+    data: Annotated[
+        str | None, typer.Argument(metavar="DATA", help="An image folder, a label table, a TSV dataset, or demo.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="A timm name, hf:org/name or package.module:factory.")
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="SOURCE", help="A file, URL or hf:org/name. Default: the model's own.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/ and DATA's name.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Settings in YAML or JSON.")] = None,
+    val: Annotated[str | None, Option(metavar="DATA", help="Validation data. Default: part of DATA.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data after the head is fitted.")] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="Images a step, over all processes.")] = None,
+    image_size: Annotated[int | None, Option(metavar="N", help="The input's side. Default: the model's own.")] = None,
+    lr: Annotated[float | None, Option(metavar="X", help="The peak learning rate.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Default: drawn, and recorded.")] = None,
+    workers: Workers = None,
+    device: Annotated[str | None, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    freeze: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Layers to leave as they are, such as 'conv1|layer1'.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as optim.clip=1. Repeatable.")
+    ] = None,
+) -> None:
+    """Fine-tune a model on your images. The same command again continues it."""
+    from visgraft.core.world import current_world
+    from visgraft.training.train import train
+
+    result = train(
+        data, model, weights=weights, out=out, config=config, val=val, epochs=epochs, batch_size=batch_size,
+        image_size=image_size, lr=lr, seed=seed, workers=workers, device=device, freeze=freeze or None,
+        overrides=overrides or (),
+    )  # fmt: skip
+    if current_world().is_main:
+        print(f"{result.folder}: {describe_metrics(result.metrics)}")

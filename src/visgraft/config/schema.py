@@ -1,0 +1,96 @@
+"""The settings of `visgraft train`. None stands for a value that the recipe works out."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Patterns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+# YAML reads a bare false as a boolean, and people write it for "off".
+CacheMode = Annotated[
+    Literal["auto", "memory", "disk", "off"],
+    BeforeValidator(lambda value: ("auto" if value else "off") if isinstance(value, bool) else value),
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class DataSettings(_Section):
+    path: str | None = None
+    val: str | None = None
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    on_error: Literal["raise", "skip"] = "raise"
+    cache: CacheMode = "auto"
+    cache_gib: Annotated[float, Field(ge=0)] | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+
+    def columns(self) -> dict[str, str | None]:
+        """The options that name a label table's columns."""
+        return self.model_dump(include={"path_column", "label_column", "split_column"})
+
+
+class Unfreeze(_Section):
+    epoch: Whole
+    pattern: str = "*"
+
+
+class ModelSettings(_Section):
+    name: str = "resnet18"
+    options: dict[str, Any] = {}
+    pretrained: bool = True
+    weights: str | None = None
+    weights_ema: bool = False
+    checksum: str | None = None
+    rename: dict[str, str] = {}
+    skip: Patterns = []
+    keep_classes: list[Whole] | None = None
+    fit_head: bool | None = None
+    batchnorm: Literal["hold", "update"] | None = None
+    freeze: Patterns = []
+    freeze_stages: Whole | None = None
+    unfreeze: list[Unfreeze] = []
+
+
+class OptimSettings(_Section):
+    name: str = "adamw"
+    options: dict[str, Any] = {}
+    lr: Annotated[float, Field(gt=0)] | None = None
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
+    warmup: Share = 0.1
+    accumulate: Count = 1
+    clip: Annotated[float, Field(gt=0)] | None = None
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    label_smoothing: Share = 0.1
+
+
+class CheckpointSettings(_Section):
+    every_steps: Count | None = None
+    every_seconds: Annotated[float, Field(ge=0)] | None = None
+    keep: Count = 3
+
+
+class Config(_Section):
+    """docs/configuration.md describes each setting."""
+
+    epochs: Whole = 5
+    batch_size: Count = 32
+    image_size: Annotated[int, Field(ge=1, le=16_384)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    drop_last: bool = False
+    final_model: Literal["best", "last"] = "best"
+    validate_every: Count = 1
+    workers: Annotated[int, Field(ge=0, le=1024)] | None = None
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    deterministic: bool = False
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    augment: list[str | dict[str, Any]] | None = None
+    optim: OptimSettings = OptimSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()

@@ -1,0 +1,86 @@
+"""Builds the parts of a run from its settings. Every mistake in them shows here, before anything is written."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from visgraft.augment.declared import build_ops
+from visgraft.config.schema import Config
+from visgraft.core.errors import ConfigError, ModelError
+from visgraft.core.world import World
+from visgraft.loading.loader import Loader
+from visgraft.models.build import Graft, graft_model
+from visgraft.models.spec import ModelSpec
+from visgraft.tasks.classify import Classification
+from visgraft.tasks.placement import place
+from visgraft.training.freezing import FreezeSchedule
+from visgraft.training.head_fit import fit_head
+from visgraft.training.inputs import Inputs
+from visgraft.training.loop import Loop
+from visgraft.training.recipe import DEMO_IMAGE_SIZE
+from visgraft.training.stepper import Stepper
+
+_LOAD_OPTIONS = {"weights_ema": "ema", "checksum": "checksum", "rename": "rename", "skip": "skip"}
+
+
+def graft(config: Config, weights: Any, classes: int) -> Graft:
+    """The model with its starting weights. `weights` stands in for `model.weights` when it is a live mapping."""
+    settings = config.model
+    source = weights if weights is not None else settings.weights or settings.pretrained
+    options = {name: value for field, name in _LOAD_OPTIONS.items() if (value := getattr(settings, field))}
+    if settings.keep_classes is not None:
+        options["keep_classes"] = settings.keep_classes
+    if options and source is False:
+        raise ConfigError(f"the option {min(options)} is for loading weights, but model.pretrained is false.")
+    size = config.image_size or (DEMO_IMAGE_SIZE if config.data.path == "demo" else None)
+    return graft_model(
+        settings.name, weights=source, num_classes=classes, image_size=size, options=settings.options, **options
+    )
+
+
+def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Loop:
+    """`config` must be resolved."""
+    model, own = grafted.module, grafted.preprocessing
+    spec = ModelSpec(model=grafted.name, options=grafted.options, classes=inputs.train.classes, preprocessing=own)
+    task = Classification(spec, layout=place(model, world.device), label_smoothing=config.optim.label_smoothing)
+    freezing = FreezeSchedule(model, config.model)
+
+    loader = partial(
+        Loader, seed=world.seed, workers=config.workers, cache=config.data.cache, rank=world.rank,
+        world_size=world.size, pin_memory=world.device.type == "cuda",
+    )  # fmt: skip
+    budgets = _cache_budgets(config, inputs)
+    ops = build_ops(config.augment or [], {"size": own.size, "interpolation": own.interpolation})
+    train_loader = loader(
+        inputs.train, task.training_pipeline(ops), config.batch_size, drop_last=config.drop_last, cache_bytes=budgets[0]
+    )
+    # Accumulation is for batches that do not fit in memory, so evaluation keeps to the same pieces.
+    piece = -(-config.batch_size // config.optim.accumulate)
+    val_loader = loader(inputs.val, task.evaluation_pipeline(), piece, shuffle=False, cache_bytes=budgets[1])
+    for each in (train_loader, val_loader):
+        _try_model(model, task, each.pipeline([each.dataset.image(0, each.min_side)]).to(world.device))
+
+    stepper = Stepper(model, task, config, world, config.epochs * len(train_loader))
+    fit = partial(fit_head, model, task, inputs.train, world, piece, config.workers)
+    return Loop(
+        config, world, task, stepper, freezing, train_loader, val_loader, fit if config.model.fit_head else None
+    )
+
+
+def _cache_budgets(config: Config, inputs: Inputs) -> list[int | None]:
+    """The user's budget, shared between training and validation by their sizes."""
+    gib, counts = config.data.cache_gib, inputs.counts.values()
+    return [None if gib is None else int(gib * 2**30 * count / sum(counts)) for count in counts]
+
+
+def _try_model(model: nn.Module, task: Classification, images: torch.Tensor) -> None:
+    try:
+        with torch.no_grad():
+            task.scores(model.eval(), images)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise ModelError(
+            f"{task.spec.model} cannot take images of {images.shape[2]}x{images.shape[3]}: "
+            f"{str(error).strip().partition(chr(10))[0]} Try another --image-size."
+        ) from error

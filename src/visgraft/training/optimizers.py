@@ -1,0 +1,65 @@
+"""Optimisers by name, and the learning-rate schedule."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from visgraft.config.schema import OptimSettings
+from visgraft.core.errors import ConfigError
+from visgraft.core.plugins import registry_for
+from visgraft.core.registry import Registry
+
+OPTIMIZERS = Registry("optimizer")
+
+
+@OPTIMIZERS.register
+def adamw(groups: Any, lr: float, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> Optimizer:
+    return torch.optim.AdamW(groups, lr, (betas[0], betas[1]), eps, fused=True)
+
+
+@OPTIMIZERS.register
+def sgd(groups: Any, lr: float, momentum: float = 0.9, nesterov: bool = False) -> Optimizer:
+    return torch.optim.SGD(groups, lr, momentum, nesterov=nesterov)
+
+
+def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:
+    """An optimiser for every parameter, frozen ones too: it skips them, and so an unfreeze needs no new group."""
+    exempt = set(model.no_weight_decay()) if hasattr(model, "no_weight_decay") else set()  # type: ignore[operator]
+    decayed, plain = [], []
+    for name, parameter in model.named_parameters():
+        if parameter.is_floating_point():
+            (plain if parameter.ndim <= 1 or name in exempt else decayed).append(parameter)
+    groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": plain, "weight_decay": 0.0}]
+    if misplaced := {"lr", "weight_decay"} & settings.options.keys():
+        raise ConfigError(f"set optim.{min(misplaced)}, not optim.options.{min(misplaced)}.")
+    options = {**settings.options, "lr": settings.lr}
+    try:
+        optimizer = registry_for(settings.name, OPTIMIZERS).build(
+            settings.name, options, [group for group in groups if group["params"]]
+        )
+    except (TypeError, ValueError, IndexError) as error:
+        raise ConfigError(f"cannot build the optimizer {settings.name!r} with {options}: {error}.") from error
+    if not isinstance(optimizer, Optimizer):
+        raise ConfigError(f"optim.name is {settings.name!r}, which gives no torch.optim.Optimizer.")
+    for group in optimizer.param_groups:
+        group["peak_lr"] = group["lr"]
+    return optimizer
+
+
+def match_state_layout(optimizer: Optimizer) -> None:
+    """Checkpoints store tensors contiguously, but fused optimisers walk state and parameter as if laid out alike."""
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if isinstance(value, torch.Tensor) and value.ndim > 1 and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+
+
+def schedule(step: int, total: int, warmup: float) -> float:
+    """The share of the peak learning rate at `step`, from 0: a linear warm-up, then half a cosine."""
+    rising = round(total * warmup)
+    if step < rising:
+        return (step + 1) / (rising + 1)
+    return (1 + math.cos(math.pi * (step - rising) / (total - rising))) / 2

@@ -1,0 +1,116 @@
+"""One optimiser step, on one process or many."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from visgraft.config.schema import Config
+from visgraft.core.batch import Batch
+from visgraft.core.rng import derive_seed
+from visgraft.core.world import World
+from visgraft.tasks.classify import Classification
+from visgraft.training.ema import Ema
+from visgraft.training.optimizers import build_optimizer, match_state_layout, schedule
+
+
+class Stepper:
+    """Owns what changes with each step: the model, its average, the optimiser and the loss scale."""
+
+    def __init__(self, model: nn.Module, task: Classification, config: Config, world: World, total_steps: int) -> None:
+        self.model = model
+        self.optimizer = build_optimizer(model, config.optim)
+        self.ema = None if config.optim.ema is None else Ema(model, config.optim.ema)
+        self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.precision == "fp16")
+        self._task, self._settings, self._world, self._total_steps = task, config.optim, world, total_steps
+        self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        self._holds_norms = config.model.batchnorm == "hold"
+        self._forward: nn.Module = model
+
+    @property
+    def evaluated(self) -> nn.Module:
+        """The model that is validated and saved."""
+        return self.ema.module if self.ema else self.model
+
+    @property
+    def learning_rate(self) -> float:
+        return self.optimizer.param_groups[0]["lr"]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "ema": self.ema.module.state_dict() if self.ema else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        match_state_layout(self.optimizer)
+        if state["scaler"]:  # It is empty if the run began on a device that needed none.
+            self._scaler.load_state_dict(state["scaler"])
+        if self.ema:
+            self.ema.module.load_state_dict(state["ema"])
+
+    def wrap(self) -> None:
+        """Call before the first step and after each unfreeze: DDP fixes what it synchronises when it wraps."""
+        if self._world.size > 1:
+            self._forward = self.model  # The old wrapper must take its hooks with it first.
+            # Searching for unused parameters also stops DDP from regrouping gradients after its first step,
+            # which would make a resumed run add them up in another order.
+            self._forward = DistributedDataParallel(self.model, find_unused_parameters=True)
+
+    def share_buffers(self) -> None:
+        """Give every rank the statistics of rank 0, so that all validate the model that will be saved."""
+        if self._world.size > 1:
+            for buffer in self.evaluated.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+
+    def step(self, step: int, batch: Batch, global_count: int) -> torch.Tensor:
+        """Take step number `step`, from 0. Returns this rank's share of the mean loss, without waiting for it."""
+        world, settings = self._world, self._settings
+        # Dropout is keyed like every other draw, so nothing that ran before can shift it.
+        torch.manual_seed(derive_seed(world.seed, step, f"model/{world.rank}"))
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * schedule(step, self._total_steps, settings.warmup)
+
+        batch = batch.to(world.device, non_blocking=True)
+        total = torch.zeros((), device=world.device)
+        for position in range(settings.accumulate):
+            part = batch.part(position, settings.accumulate)
+            if len(part) or world.size > 1:
+                total += self._add_gradients(part, global_count, synchronise=position == settings.accumulate - 1)
+
+        if settings.clip is not None:
+            self._scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), settings.clip)
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self.optimizer.zero_grad()
+        if self.ema:
+            self.ema.update(step + 1)
+        return total
+
+    def _add_gradients(self, part: Batch, global_count: int, synchronise: bool) -> torch.Tensor:
+        share = 1 / global_count
+        if not len(part):
+            # The other ranks wait for this one's gradients, so it sends zeros.
+            images = part.images.new_zeros(1, 3, *self._task.spec.preprocessing.size)
+            part, share = replace(part, images=images, labels=part.sizes.new_zeros(1), keys=[""]), 0.0
+        self.model.train()
+        # One image has no batch statistics to speak of.
+        if self._holds_norms or len(part) == 1:
+            for layer in self._norms:
+                layer.training = False
+        forward = self._forward
+        with forward.no_sync() if isinstance(forward, DistributedDataParallel) and not synchronise else nullcontext():
+            with self._world.autocast():
+                loss = self._task.loss(forward, part) * share
+            # DDP averages over ranks where a sum is due.
+            self._scaler.scale(loss * self._world.size).backward()
+        return loss.detach()

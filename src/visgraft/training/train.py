@@ -1,0 +1,182 @@
+"""`visgraft.train`: from data and settings to a finished run folder."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from visgraft.config.load import Source, save_config
+from visgraft.config.schema import Config
+from visgraft.core.console import log
+from visgraft.core.errors import ConfigError, RunError
+from visgraft.core.files import PathLike, write_json
+from visgraft.core.world import World, setup
+from visgraft.models.build import Graft
+from visgraft.models.file import save_model
+from visgraft.runs.provenance import fingerprint_tensors, write_provenance
+from visgraft.runs.record import RunRecord, inspect_folder
+from visgraft.runs.run import Run
+from visgraft.training.assemble import assemble, graft
+from visgraft.training.continuing import continued_config, given_names, require_same_inputs
+from visgraft.training.inputs import Inputs, open_inputs
+from visgraft.training.loop import Loop
+from visgraft.training.recipe import resolve
+from visgraft.training.request import as_text, default_folder, gather_config
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run: its folder, and the validation metrics of the model in it."""
+
+    folder: Path
+    metrics: dict[str, Any]
+
+
+def train(
+    data: Any = None,
+    model: str | None = None,
+    *,
+    weights: Any = None,
+    out: PathLike | None = None,
+    config: Source = None,
+    val: Any = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    image_size: int | None = None,
+    lr: float | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    device: str | torch.device | None = None,
+    freeze: str | Sequence[str] | None = None,
+    overrides: Iterable[str] = (),
+) -> Result:
+    """Fine-tune a model on `data`, or continue the run in `out`. The arguments are those of `visgraft train`.
+
+    Args:
+        data, val: Whatever `open_dataset` takes.
+        weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
+        config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
+        overrides: Any setting by its dotted name, such as "optim.clip=1".
+    """
+    if isinstance(model, torch.nn.Module):
+        raise ConfigError("model must be a name, so that the run can build it again. Register it in models.MODELS.")
+    arguments = {
+        "data.path": as_text(data), "data.val": as_text(val), "model.name": model, "model.freeze": freeze,
+        "model.weights": as_text(weights), "model.pretrained": weights if isinstance(weights, bool) else None,
+        "epochs": epochs, "batch_size": batch_size, "image_size": image_size, "optim.lr": lr, "seed": seed,
+        "workers": workers, "device": None if device is None else str(device),
+    }  # fmt: skip
+    settings = gather_config(config, arguments, overrides)
+    data = settings.data.path if data is None or as_text(data) is not None else data
+    val = settings.data.val if val is None or as_text(val) is not None else val
+    if data is None:
+        raise ConfigError("there is no data to train on. Give a folder of images, or `demo`.")
+    tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
+    folder = default_folder(settings) if out is None else Path(out).expanduser()
+    with _deterministic(settings.deterministic), torch.enable_grad():
+        return _run(settings, data, val, tensors, folder)
+
+
+def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path) -> Result:
+    given = given_names(config)
+    world = setup(config.seed, config.device, config.precision)
+    record = world.on_main(lambda: inspect_folder(folder))
+    if record:
+        config = continued_config(config, record, folder)
+        world = setup(config.seed, config.device, config.precision)
+
+    inputs = open_inputs(data, val, config, world)
+    if record:
+        require_same_inputs(record, inputs.fingerprints, inputs.counts, folder)
+        if metrics := world.on_main(lambda: _finished_metrics(folder)):
+            log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
+            return Result(folder, metrics)
+
+    grafted = graft(config, tensors, len(inputs.train.classes))
+    fingerprints = inputs.fingerprints | {"weights": _weights_fingerprint(grafted)}
+    if record:
+        require_same_inputs(record, fingerprints, inputs.counts, folder)
+    config = resolve(config, grafted.preprocessing, world.seed)
+    loop = assemble(config, grafted, inputs, world)
+    _describe(loop, grafted, inputs)
+
+    new_record = RunRecord(config.model_dump(mode="json"), given, fingerprints, inputs.counts)
+    with Run(folder, world=world, **config.checkpoint.model_dump()) as run:
+        world.on_main(lambda: _open_folder(folder, record, new_record, config, grafted, world))
+        loop.finish(run)
+        world.on_main(lambda: _write_results(folder, loop, inputs))
+    return Result(folder, loop.chosen["metrics"])
+
+
+def _weights_fingerprint(grafted: Graft) -> str:
+    """Of the tensors that were loaded. The others follow from the seed, and may round otherwise on another machine."""
+    if grafted.plan is None:
+        return fingerprint_tensors(grafted.module.state_dict())
+    new = set(grafted.plan.initialised)
+    return fingerprint_tensors({name: value for name, value in grafted.module.state_dict().items() if name not in new})
+
+
+def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
+    if grafted.plan is not None:
+        log.info("%s", grafted.plan)
+    world = loop.world
+    log.info(
+        "Training %s at %dx%d on %d images of %d classes, validating on %d: %d steps on %s%s (%s), seed %d.",
+        loop.config.model.name, *grafted.preprocessing.size, len(inputs.train), len(inputs.train.classes),
+        len(inputs.val), loop.total_steps, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
+        world.seed,
+    )  # fmt: skip
+
+
+def _open_folder(
+    folder: Path, found: RunRecord | None, record: RunRecord, config: Config, grafted: Graft, world: World
+) -> None:
+    if inspect_folder(folder) != found:
+        raise RunError(f"another command began a run in {folder} a moment ago. Use another --out.")
+    if found is None:
+        record.write(folder)
+    save_config(config, folder / "config.yaml")
+    write_provenance(
+        folder, seed=world.seed, fingerprints=record.fingerprints, device=world.device, processes=world.size
+    )
+    if grafted.plan is not None:
+        grafted.plan.save(folder / "weight_plan.json")
+
+
+def _write_results(folder: Path, loop: Loop, inputs: Inputs) -> None:
+    chosen = loop.chosen
+    if chosen["step"] < loop.total_steps:
+        log.info("Keeping the model of step %d, which did best.", chosen["step"])
+    save_model(loop.stepper.evaluated, loop.task.spec, folder / "model.safetensors")
+    # The summary goes last, because it marks the run as finished.
+    summary = {"steps": loop.total_steps, "metrics": chosen["metrics"], "model_step": chosen["step"]}
+    skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}
+    write_json(folder / "summary.json", summary | skipped)
+
+
+def _finished_metrics(folder: Path) -> dict[str, Any] | None:
+    """None unless both results are there. A lost one is made again from the last checkpoint."""
+    try:
+        metrics = json.loads((folder / "summary.json").read_text(encoding="utf-8", errors="surrogateescape"))["metrics"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return metrics if (folder / "model.safetensors").exists() else None
+
+
+@contextmanager
+def _deterministic(enabled: bool) -> Iterator[None]:
+    before = torch.are_deterministic_algorithms_enabled()
+    if enabled:
+        # cuBLAS reads this when it starts, and is repeatable only with a fixed workspace.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        if enabled:
+            torch.use_deterministic_algorithms(before)

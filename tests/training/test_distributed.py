@@ -1,0 +1,80 @@
+"""Real torchrun jobs on loopback."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import torch
+from training_support import environment, lines_of, run, train, train_command, weights_of
+
+# 21 photos at batch 5 end each epoch with a single one, which leaves the other ranks empty.
+COMPARABLE = ["model.options.plain=true", "optim.name=sgd", "batch_size=5", "final_model=last"]
+
+
+def assert_same_training(first, second):
+    torch.testing.assert_close(weights_of(first), weights_of(second), atol=1e-5, rtol=0)
+    torch.testing.assert_close(lines_of(first), lines_of(second), atol=1e-5, rtol=0)
+    assert (first / "summary.json").read_text() == (second / "summary.json").read_text()
+
+
+def signal_a_rank(words, log, number):
+    """Start a job, and send its last rank a signal once it is training. Returns the job's exit status."""
+    with subprocess.Popen(words, env=environment()) as launcher:
+        while launcher.poll() is None and not (log.exists() and log.read_text().count("\n") > 8):
+            time.sleep(0.005)
+        psutil.Process(launcher.pid).children()[-1].send_signal(number)
+        return launcher.wait(120)
+
+
+def test_three_processes_train_as_one_does(photos, tmp_path):
+    settings = [*COMPARABLE, "model.freeze=layer1", "model.unfreeze=[{epoch: 1}]", "optim.accumulate=2"]
+    train(photos, tmp_path / "one", *settings)
+    job = run(train_command(photos, tmp_path / "three", *settings, processes=3))
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.count("on 7 images") == 1 and job.stderr.count("Epoch 2/2") == 1
+    assert "warn" not in job.stderr.lower()
+    assert len(lines_of(tmp_path / "one")) == 10
+    assert_same_training(tmp_path / "one", tmp_path / "three")
+
+
+def test_a_killed_rank_ends_the_job_and_the_run_continues_exactly(photos, tmp_path):
+    settings = ["epochs=30", "checkpoint.every_steps=2", "optim.ema=0.9", "model.freeze=layer1", "final_model=last"]
+    settings.append("model.unfreeze=[{epoch: 20}]")
+    broken, unbroken = (train_command(photos, tmp_path / name, *settings, processes=2) for name in ("broken", "whole"))
+    assert signal_a_rank(broken, tmp_path / "broken/metrics.jsonl", signal.SIGKILL) != 0
+    assert not (tmp_path / "broken/summary.json").exists()
+    assert run([*broken, "--workers", "3"]).returncode == 0 and run(unbroken).returncode == 0
+    for name in ("model.safetensors", "metrics.jsonl"):
+        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_a_stopped_job_continues_on_another_number_of_processes(photos, tmp_path, caplog):
+    settings = [*COMPARABLE, "epochs=20", "optim.lr=0.002", "checkpoint.every_steps=9"]
+    job = train_command(photos, tmp_path / "mixed", *settings, processes=2)
+    signal_a_rank(job, tmp_path / "mixed/metrics.jsonl", signal.SIGTERM)
+    assert not (tmp_path / "mixed/summary.json").exists()
+    train(photos, tmp_path / "mixed", *settings)
+    assert "Continuing from step" in caplog.text
+    train(photos, tmp_path / "one", *settings)
+    assert_same_training(tmp_path / "one", tmp_path / "mixed")
+
+
+def test_two_nodes_agree_on_a_drawn_seed_and_only_the_first_writes(photos, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    nodes = []
+    for node in range(2):
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
+        launcher += ["--nproc-per-node=1", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        words = train_command(photos, tmp_path / f"node{node}", *COMPARABLE, "seed=null")[1:]
+        nodes.append(subprocess.Popen([*launcher, *words], env=environment()))
+    assert [node.wait(300) for node in nodes] == [0, 0]
+    assert not (tmp_path / "node1").exists()
+    seed = json.loads((tmp_path / "node0/provenance.json").read_text())["seed"]
+    train(photos, tmp_path / "one", *COMPARABLE, f"seed={seed}")
+    assert_same_training(tmp_path / "one", tmp_path / "node0")
