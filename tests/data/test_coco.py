@@ -96,6 +96,15 @@ def test_splits_get_their_own_images_and_one_class_list(tmp_path):
 def test_other_json_does_not_make_a_folder_coco(tmp_path):
     (tmp_path / "classes.json").write_text('{"images": 40, "names": ["a"]}')
     assert not is_coco(tmp_path)
+    (tmp_path / "instances_val.json").touch()
+    assert is_coco(tmp_path)
+
+
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_category_without_a_name_goes_by_its_id(tmp_path, name):
+    content = document()
+    content["categories"][0]["name"] = name
+    assert open_coco_splits(write(tmp_path, "a.json", ".", content))[None].classes == ["bee", "90"]
 
 
 @pytest.mark.parametrize(

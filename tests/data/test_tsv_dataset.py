@@ -154,6 +154,14 @@ def test_a_short_row_is_named(tmp_path):
     write_rows(tmp_path / "train.label.tsv", [("k0", "a"), ("k1",)])
     with pytest.raises(DataError, match=r"train\.label\.tsv, row 2 is short"):
         open_one(path)
+    for text, cause in (("k0,a\nk1,b\n", "row 1 is short: it has no tab"), ("k0\ta\n\nk1\tb\n", "row 2 is blank")):
+        (tmp_path / "train.label.tsv").write_text(text)
+        with pytest.raises(DataError, match=cause):
+            open_one(path)
+    with pytest.raises(DataError, match="row 2 is short: its label is empty"):
+        open_one(write_dataset(tmp_path, [[BOX], ""]))
+    with pytest.raises(DataError, match=r"a\.tsv, row 1 is short"):
+        open_one(write_rows(tmp_path / "a.tsv", [("y", image_cell(4)), ("x", "dog", image_cell(3))]))
     with pytest.raises(DataError, match=r"a\.tsv, row 2 is short"):
         open_one(write_rows(tmp_path / "a.tsv", [("x", "dog", image_cell(3)), ("y", image_cell(4))]))
 

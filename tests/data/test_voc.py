@@ -88,6 +88,12 @@ def test_bad_input_is_named(tmp_path, text, val, cause):
         open_voc_splits(write(tmp_path, {"a": xml(), "b": text}, train="a", val=val))
 
 
+def test_only_the_training_list_must_have_images(tmp_path):
+    assert list(open_voc_splits(write(tmp_path, {"a": xml()}, train="a", test=""))) == ["train"]
+    with pytest.raises(DataError, match=r"train\.txt is empty"):
+        open_voc_splits(write(tmp_path, {}, train="\n", test="a"))
+
+
 def test_a_missing_image_is_named(tmp_path):
     (write(tmp_path, {"a": xml()}) / "JPEGImages/a.PNG").unlink()
     with pytest.raises(DataError, match=r"image 1: cannot read .*JPEGImages.old\.jpg"):

@@ -12,11 +12,16 @@ def pack(
     shards: Annotated[int, typer.Option(help="Spread each split over this many files.")] = 1,
     max_side: Annotated[int | None, typer.Option(help="Shrink images whose longer side is above this.")] = None,
     quality: Annotated[int, typer.Option(help="The JPEG quality of the images that are shrunk.")] = 90,
+    path_column: Annotated[str | None, typer.Option(help="A label table's column of paths.")] = None,
+    label_column: Annotated[str | None, typer.Option(help="A label table's column of classes.")] = None,
+    split_column: Annotated[str | None, typer.Option(help="A label table's column of splits.")] = None,
 ) -> None:
     """Pack a dataset into TSV files with line indexes."""
     from visgraft.data.pack import pack_dataset
 
-    for description, count in pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality).items():
+    columns = {"path_column": path_column, "label_column": label_column, "split_column": split_column}
+    written = pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality, **columns)
+    for description, count in written.items():
         print(f"{description}: {count} samples")
 
 

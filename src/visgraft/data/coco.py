@@ -90,9 +90,15 @@ def _coco_files(folder: Path) -> dict[Path, str]:
     for entry in visible_entries(folder):
         if split_name(entry.name) and entry.is_dir():
             names |= dict.fromkeys(files_in(Path(entry), ".json"), entry.name)
-    names = {file: name for file, name in sorted(names.items()) if _COCO_LIST.search(first_bytes(file))}
+    names = {file: name for file, name in sorted(names.items()) if _looks_like_coco(file)}
     # The official download has captions and keypoints beside the boxes.
     return {file: name for file, name in names.items() if name.startswith("instances_")} or names
+
+
+def _looks_like_coco(path: Path) -> bool:
+    # The usual names count even for a damaged file, so that it is reported and not passed over.
+    named = path.name.startswith("instances_") or path.name.endswith(".coco.json")
+    return named or _COCO_LIST.search(first_bytes(path)) is not None
 
 
 def _read_coco(path: Path) -> _CocoFile:
@@ -150,7 +156,7 @@ def _read_categories(document: dict[str, Any], path: Path) -> dict[Id, str]:
     names: dict[Id, str] = {}
     for _, place, entry in _entries(document, "categories", path):
         category = _id(entry, "id", place)
-        name = str(entry.get("name", category)).strip()
+        name = ("" if entry.get("name") is None else str(entry["name"]).strip()) or str(category)
         if names.setdefault(category, name) != name:
             raise DataError(f"{place}: the id {category!r} is both {names[category]!r} and {name!r}. Renumber one.")
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))

@@ -150,7 +150,9 @@ class _SplitPacker:
             encoded = buffer.getvalue()
             if boxes is not None:
                 scale = np.array([width / size[1], height / size[0]] * 2)
-                boxes = replace(boxes, boxes=np.float32(boxes.boxes * scale), areas=boxes.areas * scale[:2].prod())
+                boxes = replace(
+                    boxes, boxes=(boxes.boxes * scale).astype(np.float32), areas=boxes.areas * scale[:2].prod()
+                )
             size = (height, width)
         label = self._image_label(index) if boxes is None else _box_label(boxes, size, dataset.classes)
         hw = [{"height": size[0], "width": size[1]}]

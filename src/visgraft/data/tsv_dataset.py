@@ -100,7 +100,7 @@ def open_tsv_splits(path: PathLike) -> dict[str | None, Dataset]:
     names = {split: read_labelmap(own) if (own := layouts[split].labelmap) else first_names for split in layouts}
     origin = str(labelmap or "the training split")
 
-    labels = {split: found for split in rows if (found := read_image_labels(rows[split], names[split])) is not None}
+    labels = {split: read for split in rows if (read := read_image_labels(rows[split], names[split])) is not None}
     if len(labels) == len(rows):
         classes = list(first_names.values()) or sorted(
             {name for each in labels.values() for name in each.names.first_places}

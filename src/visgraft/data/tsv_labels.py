@@ -64,6 +64,8 @@ def read_box_labels(rows: TsvRows, labelmap: dict[int, str]) -> tuple[Annotation
     tags = 0
     for index, (_, cell) in enumerate(rows.second_cells(files)):
         place = rows.place(files, index)
+        if not cell:
+            raise DataError(f"{place} is short: its label is empty. Write [] for an image without objects.")
         record = _parse(cell, place)
         size_place, size = place, (record.get("img_h"), record.get("img_w"))
         if size_cells is not None:
@@ -121,10 +123,12 @@ def _parse(cell: str, place: str) -> dict[str, Any]:
 
 def _grounding_objects(record: dict[str, Any], place: str) -> list[dict[str, Any]]:
     boxes = record.get("bboxes", [])
+    if not boxes:
+        return []
     spans = record.get("tokens_positive", [None] * len(boxes) if isinstance(boxes, list) else None)
-    if boxes and not (isinstance(boxes, list) and isinstance(spans, list) and len(boxes) == len(spans)):
+    if not (isinstance(boxes, list) and isinstance(spans, list) and len(boxes) == len(spans)):
         raise DataError(f'{place}: "bboxes" and "tokens_positive" must be lists with one entry a box. Mend the row.')
-    return [{"class": _ANY_OBJECT, "rect": box, "tokens_positive": spans[n]} for n, box in enumerate(boxes or ())]
+    return [{"class": _ANY_OBJECT, "rect": box, "tokens_positive": spans[n]} for n, box in enumerate(boxes)]
 
 
 def _parse_size(cell: str, place: str) -> tuple[Any, Any]:

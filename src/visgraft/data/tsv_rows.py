@@ -72,8 +72,8 @@ class TsvRows:
         """The files with labels in their second column: the label files, or image files of three columns."""
         if self.labels:
             return self.labels
-        shard, row = self._locate(0)
-        return self.images if sum(map(bool, self.images[shard][row][1:])) > 1 else []
+        rows = (self.images[shard][row] for shard, row in map(self._locate, range(min(len(self), 3))))
+        return self.images if any(sum(map(bool, cells[1:])) > 1 for cells in rows) else []
 
     def second_cells(self, files: list[TsvFile]) -> Iterator[tuple[str, str]]:
         """The key and the second cell of each sample's row in `files`."""
@@ -135,6 +135,10 @@ def _check_in_step(images: TsvFile, other: TsvFile, count: int, tries: int) -> N
 
 
 def _out_of_step(first: TsvFile, second: TsvFile, row: int) -> DataError:
+    for file in (first, second):
+        if not any(cells := file[row]) or len(cells) == 1:
+            cause = "is short: it has no tab. Separate its cells with tabs" if any(cells) else "is blank. Remove it"
+            return DataError(f"{file.place(row)} {cause}.")
     return DataError(
         f"the keys are out of step: {first.place(row)} has {first.head(row)[0][:200]!r}, but {second.place(row)} has "
         f"{second.head(row)[0][:200]!r}. The files join by row number; give them the same keys in the same order."

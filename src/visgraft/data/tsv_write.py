@@ -49,7 +49,7 @@ def concat_tsv(sources: Iterable[PathLike], path: PathLike) -> int:
     if isinstance(sources, str | os.PathLike):
         raise DataError(f"concat_tsv takes a list of files and then the output, but got the single path {sources}.")
     target = os.fspath(path)
-    shards = list(_plan_join(map(os.fspath, sources)))
+    shards = list(_plan_join(os.fspath(source) for source in sources))
     # Waiting for the disk takes several times as long as the copy. It is owed only when an older file is at stake.
     with staged(target, *index_paths(target), durable=Path(target).exists()) as (partial, *indexes):
         with ThreadPoolExecutor(1) as pool, partial.open("wb") as output:
@@ -79,7 +79,7 @@ def index_tsv(path: PathLike) -> int:
 def remove_tsv(*paths: PathLike) -> None:
     """Delete TSV files with their indexes. If a path names nothing, no file is deleted."""
     # The indexes go first: a file without them is still whole.
-    groups = [[*index_paths(path), path] for path in map(os.fspath, paths)]
+    groups = [[*index_paths(os.fspath(path)), os.fspath(path)] for path in paths]
     for group in groups:
         if Path(group[-1]).is_dir() or not any(map(os.path.lexists, group)):
             raise DataError(f"cannot remove {group[-1]}: there is no such file. Nothing was removed.")

@@ -47,7 +47,9 @@ def open_voc_splits(path: PathLike) -> dict[str | None, Dataset]:
         for split, list_file in lists.items():
             if listed := _listed(list_file, annotations):
                 splits[split] = _Split(root, listed)
-        if not lists or not splits:
+            elif split == "train" or len(lists) == 1:
+                raise DataError(f"{list_file} is empty. List the images of the split, or remove the file.")
+        if not splits:
             splits[name] = _Split(root, list(annotations.values()))
     classes = found_classes({name: split.table.names for name, split in splits.items()})
     return {name: VocDataset(Path(path), split, classes) for name, split in splits.items()}
