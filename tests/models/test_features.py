@@ -40,6 +40,10 @@ def test_chosen_maps_equal_the_classifiers_own(name):
     assert not any("layer4" in key for key in model.state_dict())
 
 
+def test_a_convolutional_head_is_not_a_feature_map():
+    assert build_model("torchvision.models:squeezenet1_1", False, features_only=True).channels == [64, 128, 256, 512]
+
+
 @pytest.mark.parametrize("name", ["resnet10t", "torchvision.models:squeezenet1_1"])
 @pytest.mark.parametrize("indices", [(7,), (), (1, 1)])
 def test_wrong_indices(name, indices):

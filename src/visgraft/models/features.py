@@ -16,7 +16,7 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from visgraft.core.errors import ModelError
 from visgraft.models import factories, timm_models
 from visgraft.models.blueprint import Blueprint
-from visgraft.models.head import run_without_effect
+from visgraft.models.head import HEAD_NAMES, run_without_effect
 from visgraft.models.spec import describe_fault
 from visgraft.models.transformers_models import TransformersClassifier
 
@@ -151,7 +151,8 @@ def _find_levels(model: nn.Module, example: Tensor) -> list[_Level]:
     calls = Counter(name for name, _, _ in outputs)
     by_stride = {}
     for name, part, shape in outputs:
-        if isinstance(part, nn.AdaptiveAvgPool2d | nn.AdaptiveMaxPool2d) or shape[2:] == (1, 1):
+        pooled = isinstance(part, nn.AdaptiveAvgPool2d | nn.AdaptiveMaxPool2d) or shape[2:] == (1, 1)
+        if pooled or name.partition(".")[0] in HEAD_NAMES:
             break
         # A shared activation runs in many places, so its name does not say which output is meant.
         if calls[name] == 1:

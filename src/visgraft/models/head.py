@@ -9,7 +9,7 @@ from visgraft.weights.target import unwrap
 
 Layer = nn.Linear | nn.Conv2d
 
-_HEAD_NAMES = ("head", "heads", "classifier")
+HEAD_NAMES = ("head", "heads", "classifier")
 
 
 def find_head(module: nn.Module, *, example: Tensor | None = None) -> Layer | None:
@@ -25,11 +25,11 @@ def find_head(module: nn.Module, *, example: Tensor | None = None) -> Layer | No
     if hasattr(module, "feature_info"):
         return None
     *_, (last_name, last) = module.named_modules()
-    if isinstance(last, nn.Identity) and {"fc", *_HEAD_NAMES} & set(last_name.split(".")):
+    if isinstance(last, nn.Identity) and {"fc", *HEAD_NAMES} & set(last_name.split(".")):
         return None
     if example is not None:
         return _last_to_run(module, example)
-    named = [child for name, child in module.named_children() if name in _HEAD_NAMES]
+    named = [child for name, child in module.named_children() if name in HEAD_NAMES]
     return _last_layer(named[-1] if named else module)
 
 

@@ -94,7 +94,7 @@ def construct(name: str, options: Mapping[str, Any]) -> TransformersClassifier:
     count = settings.pop("num_classes", 0)
     if (size := settings.get("image_size")) and not isinstance(size, int):
         settings["image_size"] = size[0] if size[0] == size[1] else tuple(size)
-    model_class = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
+    model_class: Any = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
     # DeiT and LeViT also have a class with a second, distilled head.
     model_class = model_class[0] if isinstance(model_class, tuple) else model_class
     return TransformersClassifier(model_class(config_class(**settings, num_labels=count)))
