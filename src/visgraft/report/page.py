@@ -1,0 +1,79 @@
+"""Puts the page together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from visgraft.core.files import PathLike, write_text
+from visgraft.report.curves import Curves, draw_curves
+from visgraft.report.data_check import DataCheck
+from visgraft.report.markup import Html, fold, join, note, table, tag
+from visgraft.report.results import ClassifierResults, DetectorResults
+
+# Were any markup to slip through, the browser would still run and fetch nothing.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_METRIC_NAMES = {"accuracy": "accuracy", "count": "validation images"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Everything that the page shows.
+
+    Attributes:
+        metrics: The final model's, on the validation images.
+        model_step: The step that the final model is from, out of `steps`.
+        curves: For each logged name, its steps and its values.
+        weight_plan: As text, or None if no weights were loaded.
+        settings, provenance: Rows of a name and a value.
+    """
+
+    title: str
+    subtitle: str
+    classes: Sequence[str]
+    metrics: Mapping[str, Any]
+    steps: int
+    model_step: int
+    curves: Curves
+    results: ClassifierResults | DetectorResults
+    data: DataCheck
+    weight_plan: str | None
+    settings: Sequence[tuple[str, str]]
+    provenance: Sequence[tuple[str, str]]
+
+
+def write_report(report: Report, path: PathLike) -> None:
+    """Write one HTML file that has no script and fetches nothing."""
+    sections = {
+        "Curves": draw_curves(report.curves, report.model_step),
+        **report.results.sections(report.classes),
+        "Data": report.data.draw(report.classes),
+        "Weights": tag("pre", report.weight_plan) if report.weight_plan else note("No weights were loaded."),
+        "Settings": fold("All settings, as in config.yaml", table([], report.settings, "text")),
+        "Provenance": table([], report.provenance, "text"),
+    }
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{report.title} - visgraft"),
+        tag("style", Html((files(__package__) / "style.css").read_text(encoding="utf-8"))),
+    )
+    body = tag(
+        "body",
+        tag("header", tag("h1", report.title), note(report.subtitle), _headline(report)),
+        tag("nav", *(tag("a", title, href=f"#{title.lower()}") for title in sections)),
+        *(tag("section", tag("h2", title), content, id=title.lower()) for title, content in sections.items()),
+    )
+    write_text(path, join([Html("<!doctype html>\n"), tag("html", head, body, lang="en"), "\n"]))
+
+
+def _headline(report: Report) -> Html:
+    figures = {
+        _METRIC_NAMES.get(name, name.upper()): f"{value:.3f}" if isinstance(value, float) else f"{value:,}"
+        for name, value in report.metrics.items()
+        if isinstance(value, int | float)
+    }
+    figures |= {"classes": f"{len(report.classes):,}", "steps": f"{report.steps:,}"}
+    return tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items()))

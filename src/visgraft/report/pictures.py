@@ -1,0 +1,39 @@
+"""Pictures that live inside the page."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from visgraft.core.sample import Pixels
+from visgraft.report.markup import Html, tag
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`pixels` are shown at the size given, and are None if the image could not be read. `facts` go below it."""
+
+    pixels: Pixels | None
+    key: str
+    facts: Sequence[tuple[str, str]]
+
+
+def data_url(image: Image.Image, kind: str) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=80, optimize=True)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def draw_gallery(pictures: Sequence[Picture], *, wide: bool = False) -> Html:
+    return tag("div", *map(_card, pictures), class_="gallery wide" if wide else "gallery")
+
+
+def _card(picture: Picture) -> Html:
+    if picture.pixels is None:
+        image = tag("div", "could not be read", class_="lost")
+    else:
+        image = tag("img", src=data_url(Image.fromarray(picture.pixels), "jpeg"), alt=picture.key)
+    facts = [tag("div", tag("small", name), " ", tag("bdi", text), title=text) for name, text in picture.facts]
+    return tag("figure", image, tag("figcaption", *facts, tag("code", picture.key)))
