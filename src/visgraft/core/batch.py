@@ -1,9 +1,16 @@
 """The samples of one step, as tensors."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, MutableMapping
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import torch
+
+from visgraft.core.sample import EVAL_SPANS
+
+# The joined maps, each with the field of a target that has one entry for each of its rows.
+_JOINED_ROWS = {"positive_map": "boxes", "positive_map_eval": EVAL_SPANS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +23,10 @@ class Batch:
         keys: Each sample's name within its dataset.
         sizes: int64 (count, 2): the height and width of each image in `images`.
         targets: Per-image annotations, or None when there are none.
-        padding_mask: True on padding, or None when nothing is padded.
+        padding_mask: bool (count, height, width), True on padding, or None when the batch is not a padded one.
+        positive_map: float32 (boxes of all images, tokens): 1 where a token of the caption names the box.
+        positive_map_eval: The same, with a row for each entry of the targets' `tokens_positive_eval`.
+        answers: The targets' fields whose names contain "answer", each stacked to (count, ...).
     """
 
     images: torch.Tensor
@@ -25,26 +35,52 @@ class Batch:
     sizes: torch.Tensor
     targets: list[dict[str, Any]] | None = None
     padding_mask: torch.Tensor | None = None
+    positive_map: torch.Tensor | None = None
+    positive_map_eval: torch.Tensor | None = None
+    answers: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def part(self, position: int, count: int) -> "Batch":
         """The part at `position` when the batch is cut into `count` nearly equal ones. It shares this one's memory."""
-        samples = slice(len(self) * position // count, len(self) * (position + 1) // count)
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: value[samples] for name, value in values.items() if value is not None})
+        first, stop = len(self) * position // count, len(self) * (position + 1) // count
+
+        def cut(name: str, value: Any) -> Any:
+            if name == "answers":
+                return {key: stacked[first:stop] for key, stacked in value.items()}
+            if name in _JOINED_ROWS:
+                rows = [len(target.get(_JOINED_ROWS[name], ())) for target in self.targets or ()]
+                return value[sum(rows[:first]) : sum(rows[:stop])]
+            return value[first:stop]
+
+        return replace(self, **{name: cut(name, value) for name, value in self._values().items()})
 
     def to(self, device: torch.device | str, *, non_blocking: bool = False) -> "Batch":
         """A batch with every tensor on `device`, however deeply it is nested."""
+        return self._map(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
 
-        def moved(value: Any) -> Any:
-            if isinstance(value, torch.Tensor):
-                return value.to(device=device, non_blocking=non_blocking)
-            if isinstance(value, dict):
-                return {name: moved(item) for name, item in value.items()}
-            if type(value) in (list, tuple):
-                return type(value)(moved(item) for item in value)
-            return value
+    def pin_memory(self) -> "Batch":
+        """A batch with every tensor in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
+        return self._map(lambda tensor: tensor.pin_memory())
 
-        return replace(self, **{field.name: moved(getattr(self, field.name)) for field in fields(self)})
+    def _values(self) -> dict[str, Any]:
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) is not None}
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        return replace(self, **_map_tensors(self._values(), change))
+
+
+def _map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, MutableMapping):
+        # A copy keeps the type, such as a tokenizer's output or a defaultdict.
+        changed = copy(value)
+        changed.update({name: _map_tensors(item, change) for name, item in value.items()})
+        return changed
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_map_tensors(item, change) for item in value)
+    if type(value) in (list, tuple):
+        return type(value)(_map_tensors(item, change) for item in value)
+    return value

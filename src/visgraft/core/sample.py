@@ -1,11 +1,21 @@
 """One image with whatever is known about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from visgraft.core.errors import DataError
 
 Pixels = NDArray[np.uint8]
+
+# The names in a target that an extra cannot take.
+TARGET_FIELDS = ("boxes", "labels", "masks", "text", "spans", "index", "original_size")
+# The extras that hold character ranges of the caption, under MDETR's names.
+EVAL_SPANS = "tokens_positive_eval"
+SPAN_EXTRAS = ("tokens_positive", EVAL_SPANS, "tokens_negative")
+_ONE_ENTRY_A_BOX = ("boxes", "box_labels", "spans", "masks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +30,9 @@ class Sample:
         box_labels: int64 (count,): indices into the dataset's `classes`.
         text: A caption.
         spans: For each box, the half-open character ranges of `text` that name it.
+        masks: bool (count, height, width): the pixels of each box's object.
+        extras: Further fields of the whole sample, such as ids, `answer` or `tokens_positive_eval`.
+        box_extras: Further fields with one entry a box, which go when their box goes.
     """
 
     key: str
@@ -29,3 +42,39 @@ class Sample:
     box_labels: NDArray[np.int64] | None = None
     text: str | None = None
     spans: list[list[tuple[int, int]]] | None = None
+    masks: NDArray[np.bool_] | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    box_extras: dict[str, Any] = field(default_factory=dict)
+
+    def keep_boxes(self, indices: ArrayLike) -> "Sample":
+        """The sample with only the boxes at `indices`, or where a boolean mask is True, and what belongs to them."""
+        chosen = np.asarray(indices)
+        kept = np.arange(box_count(self))[chosen if chosen.size else []].tolist()
+
+        def keep(values: Any) -> Any:
+            if isinstance(values, list | tuple):
+                return [values[position] for position in kept]
+            return None if values is None else values[kept]
+
+        return replace(
+            self,
+            **{name: keep(getattr(self, name)) for name in _ONE_ENTRY_A_BOX},
+            box_extras={name: keep(values) for name, values in self.box_extras.items()},
+        )
+
+
+def box_count(sample: Sample) -> int:
+    """The number of boxes. Raises if a field that has one entry a box has another length."""
+    count = 0 if sample.boxes is None else len(sample.boxes)
+    named = [(name, getattr(sample, name)) for name in _ONE_ENTRY_A_BOX]
+    for name, values in [*named, *sample.box_extras.items()]:
+        if values is not None and (length := _length(values)) != count:
+            raise DataError(
+                f"the sample {sample.key} has {count} boxes, but its {name} "
+                f"{'is a single value' if length is None else f'has {length} entries'}. Give one entry a box."
+            )
+    return count
+
+
+def _length(values: Any) -> int | None:
+    return len(values) if isinstance(values, list | tuple) or getattr(values, "ndim", 0) else None
