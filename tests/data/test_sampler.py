@@ -1,3 +1,6 @@
+from functools import partial
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -52,3 +55,29 @@ def test_it_drives_a_plain_data_loader():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(VisgraftError, match=message):
         make()
+
+
+@given(st.lists(st.floats(0.2, 5), max_size=40), st.integers(1, 9), st.integers(1, 3), st.booleans(), st.data())
+def test_grouped_steps_hold_each_sample_once_on_any_number_of_processes(aspects, size, processes, shuffle, data):
+    make = partial(Sampler, len(aspects), size, seed=3, shuffle=shuffle)
+    alone = [sorted(batch) for batch in make(aspects=aspects).batches(1)]
+    assert sorted(index for batch in alone for index in batch) == list(range(len(aspects)))
+    assert list(map(len, alone)) == list(map(len, make().batches(1)))
+    start = data.draw(st.integers(0, len(alone)))
+    ranks = [make(aspects=aspects, rank=rank, world_size=processes).batches(1, start) for rank in range(processes)]
+    assert [sorted(np.concatenate(parts)) for parts in zip(*ranks, strict=True)] == alone[start:]
+
+
+def test_grouped_batches_are_still_random():
+    aspects = np.geomspace(0.5, 2, 203)
+    epochs = [list(Sampler(203, 8, aspects=aspects, drop_last=True).batches(epoch)) for epoch in range(20)]
+    assert len({frozenset(batch) for batches in epochs for batch in batches}) > 0.95 * 20 * 25
+    steps, shapes = zip(*((step, batch.mean()) for each in epochs for step, batch in enumerate(each)), strict=True)
+    assert abs(np.corrcoef(steps, shapes)[0, 1]) < 0.15
+    assert np.bincount(np.ravel(epochs), minlength=203).min() >= 16
+
+
+@pytest.mark.parametrize("aspects", [[1, 1], [1, 0, 1], [1, np.nan, 1], "wide"])
+def test_bad_aspects_are_named(aspects):
+    with pytest.raises(VisgraftError, match="width over the height"):
+        Sampler(3, 2, aspects=aspects)

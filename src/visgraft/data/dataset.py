@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.decode import decode_image
+from visgraft.data.header import stored_shape, turned_size
 
 
 class Dataset(ABC):
@@ -49,14 +50,21 @@ class Dataset(ABC):
         """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
         return decode_image(self.encoded(index), self.location(index), min_side)
 
+    def image_size(self, index: int) -> tuple[int, int]:
+        """The (height, width) of the upright image, from its header."""
+        return turned_size(*stored_shape(self.encoded(index), self.location(index)))
+
     def annotation(self, index: int) -> Any:
         """The sample's boxes, read without decoding its image, or None when the dataset has no boxes."""
         return None
 
+    def sample(self, index: int, image: Pixels) -> Sample:
+        """The sample around pixels that are already decoded: those of `image(index)`, at their full size."""
+        return Sample(self.key(index), image, None if self.labels is None else int(self.labels[index]))
+
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
-        label = None if self.labels is None else int(self.labels[index])
-        return Sample(self.key(index), self.image(index), label)
+        return self.sample(index, self.image(index))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))

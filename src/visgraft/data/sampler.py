@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sized
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.checks import whole_number
 from visgraft.core.errors import ConfigError
-from visgraft.core.rng import permutation
+from visgraft.core.random_state import DataLoaderDraw
+from visgraft.core.rng import derive_seed, permutation, uniform
+
+# Each epoch moves an aspect ratio by up to this share, so that an image meets other neighbours.
+_ASPECT_JITTER = 0.05
 
 
 class Sampler:
@@ -16,6 +20,8 @@ class Sampler:
     `batch_size` is the global batch, and each of `world_size` processes gets its own part of it, so a step holds
     the same samples on any number of processes. 10 samples at batch size 4 make 3 steps, or 2 with `drop_last`.
     A sampler also serves as the `batch_sampler` of a `DataLoader`; call `set_epoch` before each epoch.
+
+    With `aspects`, the width over height of each sample, a batch holds images of like shape and needs less padding.
     """
 
     def __init__(
@@ -28,6 +34,7 @@ class Sampler:
         drop_last: bool = False,
         rank: int = 0,
         world_size: int = 1,
+        aspects: ArrayLike | None = None,
     ) -> None:
         self._count = len(samples) if isinstance(samples, Sized) else whole_number("the sample count", samples, 0)
         self._batch_size = whole_number("batch_size", batch_size, 1)
@@ -43,13 +50,18 @@ class Sampler:
                 f"drop_last leaves no batch: there are {self._count} samples and the batch size is {batch_size}. "
                 "Use a smaller batch size, or keep the last batch."
             )
+        self._aspects = None if aspects is None else _checked_aspects(aspects, self._count)
         self._epoch = self._start = 0
+        self._draw = DataLoaderDraw()
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[NDArray[np.intp]]:
         """This process's indices for each step of `epoch`, from step `start` on. A part may be empty."""
         self._check_position(epoch, start)
         order = permutation(self._seed, epoch, self._count, "order") if self._shuffle else np.arange(self._count)
         size = self._batch_size
+        if self._aspects is not None:
+            # What `drop_last` leaves out is chosen before grouping, so no shape is left out more than another.
+            order = self._grouped(order[: self.steps_per_epoch * size], self._aspects, epoch)
         return (
             order[step * size + self._rank : (step + 1) * size : self._world_size]
             for step in range(start, self.steps_per_epoch)
@@ -72,13 +84,27 @@ class Sampler:
                 f"the last batch has {smallest} samples for {self._world_size} processes, so some would wait for "
                 "the others for ever. Pass drop_last=True, and a batch size of at least the process count."
             )
-        return (part.tolist() for part in self.batches(self._epoch, self._start) if len(part))
+        parts = (part.tolist() for part in self.batches(self._epoch, self._start) if len(part))
+        return self._draw.steadied(parts, starts_epoch=not self._start)
 
     def __len__(self) -> int:
         steps = range(self._start, self.steps_per_epoch)
         if self._rank >= self._batch_size:
             return 0
         return len(steps) - bool(steps and self._rank >= self.global_batch_size(steps[-1]))
+
+    def _grouped(self, order: NDArray[np.intp], aspects: NDArray[np.float64], epoch: int) -> NDArray[np.intp]:
+        """Sort by aspect ratio, cut into batches and shuffle those. A short batch comes last."""
+        if not self._shuffle:
+            return order[np.argsort(aspects[order], kind="stable")]
+        jitter = 1 + _ASPECT_JITTER * (2 * uniform(self._seed, epoch, order, "aspect jitter")[:, 0] - 1)
+        order = order[np.argsort(aspects[order] * jitter, kind="stable")]
+        full, rest = divmod(len(order), self._batch_size)
+        # The short batch is cut from anywhere, or the widest images would end every epoch.
+        first = derive_seed(self._seed, epoch, "short batch") % (full + 1) * self._batch_size
+        short = slice(first, first + rest)
+        batches = np.delete(order, short).reshape(full, self._batch_size)
+        return np.concatenate([batches[permutation(self._seed, epoch, full, "batch order")].ravel(), order[short]])
 
     def _check_position(self, epoch: int, start: int) -> None:
         whole_number("epoch", epoch, 0)
@@ -87,3 +113,16 @@ class Sampler:
                 f"start is {start}, but an epoch has {self.steps_per_epoch} steps. "
                 "For a step counted over the whole run, use `epoch, start = divmod(step, steps_per_epoch)`."
             )
+
+
+def _checked_aspects(aspects: ArrayLike, count: int) -> NDArray[np.float64]:
+    advice = "Give the width over the height of each sample, as `visgraft.data.aspect_ratios(dataset)` does."
+    try:
+        ratios = np.array(aspects, np.float64)
+    except (TypeError, ValueError):
+        raise ConfigError(f"aspects is not a list of numbers. {advice}") from None
+    if ratios.shape != (count,):
+        raise ConfigError(f"aspects has the shape {ratios.shape}, but there are {count} samples. {advice}")
+    if len(bad := np.flatnonzero(~(np.isfinite(ratios) & (ratios > 0)))):
+        raise ConfigError(f"the aspect ratio of sample {bad[0]} is {ratios[bad[0]]}. {advice}")
+    return ratios

@@ -39,9 +39,17 @@ class _View(Dataset):
         dataset, index = self._locate(index)
         return dataset.image(index, min_side)
 
+    def image_size(self, index: int) -> tuple[int, int]:
+        dataset, index = self._locate(index)
+        return dataset.image_size(index)
+
     def annotation(self, index: int) -> Any:
         dataset, index = self._locate(index)
         return dataset.annotation(index)
+
+    def sample(self, index: int, image: Pixels) -> Sample:
+        dataset, index = self._locate(index)
+        return dataset.sample(index, image)
 
     def __getitem__(self, index: int) -> Sample:
         dataset, index = self._locate(range(len(self))[index])
@@ -104,9 +112,15 @@ class Relabelled(_View):
     def annotation(self, index: int) -> Any:
         return self._with_new_box_labels(self.dataset.annotation(index))
 
+    def sample(self, index: int, image: Pixels) -> Sample:
+        return self._relabel(index, self.dataset.sample(index, image))
+
     def __getitem__(self, index: int) -> Sample:
+        return self._relabel(index, self.dataset[index])
+
+    def _relabel(self, index: int, sample: Sample) -> Sample:
         label = None if self.labels is None else int(self.labels[index])
-        return replace(self._with_new_box_labels(self.dataset[index]), label=label)
+        return replace(self._with_new_box_labels(sample), label=label)
 
     def _with_new_box_labels(self, item: Any) -> Any:
         if item is None or item.box_labels is None:
