@@ -41,7 +41,7 @@ class Unfreeze(_Section):
 
 
 class ModelSettings(_Section):
-    name: str = "resnet18"
+    name: str | None = None
     options: dict[str, Any] = {}
     pretrained: bool = True
     weights: str | None = None
@@ -61,12 +61,13 @@ class OptimSettings(_Section):
     name: str = "adamw"
     options: dict[str, Any] = {}
     lr: Annotated[float, Field(gt=0)] | None = None
+    lr_scales: dict[str, Annotated[float, Field(gt=0)]] = {}
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     warmup: Share = 0.1
     accumulate: Count = 1
     clip: Annotated[float, Field(gt=0)] | None = None
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
-    label_smoothing: Share = 0.1
+    label_smoothing: Share | None = None
 
 
 class CheckpointSettings(_Section):
@@ -78,8 +79,8 @@ class CheckpointSettings(_Section):
 class Config(_Section):
     """docs/configuration.md describes each setting."""
 
-    epochs: Whole = 5
-    batch_size: Count = 32
+    epochs: Whole | None = None
+    batch_size: Count | None = None
     image_size: Annotated[int, Field(ge=1, le=16_384)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     drop_last: bool = False

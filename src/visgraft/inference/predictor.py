@@ -106,7 +106,7 @@ class Predictor:
         log.info("Evaluating on %d images from %s.", len(dataset), dataset.source)
         loader = self._loader(dataset, batch_size, workers, on_error or "raise")
         evaluation = self._task.evaluate(self.module, loader, None, self._device)
-        self._require_finite(torch.tensor(evaluation.confidences))
+        self._require_finite(torch.tensor(evaluation.predictions["confidences"]))
         return evaluation.metrics
 
     def _is_training_data(self, data: Any) -> bool:
@@ -124,7 +124,7 @@ class Predictor:
         with progress("Predicting", len(loader.dataset)) as advance:
             for batch in loader.epoch(0):
                 with torch.no_grad():
-                    scores = self._task.scores(self.module, batch.images.to(self._device, non_blocking=True))
+                    scores = self._task.outputs(self.module, batch.images.to(self._device, non_blocking=True))
                 confidences, labels = scores.softmax(dim=1).cpu().topk(top_k)
                 self._require_finite(confidences)
                 for key, row_labels, row in zip(batch.keys, labels.tolist(), confidences.tolist(), strict=True):

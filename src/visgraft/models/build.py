@@ -1,8 +1,7 @@
 """Build a model by name and graft weights onto it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from statistics import fmean
@@ -13,13 +12,13 @@ from torch import nn
 from visgraft.core.console import log
 from visgraft.core.errors import ModelError, WeightsError
 from visgraft.core.files import PathLike
-from visgraft.models import factories, timm_models, transformers_models
+from visgraft.models import detector_head, detectors, factories, timm_models, transformers_models
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.construct import construct, unknown_model
 from visgraft.models.features import extract_features
 from visgraft.models.head import head_names
 from visgraft.models.published import describe_published, published_preprocessing
-from visgraft.models.spec import Preprocessing, describe_fault
+from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.download import DownloadError, is_url
 from visgraft.weights.load import load_weights
@@ -103,6 +102,8 @@ def graft_model(
     """
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
     blueprint = _resolve(name, weights, given, trust_code, load_options)
+    if detectors.is_detector(blueprint.name):
+        raise ModelError(f"{name} is a detector, which trains on boxes. Give COCO, VOC or TSV data, or a classifier.")
     preprocessing = _preprocessing(blueprint, timm_models.with_common_names(given).get("image_size"))
     blueprint = replace(blueprint, options=blueprint.options | {"image_size": list(preprocessing.size)})
     module = construct(blueprint.name, blueprint.options)
@@ -113,6 +114,52 @@ def graft_model(
     plan = _load(module, blueprint, own=weights is True, load_options=load_options)
     classes = blueprint.classes if weights is True and not own_classes else None
     return Graft(module, plan, preprocessing, blueprint.name, blueprint.options, classes)
+
+
+def graft_detector(
+    name: PathLike,
+    *,
+    classes: Sequence[str],
+    weights: bool | Source = True,
+    image_size: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
+    **load_options: Any,
+) -> Graft:
+    """As `graft_model`, for a detector. `image_size` is the shorter side.
+
+    A class that the model already knows by name keeps its row of the head, and a new one starts as the mean of all.
+    """
+    blueprint = _resolve(name, weights, {}, trust_code, load_options)
+    if not detectors.is_detector(blueprint.name):
+        raise ModelError(
+            f"the data has boxes, but {name} is not a detector. "
+            "Leave out --model, or name a detector from transformers, such as hf:facebook/detr-resnet-50."
+        )
+    settings = blueprint.options | detectors.fine_tuning_options(blueprint.name) | dict(options or {})
+    blueprint = replace(blueprint, options=settings | {"num_classes": len(classes)})
+    own = Preprocessing(**detectors.read_framing({}) | blueprint.preprocessing)
+    module = construct(blueprint.name, blueprint.options)
+    plan = _load_detector(module, blueprint, classes, own=weights is True, load_options=load_options)
+    return Graft(module, plan, detectors.resized(own, image_size), blueprint.name, blueprint.options)
+
+
+def _load_detector(
+    module: Any, blueprint: Blueprint, classes: Sequence[str], *, own: bool, load_options: dict[str, Any]
+) -> WeightPlan | None:
+    checkpoint = blueprint.weights
+    if not isinstance(checkpoint, Checkpoint):
+        return None
+    spec = ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name)
+    old = spec.classes if spec else blueprint.classes if own else None
+    rows = load_options.pop("keep_classes", None) or detector_head.matching_rows(old or [], classes)
+    tensors = detector_head.with_new_classes(checkpoint.tensors, rows, old, no_object=module.has_no_object_class)
+    plan = load_weights(module, replace(checkpoint, tensors=tensors), **load_options)
+    new = rows.count(None)
+    note = (
+        f"The class head is new: {len(rows) - new} of its classes keep their rows, and {new} start from the mean row."
+    )
+    return replace(plan, notes=(*plan.notes, note), transformed=True)
 
 
 def _given_options(options: Mapping[str, Any] | None, **common: Any) -> dict[str, Any]:
@@ -128,13 +175,12 @@ def _resolve(
 ) -> Blueprint:
     """The blueprint with the user's options and the opened weights. Takes `checksum` out of `load_options`."""
     reading = {"ema": load_options.get("ema", False), "checksum": load_options.pop("checksum", None)}
-    with _advice_for_no_network(weights is True):
-        blueprint = _describe(name, own_weights=weights is True, trust_code=trust_code)
-        if timm_models.has_model(blueprint.name) and blueprint.name not in factories.MODELS:
-            given = timm_models.with_common_names(given)
-        blueprint = replace(blueprint, options=blueprint.options | given)
-        if weights is True:
-            return replace(blueprint, weights=_open_own_weights(blueprint, reading))
+    blueprint = _describe(name, own_weights=weights is True, trust_code=trust_code)
+    if timm_models.has_model(blueprint.name) and blueprint.name not in factories.MODELS:
+        given = timm_models.with_common_names(given)
+    blueprint = replace(blueprint, options=blueprint.options | given)
+    if weights is True:
+        return replace(blueprint, weights=_open_own_weights(blueprint, reading))
     if weights is False or weights is None:
         return replace(blueprint, weights=None)
     location = locate(weights) if isinstance(weights, str | os.PathLike) and not is_url(weights) else None
@@ -172,7 +218,13 @@ def _describe(name: PathLike, *, own_weights: bool, trust_code: bool) -> Bluepri
 
 def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Checkpoint | None:
     if blueprint.weights is not None:
-        return open_checkpoint(blueprint.weights, **reading)
+        try:
+            return open_checkpoint(blueprint.weights, **reading)
+        except DownloadError as error:
+            raise DownloadError(
+                f"{error} Give that with --weights FILE, or start from random weights with "
+                "--set model.pretrained=false (weights=FILE or weights=False in Python)."
+            ) from error
     if blueprint.name in factories.MODELS or ":" in blueprint.name:
         # A user's factory may well load weights itself.
         log.warning("no pretrained weights are known for %s; it starts as its factory made it.", blueprint.name)
@@ -181,19 +233,6 @@ def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Check
         f"{blueprint.name} has no pretrained weights. Give some with --weights SOURCE, "
         "or start from random ones with --set model.pretrained=false (weights=False in Python)."
     )
-
-
-@contextmanager
-def _advice_for_no_network(wanted: bool) -> Iterator[None]:
-    try:
-        yield
-    except DownloadError as error:
-        if not wanted:
-            raise
-        raise DownloadError(
-            f"{error} To do without the download, give a local file with --weights FILE, "
-            "or start from random weights with --set model.pretrained=false (weights=FILE or weights=False in Python)."
-        ) from error
 
 
 def _load(module: nn.Module, blueprint: Blueprint, *, own: bool, load_options: Mapping[str, Any]) -> WeightPlan | None:

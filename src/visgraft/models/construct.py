@@ -7,7 +7,7 @@ import timm
 from torch import nn
 
 from visgraft.core.errors import ModelError, VisgraftError, suggest
-from visgraft.models import factories, timm_models, transformers_models
+from visgraft.models import detectors, factories, timm_models, transformers_models
 from visgraft.models.spec import describe_fault
 
 
@@ -16,6 +16,8 @@ def construct(name: str, options: Mapping[str, Any]) -> nn.Module:
     try:
         if name in factories.MODELS or ":" in name:
             return factories.construct(name, options)
+        if detectors.is_detector(name):
+            return detectors.construct(name, options)
         if name.startswith(transformers_models.PREFIX):
             return transformers_models.construct(name, options)
         if timm_models.has_model(name):

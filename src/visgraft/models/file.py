@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
 from visgraft.models.construct import construct
+from visgraft.models.detectors import is_detector
 from visgraft.models.published import describe_published
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.models.trust import size_limited
@@ -36,7 +37,7 @@ def save_model(module: nn.Module, spec: ModelSpec, path: PathLike) -> None:
 def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module, ModelSpec]:
     """Rebuild a model, in eval mode on the CPU, from a run folder, a model file or "hf:org/name".
 
-    A timm or transformers classifier comes with its own labels and preprocessing. Without `trust_code`,
+    A timm or transformers model comes with its own labels and preprocessing. Without `trust_code`,
     a description that would import a module, or open or download anything, is refused.
     """
     location = locate(source)
@@ -62,6 +63,7 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
         spec = ModelSpec(
             model=blueprint.name,
             options=blueprint.options,
+            task="detect" if is_detector(blueprint.name) else "classify",
             classes=blueprint.classes or [str(index) for index in range(blueprint.options["num_classes"])],
             preprocessing=Preprocessing(**blueprint.preprocessing),
         )

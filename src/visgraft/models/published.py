@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from visgraft.core.errors import ModelError
-from visgraft.models import timm_models, transformers_models
+from visgraft.models import detectors, timm_models, transformers_models
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
 from visgraft.models.trust import check_trusted
@@ -28,7 +28,7 @@ def describe_published(location: Location, checkpoint: Checkpoint, *, trust_code
             )
         with _reading("config.json", location):
             library = timm_models if "architecture" in config else transformers_models
-            blueprint = library.describe_repository(config)
+            blueprint = (detectors if _is_detector(config) else library).describe_repository(config)
     if not trust_code:
         check_trusted(blueprint.name, blueprint.options, location.name)
     return replace(blueprint, weights=checkpoint, preprocessing=published_preprocessing(location, checkpoint))
@@ -47,8 +47,14 @@ def published_preprocessing(location: Location | None, checkpoint: Checkpoint) -
             known = timm_models.read_preprocessing(config.get("pretrained_cfg", config))
         else:
             known = transformers_models.read_preprocessing(location.read_json(file))
+            if _is_detector(config):
+                known |= detectors.read_framing(location.read_json(file))
         Preprocessing(**known)
     return known
+
+
+def _is_detector(config: dict[str, Any]) -> bool:
+    return detectors.is_detector(f"{transformers_models.PREFIX}{config.get('model_type')}")
 
 
 @contextmanager

@@ -22,13 +22,14 @@ class Preprocessing:
     Attributes:
         size: The input's height and width.
         crop_fraction: The image is resized to `size / crop_fraction`, and its centre is cropped to `size`.
-        crop_mode: "center" keeps the aspect ratio in that resize; "squash" does not.
+        crop_mode: "center" keeps the aspect ratio in that resize; "squash" does not. With "bounded", for detectors,
+            nothing is cropped, and `size` is the shorter side and the cap on the longer one.
         mean, std: For each channel, on the 0..1 scale.
     """
 
     size: tuple[int, int] = (224, 224)
     crop_fraction: float = 0.875
-    crop_mode: Literal["center", "squash"] = "center"
+    crop_mode: Literal["center", "squash", "bounded"] = "center"
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
@@ -39,7 +40,7 @@ class Preprocessing:
         rules = {
             "size": len(self.size) == 2 and all(1 <= side <= MAX_IMAGE_SIDE for side in self.size),
             "crop_fraction": 0.1 <= self.crop_fraction <= 1,
-            "crop_mode": self.crop_mode in ("center", "squash"),
+            "crop_mode": self.crop_mode in ("center", "squash", "bounded"),
             "interpolation": self.interpolation in ("bilinear", "bicubic"),
             "mean": len(self.mean) > 0 and all(math.isfinite(value) for value in self.mean),
             "std": len(self.std) == len(self.mean) and all(0 < value < math.inf for value in self.std),
@@ -51,7 +52,7 @@ class Preprocessing:
 _NEEDS = {
     "size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",
     "crop_fraction": "from 0.1 to 1",
-    "crop_mode": "center or squash",
+    "crop_mode": "center, squash or bounded",
     "interpolation": "bilinear or bicubic",
     "mean": "one number a channel",
     "std": "one positive number a channel",
@@ -70,7 +71,7 @@ class ModelSpec:
 
     model: str
     options: dict[str, Any] = field(default_factory=dict)
-    task: Literal["classify"] = "classify"
+    task: Literal["classify", "detect"] = "classify"
     classes: list[str]
     preprocessing: Preprocessing = Preprocessing()
     version: int = FORMAT_VERSION

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import nn
 
 from visgraft.augment import CenterCrop, Normalize, Pipeline, RandomResizedCrop, Rescale, Resize
@@ -19,25 +18,21 @@ from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.models.spec import ModelSpec
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """How a model did on a dataset. The arrays have one entry a sample, in the dataset's order."""
-
-    metrics: dict[str, Any]
-    loss: float
-    predicted: NDArray[np.int64]
-    confidences: NDArray[np.float32]
+from visgraft.tasks.task import Evaluation
 
 
 class Classification:
-    """Feeds, trains and scores the classifier that `spec` describes."""
+    """Feeds, trains and scores the classifier that `spec` describes. See `Task`."""
+
+    logged_metrics: tuple[str, ...] = ("accuracy",)
 
     def __init__(self, spec: ModelSpec, *, layout: str = "nchw", label_smoothing: float = 0.0) -> None:
         self.spec = spec
         self.label_smoothing = label_smoothing
         self._layout = layout
+
+    def op_defaults(self) -> dict[str, Any]:
+        return {"size": self.spec.preprocessing.size, "interpolation": self.spec.preprocessing.interpolation}
 
     def evaluation_pipeline(self) -> Pipeline:
         """The model's own preprocessing."""
@@ -54,7 +49,7 @@ class Classification:
             ops = [resize, CenterCrop(own.size), *ops]
         return Pipeline([*ops, Rescale(), Normalize(own.mean, own.std)], layout=self._layout)
 
-    def scores(self, model: nn.Module, images: torch.Tensor) -> torch.Tensor:
+    def outputs(self, model: nn.Module, images: torch.Tensor) -> torch.Tensor:
         """float32 (count, classes) logits."""
         output = model(images)
         # Some models add auxiliary outputs while training.
@@ -67,15 +62,21 @@ class Classification:
             )
         return scores.float()
 
-    def loss(self, model: nn.Module, batch: Batch) -> torch.Tensor:
-        """The sum over the batch, so that parts of a step simply add up."""
-        assert batch.labels is not None
-        scores = self.scores(model, batch.images)
-        return F.cross_entropy(scores, batch.labels, reduction="sum", label_smoothing=self.label_smoothing)
+    def totals(self, batch: Batch, global_count: int, world: World) -> int:
+        return global_count
+
+    def loss(self, model: nn.Module, part: Batch, totals: int) -> torch.Tensor:
+        assert part.labels is not None
+        scores = self.outputs(model, part.images)
+        return F.cross_entropy(scores, part.labels, reduction="sum", label_smoothing=self.label_smoothing) / totals
+
+    def stand_in(self, empty: Batch) -> Batch:
+        images = empty.images.new_zeros(1, 3, *self.spec.preprocessing.size)
+        return replace(empty, images=images, labels=empty.sizes.new_zeros(1), keys=[""])
 
     @torch.no_grad()
     def evaluate(self, model: nn.Module, loader: Loader, world: World | None, device: torch.device) -> Evaluation:
-        """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
+        """The predictions are `predicted` and `confidences`, with one entry a sample, in the dataset's order."""
         model.eval()
         parts = [torch.empty(0, 4, device=device)]
         with progress("Evaluating", len(loader)) as advance:
@@ -83,7 +84,7 @@ class Classification:
                 if len(batch):
                     batch = batch.to(device, non_blocking=True)
                     assert batch.labels is not None
-                    log_odds = self.scores(model, batch.images).log_softmax(dim=1)
+                    log_odds = self.outputs(model, batch.images).log_softmax(dim=1)
                     best, predicted = log_odds.max(dim=1)
                     losses = F.nll_loss(log_odds, batch.labels, reduction="none")
                     parts.append(torch.stack([predicted, best.exp(), losses, predicted == batch.labels], dim=1))
@@ -94,4 +95,5 @@ class Classification:
             rows[indices] = part
         labels, confidences, sample_losses, correct = rows.T
         metrics = {"accuracy": int(np.count_nonzero(correct)) / len(rows), "count": len(rows)}
-        return Evaluation(metrics, float(sample_losses.mean(dtype=np.float64)), labels.astype(np.int64), confidences)
+        predictions = {"predicted": labels.astype(np.int64), "confidences": confidences}
+        return Evaluation(metrics, float(sample_losses.mean(dtype=np.float64)), predictions)

@@ -11,21 +11,22 @@ from visgraft.config.schema import Config
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
-from visgraft.models.build import Graft, graft_model
+from visgraft.models.build import Graft, graft_detector, graft_model
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.classify import Classification
+from visgraft.tasks.detect import Detection
 from visgraft.tasks.placement import place
+from visgraft.tasks.task import Task
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.head_fit import fit_head
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop
-from visgraft.training.recipe import DEMO_IMAGE_SIZE
 from visgraft.training.stepper import Stepper
 
 _LOAD_OPTIONS = {"weights_ema": "ema", "checksum": "checksum", "rename": "rename", "skip": "skip"}
 
 
-def graft(config: Config, weights: Any, classes: int) -> Graft:
+def graft(config: Config, weights: Any, inputs: Inputs) -> Graft:
     """The model with its starting weights. `weights` stands in for `model.weights` when it is a live mapping."""
     settings = config.model
     source = weights if weights is not None else settings.weights or settings.pretrained
@@ -34,17 +35,19 @@ def graft(config: Config, weights: Any, classes: int) -> Graft:
         options["keep_classes"] = settings.keep_classes
     if options and source is False:
         raise ConfigError(f"the option {min(options)} is for loading weights, but model.pretrained is false.")
-    size = config.image_size or (DEMO_IMAGE_SIZE if config.data.path == "demo" else None)
-    return graft_model(
-        settings.name, weights=source, num_classes=classes, image_size=size, options=settings.options, **options
-    )
+    options |= {"weights": source, "image_size": config.image_size, "options": settings.options}
+    assert settings.name is not None
+    if inputs.has_boxes:
+        return graft_detector(settings.name, classes=inputs.train.classes, **options)
+    return graft_model(settings.name, num_classes=len(inputs.train.classes), **options)
 
 
 def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Loop:
     """`config` must be resolved."""
-    model, own = grafted.module, grafted.preprocessing
-    spec = ModelSpec(model=grafted.name, options=grafted.options, classes=inputs.train.classes, preprocessing=own)
-    task = Classification(spec, layout=place(model, world.device), label_smoothing=config.optim.label_smoothing)
+    model = grafted.module
+    assert config.epochs is not None
+    assert config.batch_size is not None
+    task = _task(config, grafted, inputs, layout=place(model, world.device))
     freezing = FreezeSchedule(model, config.model)
 
     loader = partial(
@@ -52,10 +55,12 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
         world_size=world.size, pin_memory=world.device.type == "cuda",
     )  # fmt: skip
     budgets = _cache_budgets(config, inputs)
-    ops = build_ops(config.augment or [], {"size": own.size, "interpolation": own.interpolation})
+    ops = build_ops(config.augment or [], task.op_defaults())
+    grouping = {"group_by_aspect": True} if inputs.has_boxes else {}
     train_loader = loader(
-        inputs.train, task.training_pipeline(ops), config.batch_size, drop_last=config.drop_last, cache_bytes=budgets[0]
-    )
+        inputs.train, task.training_pipeline(ops), config.batch_size, drop_last=config.drop_last,
+        cache_bytes=budgets[0], **grouping,
+    )  # fmt: skip
     # Accumulation is for batches that do not fit in memory, so evaluation keeps to the same pieces.
     piece = -(-config.batch_size // config.optim.accumulate)
     val_loader = loader(inputs.val, task.evaluation_pipeline(), piece, shuffle=False, cache_bytes=budgets[1])
@@ -63,10 +68,20 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
         _try_model(model, task, each.pipeline([each.dataset.image(0, each.min_side)]).to(world.device))
 
     stepper = Stepper(model, task, config, world, config.epochs * len(train_loader))
-    fit = partial(fit_head, model, task, inputs.train, world, piece, config.workers)
-    return Loop(
-        config, world, task, stepper, freezing, train_loader, val_loader, fit if config.model.fit_head else None
-    )
+    fit = None
+    if config.model.fit_head and isinstance(task, Classification):
+        fit = partial(fit_head, model, task, inputs.train, world, piece, config.workers)
+    return Loop(config, world, task, stepper, freezing, train_loader, val_loader, fit)
+
+
+def _task(config: Config, grafted: Graft, inputs: Inputs, layout: str) -> Task:
+    spec = ModelSpec(
+        model=grafted.name, options=grafted.options, task="detect" if inputs.has_boxes else "classify",
+        classes=inputs.train.classes, preprocessing=grafted.preprocessing,
+    )  # fmt: skip
+    if inputs.has_boxes:
+        return Detection(spec, grafted.module, layout=layout)
+    return Classification(spec, layout=layout, label_smoothing=config.optim.label_smoothing or 0.0)
 
 
 def _cache_budgets(config: Config, inputs: Inputs) -> list[int | None]:
@@ -75,10 +90,10 @@ def _cache_budgets(config: Config, inputs: Inputs) -> list[int | None]:
     return [None if gib is None else int(gib * 2**30 * count / sum(counts)) for count in counts]
 
 
-def _try_model(model: nn.Module, task: Classification, images: torch.Tensor) -> None:
+def _try_model(model: nn.Module, task: Task, images: torch.Tensor) -> None:
     try:
         with torch.no_grad():
-            task.scores(model.eval(), images)
+            task.outputs(model.eval(), images)
     except (RuntimeError, AssertionError, ValueError) as error:
         raise ModelError(
             f"{task.spec.model} cannot take images of {images.shape[2]}x{images.shape[3]}: "

@@ -63,7 +63,7 @@ def _features(model: nn.Module, task: Classification, head: Layer, images: Tenso
     """What the head takes in, one row an image, and the model's scores."""
     inputs: list[Tensor] = []
     with head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
-        scores = task.scores(model, images)
+        scores = task.outputs(model, images)
     return inputs[-1].flatten(1) if inputs else scores[:, :0], scores
 
 

@@ -9,6 +9,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_splits
 from visgraft.data.screening import Skipped, fingerprint, screen
+from visgraft.tasks.box_checks import require_usable_boxes
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,11 @@ class Inputs:
     val: Dataset
     skipped: list[Skipped]
     fingerprints: dict[str, str]
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether the task is detection."""
+        return self.train.labels is None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -39,6 +45,7 @@ def _open(data: Any, val: Any, config: Config) -> Inputs:
     settings = config.data
     splits = open_splits(data, val, val_fraction=settings.val_fraction, **settings.columns())
     if splits[0].labels is None:
-        raise DataError(f"{splits[0].source} has boxes, but training needs one label an image. Give class folders.")
+        for split in splits:
+            require_usable_boxes(split)
     (train, skipped), (val, more) = (screen(split, settings.on_error, workers=config.workers) for split in splits)
     return Inputs(train, val, skipped + more, {"train": fingerprint(train), "val": fingerprint(val)})

@@ -14,7 +14,7 @@ from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
-from visgraft.tasks.classify import Classification, Evaluation
+from visgraft.tasks.task import Evaluation, Task
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.journal import Journal, require_finite
 from visgraft.training.stepper import Stepper
@@ -26,7 +26,7 @@ class Loop:
 
     config: Config
     world: World
-    task: Classification
+    task: Task
     stepper: Stepper
     freezing: FreezeSchedule
     train_loader: Loader
@@ -34,7 +34,7 @@ class Loop:
     fit_head: Callable[[], bool] | None
 
     def __post_init__(self) -> None:
-        self.total_steps = self.config.epochs * len(self.train_loader)
+        self.total_steps = self.stepper.total_steps
         # The final model so far: its step, metrics and predictions, and its weights unless they are the live ones.
         self.chosen: dict[str, Any] = {}
         self._progress = {"started": False}
@@ -63,7 +63,8 @@ class Loop:
                     journal.add(step, loss, epoch=epoch + 1, lr=self.stepper.learning_rate)
                     if step % (len(loader) * self.config.validate_every) == 0 or step == self.total_steps:
                         evaluation = self._validate(step, f"Epoch {epoch + 1}/{self.config.epochs}")
-                        journal.add_to_latest(val_loss=evaluation.loss, val_accuracy=evaluation.metrics["accuracy"])
+                        logged = {f"val_{name}": evaluation.metrics[name] for name in self.task.logged_metrics}
+                        journal.add_to_latest(val_loss=evaluation.loss, **logged)
                     stopping = self.world.any(stop.signal)
                     if stopping or step == self.total_steps or run.due(step):
                         journal.flush()
@@ -87,19 +88,19 @@ class Loop:
         model = self.stepper.evaluated
         self.stepper.share_buffers()
         evaluation = self.task.evaluate(model, self.val_loader, self.world, self.world.device)
-        accuracy = evaluation.metrics["accuracy"]
-        log.info("%s: validation accuracy %.3f, loss %.3f", title, accuracy, evaluation.loss)
+        metrics, deciding = evaluation.metrics, self.task.logged_metrics[0]
+        figures = ", ".join(f"{name} {metrics[name]:.3f}" for name in self.task.logged_metrics)
+        log.info("%s: validation %s, loss %.3f", title, figures, evaluation.loss)
         is_last = step == self.total_steps
         if self.config.final_model == "last":
             is_chosen = is_last
         else:
-            is_chosen = not self.chosen or accuracy >= self.chosen["metrics"]["accuracy"]
+            is_chosen = not self.chosen or metrics[deciding] >= self.chosen["metrics"][deciding]
         if is_chosen:
             self.chosen.update(
                 step=step,
-                metrics=evaluation.metrics,
-                predicted=evaluation.predicted,
-                confidences=evaluation.confidences,
+                metrics=metrics,
+                **evaluation.predictions,
                 weights=None if is_last else {name: _kept(value) for name, value in model.state_dict().items()},
             )
         return evaluation

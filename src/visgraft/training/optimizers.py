@@ -11,6 +11,7 @@ from visgraft.config.schema import OptimSettings
 from visgraft.core.errors import ConfigError
 from visgraft.core.plugins import registry_for
 from visgraft.core.registry import Registry
+from visgraft.models.freeze import matching_parameters
 
 OPTIMIZERS = Registry("optimizer")
 
@@ -28,11 +29,17 @@ def sgd(groups: Any, lr: float, momentum: float = 0.9, nesterov: bool = False) -
 def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:
     """An optimiser for every parameter, frozen ones too: it skips them, and so an unfreeze needs no new group."""
     exempt = set(model.no_weight_decay()) if hasattr(model, "no_weight_decay") else set()  # type: ignore[operator]
-    decayed, plain = [], []
+    # Where patterns overlap, the later one counts.
+    scales = {name: scale for key, scale in settings.lr_scales.items() for name in matching_parameters(model, key)}
+    members: dict[tuple[float, bool], list[nn.Parameter]] = {(1.0, True): [], (1.0, False): []}
     for name, parameter in model.named_parameters():
         if parameter.is_floating_point():
-            (plain if parameter.ndim <= 1 or name in exempt else decayed).append(parameter)
-    groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": plain, "weight_decay": 0.0}]
+            decays = parameter.ndim > 1 and name not in exempt
+            members.setdefault((scales.get(name, 1.0), decays), []).append(parameter)
+    groups = [
+        {"params": parameters, "weight_decay": settings.weight_decay if decays else 0.0, "lr_scale": scale}
+        for (scale, decays), parameters in members.items()
+    ]
     if misplaced := {"lr", "weight_decay"} & settings.options.keys():
         raise ConfigError(f"set optim.{min(misplaced)}, not optim.options.{min(misplaced)}.")
     options = {**settings.options, "lr": settings.lr}
@@ -45,7 +52,7 @@ def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
         raise ConfigError(f"optim.name is {settings.name!r}, which gives no torch.optim.Optimizer.")
     for group in optimizer.param_groups:
-        group["peak_lr"] = group["lr"]
+        group["peak_lr"] = group["lr"] * group.get("lr_scale", 1.0)
     return optimizer
 
 

@@ -1,7 +1,6 @@
 """One optimiser step, on one process or many."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.core.rng import derive_seed
 from visgraft.core.world import World
-from visgraft.tasks.classify import Classification
+from visgraft.tasks.task import Task
 from visgraft.training.ema import Ema
 from visgraft.training.optimizers import build_optimizer, match_state_layout, schedule
 
@@ -21,12 +20,12 @@ from visgraft.training.optimizers import build_optimizer, match_state_layout, sc
 class Stepper:
     """Owns what changes with each step: the model, its average, the optimiser and the loss scale."""
 
-    def __init__(self, model: nn.Module, task: Classification, config: Config, world: World, total_steps: int) -> None:
+    def __init__(self, model: nn.Module, task: Task, config: Config, world: World, total_steps: int) -> None:
         self.model = model
         self.optimizer = build_optimizer(model, config.optim)
         self.ema = None if config.optim.ema is None else Ema(model, config.optim.ema)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.precision == "fp16")
-        self._task, self._settings, self._world, self._total_steps = task, config.optim, world, total_steps
+        self._task, self._settings, self._world, self.total_steps = task, config.optim, world, total_steps
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         self._holds_norms = config.model.batchnorm == "hold"
         self._forward: nn.Module = model
@@ -77,14 +76,15 @@ class Stepper:
         # Dropout is keyed like every other draw, so nothing that ran before can shift it.
         torch.manual_seed(derive_seed(world.seed, step, f"model/{world.rank}"))
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * schedule(step, self._total_steps, settings.warmup)
+            group["lr"] = group["peak_lr"] * schedule(step, self.total_steps, settings.warmup)
 
+        totals = self._task.totals(batch, global_count, world)
         batch = batch.to(world.device, non_blocking=True)
         total = torch.zeros((), device=world.device)
         for position in range(settings.accumulate):
             part = batch.part(position, settings.accumulate)
             if len(part) or world.size > 1:
-                total += self._add_gradients(part, global_count, synchronise=position == settings.accumulate - 1)
+                total += self._add_gradients(part, totals, synchronise=position == settings.accumulate - 1)
 
         if settings.clip is not None:
             self._scaler.unscale_(self.optimizer)
@@ -96,12 +96,11 @@ class Stepper:
             self.ema.update(step + 1)
         return total
 
-    def _add_gradients(self, part: Batch, global_count: int, synchronise: bool) -> torch.Tensor:
-        share = 1 / global_count
+    def _add_gradients(self, part: Batch, totals: Any, synchronise: bool) -> torch.Tensor:
+        share = 1.0
         if not len(part):
             # The other ranks wait for this one's gradients, so it sends zeros.
-            images = part.images.new_zeros(1, 3, *self._task.spec.preprocessing.size)
-            part, share = replace(part, images=images, labels=part.sizes.new_zeros(1), keys=[""]), 0.0
+            part, share = self._task.stand_in(part), 0.0
         self.model.train()
         # One image has no batch statistics to speak of.
         if self._holds_norms or len(part) == 1:
@@ -110,7 +109,7 @@ class Stepper:
         forward = self._forward
         with forward.no_sync() if isinstance(forward, DistributedDataParallel) and not synchronise else nullcontext():
             with self._world.autocast():
-                loss = self._task.loss(forward, part) * share
+                loss = self._task.loss(forward, part, totals) * share
             # DDP averages over ranks where a sum is due.
             self._scaler.scale(loss * self._world.size).backward()
         return loss.detach()

@@ -21,11 +21,11 @@ from visgraft.models.file import save_model
 from visgraft.runs.provenance import fingerprint_tensors, write_provenance
 from visgraft.runs.record import RunRecord, inspect_folder
 from visgraft.runs.run import Run
+from visgraft.training import recipe, recipe_detect
 from visgraft.training.assemble import assemble, graft
 from visgraft.training.continuing import continued_config, given_names, require_same_inputs
 from visgraft.training.inputs import Inputs, open_inputs
 from visgraft.training.loop import Loop
-from visgraft.training.recipe import resolve
 from visgraft.training.request import as_text, default_folder, gather_config
 
 
@@ -97,11 +97,13 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path) -> Res
             log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
             return Result(folder, metrics)
 
-    grafted = graft(config, tensors, len(inputs.train.classes))
+    defaults = recipe_detect if inputs.has_boxes else recipe
+    defaults.resolve_model(config, world)
+    grafted = graft(config, tensors, inputs)
     fingerprints = inputs.fingerprints | {"weights": _weights_fingerprint(grafted)}
     if record:
         require_same_inputs(record, fingerprints, inputs.counts, folder)
-    config = resolve(config, grafted.preprocessing, world.seed)
+    config = defaults.resolve(config, grafted, world)
     loop = assemble(config, grafted, inputs, world)
     _describe(loop, grafted, inputs)
 

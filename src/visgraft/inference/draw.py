@@ -1,0 +1,39 @@
+"""Pictures with boxes drawn on them."""
+
+import colorsys
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont
+
+from visgraft.core.sample import Pixels
+
+_LONGEST_CAPTION = 40
+
+
+def draw_boxes(pixels: Pixels, boxes: ArrayLike, names: Sequence[str], scores: ArrayLike | None = None) -> Image.Image:
+    """A copy of the image with each x1, y1, x2, y2 box and its name. A name has one colour in every picture."""
+    picture = Image.fromarray(np.array(pixels))
+    canvas = ImageDraw.Draw(picture)
+    line = max(1, round(max(picture.size) / 320))
+    font = ImageFont.load_default(max(10, 6 * line))
+    captions = [" ".join(name.split())[:_LONGEST_CAPTION] for name in names]
+    if scores is not None:
+        captions = [f"{name} {score:.2f}" for name, score in zip(captions, np.asarray(scores).tolist(), strict=True)]
+    # The first box comes last, so that the likeliest lies on top.
+    drawn = list(zip(np.reshape(boxes, (-1, 4)).tolist(), map(_colour, names), captions, strict=True))[::-1]
+    for (left, top, right, bottom), colour, _ in drawn:
+        canvas.rectangle((left, top, max(left, right - 1), max(top, bottom - 1)), outline=colour, width=line)
+    for (left, top, _, _), colour, caption in drawn:
+        *_, width, height = canvas.textbbox((line, 0), caption, font)
+        left, top = max(0, min(left, picture.width - width - line)), max(0, top - height - line)
+        canvas.rectangle((left, top, left + width + line, top + height + line), fill=colour)
+        canvas.text((left + line, top), caption, "black", font)
+    return picture
+
+
+def _colour(name: str) -> tuple[int, ...]:
+    hue = zlib.crc32(name.encode(errors="replace")) / 2**32
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.6, 1.0))

@@ -1,0 +1,186 @@
+"""Object detectors from transformers. They go by the name "transformers/<model type>", with their config as options.
+
+`read_model` gives a `TransformersDetector` in eval mode, and a spec whose `task` is "detect":
+
+    scores, boxes = module(images)                  # or module(images, padding_mask), True on padding
+
+`images` is float (count, 3, height, width), resized and normalised as `spec.preprocessing` says. `scores` is
+(count, queries, classes): probabilities, without the "no object" column. `boxes` is (count, queries, 4): x1, y1, x2, y2
+as shares of each image's width and height, not clipped.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from visgraft.core.errors import ModelError
+from visgraft.models.blueprint import Blueprint
+from visgraft.models.spec import Preprocessing
+
+_PREFIX = "transformers/"
+# These score the classes against a last one for "no object". The others give each class a sigmoid.
+_SOFTMAX_TYPES = ("detr", "table-transformer", "yolos")
+# These measure boxes within the unpadded image. The others measure within the whole tensor.
+_MASKED_TYPES = ("detr", "table-transformer", "conditional_detr", "dab-detr", "deformable_detr")
+_TYPES = {*_SOFTMAX_TYPES, *_MASKED_TYPES, "rt_detr", "rt_detr_v2", "d_fine"}
+# Settings that say how the model was saved or where its backbone came from, and nothing about its layers.
+_BOOKKEEPING = (
+    *("architectures", "auto_map", "dtype", "torch_dtype", "id2label", "label2id", "num_labels", "problem_type"),
+    *("return_dict", "transformers_version", "attn_implementation", "use_pretrained_backbone", "use_timm_backbone"),
+)
+_DETR_SHORTER_SIDE = 800
+
+
+class TransformersDetector(nn.Module):
+    """Takes images and gives scores and boxes. `model` is the model from transformers."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.has_no_object_class = model.config.model_type in _SOFTMAX_TYPES
+        self._takes_mask = model.config.model_type in _MASKED_TYPES
+
+    def forward(
+        self, images: Tensor, padding_mask: Tensor | None = None, targets: list[dict[str, Any]] | None = None
+    ) -> tuple[Tensor, ...]:
+        """Scores and boxes. With a `Batch`'s targets there is a third result: the loss, in the order of `normalisers`.
+
+        Its two terms are sums, not means, since only the caller knows the size of the whole step.
+        """
+        inputs: dict[str, Any] = {"pixel_values": images}
+        if self._takes_mask and padding_mask is not None:
+            inputs["pixel_mask"] = (~padding_mask).long()
+        if targets is not None:
+            frames = _extents(images, padding_mask if self._takes_mask else None)
+            inputs["labels"] = [_as_label(target, frame) for target, frame in zip(targets, frames, strict=True)]
+        output = self.model(**inputs)
+
+        logits, centres, sides = output.logits.float(), *output.pred_boxes.float().split(2, dim=-1)
+        scores = logits.softmax(dim=-1)[..., :-1] if self.has_no_object_class else logits.sigmoid()
+        boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+        if padding_mask is not None and not self._takes_mask:
+            boxes = boxes * (_extents(images, None) / _extents(images, padding_mask))[:, None]
+        return (scores, boxes) if targets is None else (scores, boxes, self._loss_sums(output, targets))
+
+    def normalisers(self, image_count: int, box_count: int) -> tuple[float, float]:
+        """What the model's own loss divides by: the total weight of all queries, and the box count."""
+        if not self.has_no_object_class:
+            return 1.0, max(box_count, 1)
+        queries = getattr(self.model.config, "num_queries", None) or self.model.config.num_detection_tokens
+        unmatched = max(image_count * queries - box_count, 0)
+        return box_count + self.model.config.eos_coefficient * unmatched or 1.0, max(box_count, 1)
+
+    def _loss_sums(self, output: Any, targets: list[dict[str, Any]]) -> Tensor:
+        # transformers has averaged over this call's images alone, which is undone here.
+        over_queries = output.loss.new_zeros(())
+        if self.has_no_object_class:
+            over_queries = sum(value for name, value in output.loss_dict.items() if name.startswith("loss_ce"))
+        weight, boxes = self.normalisers(len(targets), sum(len(target["labels"]) for target in targets))
+        return torch.stack([over_queries * weight, (output.loss - over_queries) * boxes]).float()
+
+
+def is_detector(name: str) -> bool:
+    return name.startswith(_PREFIX) and name.removeprefix(_PREFIX) in _TYPES
+
+
+def describe_repository(config: Mapping[str, Any]) -> Blueprint:
+    """From the `config.json` that transformers writes."""
+    name = _PREFIX + config["model_type"]
+    options = _layer_settings(config, _config_class(name)().to_dict())
+    if config.get("backbone") and not config.get("backbone_config"):  # Older files name a timm backbone here.
+        options["backbone"] = config["backbone"]
+    options.pop("model_type", None)
+    options["in_channels"] = options.pop("num_channels", 3)
+    if "image_size" in options:
+        options["own_image_size"] = options.pop("image_size")
+    labels = config.get("id2label") or {str(index): f"LABEL_{index}" for index in range(2)}
+    classes = [str(labels[str(index)]) for index in range(len(labels))]
+    return Blueprint(name, options | {"num_classes": len(classes)}, classes=classes)
+
+
+def read_framing(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The geometry in a detector's `preprocessor_config.json`. DETR's stands in where it says nothing."""
+    size = config.get("size") or {}
+    size = {"shortest_edge": size, "longest_edge": config.get("max_size")} if isinstance(size, int) else size
+    if size.get("height"):
+        return {"size": (size["height"], size["width"]), "crop_mode": "squash", "crop_fraction": 1.0}
+    shorter = size.get("shortest_edge") or _DETR_SHORTER_SIDE
+    longer = size.get("longest_edge") or _longer_side(shorter)
+    return {"size": (shorter, longer), "crop_mode": "bounded", "crop_fraction": 1.0, "interpolation": "bilinear"}
+
+
+def resized(own: Preprocessing, side: int | None) -> Preprocessing:
+    """With another shorter side. A model that takes squares keeps to squares."""
+    if side is None:
+        return own
+    if own.crop_mode == "squash":
+        return replace(own, size=(side, side), crop_fraction=1.0)
+    return replace(own, size=(side, _longer_side(side)), crop_mode="bounded", crop_fraction=1.0)
+
+
+def fine_tuning_options(name: str) -> dict[str, Any]:
+    """Options under which a short run learns sooner: no dropout, and a loss on every decoder layer."""
+    defaults = _config_class(name)().to_dict()
+    wanted = {"dropout": 0.0, "auxiliary_loss": True}
+    # YOLOS has the second setting, but no decoder for it to act on.
+    return {key: value for key, value in wanted.items() if key in defaults and "decoder_layers" in defaults}
+
+
+def construct(name: str, options: Mapping[str, Any]) -> TransformersDetector:
+    config_class = _config_class(name)
+    from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
+
+    # A detector takes any size. `own_image_size` is the one that its position embeddings were made for.
+    renamed = {"in_channels": "num_channels", "num_classes": "num_labels", "own_image_size": "image_size"}
+    settings = {renamed.get(key, key): _copied(value) for key, value in options.items() if key != "image_size"}
+    if settings.get("num_labels") == 0:
+        raise ModelError(f"{name} is a detector, which cannot do without its head. Give one class or more.")
+    return TransformersDetector(MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class](config_class(**settings)))
+
+
+def _layer_settings(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the model knows, and that are not at their defaults."""
+    options = {
+        key: value
+        for key, value in config.items()
+        if key in defaults and key not in _BOOKKEEPING and not key.startswith("_") and value != defaults[key]
+    }
+    if backbone := options.pop("backbone_config", None):
+        kept = {key: value for key, value in backbone.items() if key not in _BOOKKEEPING and not key.startswith("_")}
+        options["backbone_config"] = kept
+    return options
+
+
+def _longer_side(shorter: int) -> int:
+    return shorter * 5 // 3
+
+
+def _copied(value: Any) -> Any:
+    # transformers takes keys out of the mappings that it is given.
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def _extents(images: Tensor, padding_mask: Tensor | None) -> Tensor:
+    """(count, 4): each image's width, height, width, height."""
+    if padding_mask is None:
+        return images.new_tensor(images.shape[2:][::-1] * 2, dtype=torch.float32).expand(len(images), 4)
+    pixels = ~padding_mask
+    return torch.stack([pixels[:, 0, :].sum(dim=1), pixels[:, :, 0].sum(dim=1)] * 2, dim=1).float()
+
+
+def _as_label(target: Mapping[str, Any], frame: Tensor) -> dict[str, Tensor]:
+    near, far = (target["boxes"] / frame).split(2, dim=1)
+    return {"class_labels": target["labels"], "boxes": torch.cat([(near + far) / 2, far - near], dim=1)}
+
+
+def _config_class(name: str) -> Any:
+    try:
+        from transformers import CONFIG_MAPPING
+    except ImportError as error:
+        raise ModelError(f"{name} needs transformers. Run: pip install 'visgraft[detect]'") from error
+    if name.removeprefix(_PREFIX) not in CONFIG_MAPPING:
+        raise ModelError(f"this version of transformers lacks {name}. Run: pip install --upgrade transformers")
+    return CONFIG_MAPPING[name.removeprefix(_PREFIX)]

@@ -1,0 +1,39 @@
+"""Refuses boxes that were evidently written in another convention than their file's."""
+
+import numpy as np
+
+from visgraft.core.console import log
+from visgraft.core.errors import DataError
+from visgraft.data.dataset import Dataset
+
+# A few odd boxes are slips of the hand. This share of them is a mistake in the export.
+_SYSTEMATIC_SHARE = 0.25
+# Sizes and boxes are rounded apart, and some tools count pixels from 1.
+_SLACK = 2
+_CONVENTIONS = "COCO's bbox is x, y, width, height; VOC and TSV give x1, y1, x2, y2."
+
+
+def require_usable_boxes(dataset: Dataset) -> None:
+    """Raise unless the dataset has boxes, in pixels and with their corners in order."""
+    count = inverted = overhanging = 0
+    farthest = 0.0
+    for index in range(len(dataset)):
+        annotation = dataset.annotation(index)
+        near, far = np.split(annotation.boxes[(annotation.boxes != 0).any(axis=1)], 2, axis=1)
+        count += len(near)
+        farthest = max(farthest, far.max(initial=0))
+        inverted += np.count_nonzero((far < near).any(axis=1))
+        if annotation.size is not None:
+            overhanging += np.count_nonzero((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1))
+    where = f"boxes in {dataset.source}"
+    if not count:
+        raise DataError(f"none of these {len(dataset)} images of {dataset.source} has a box. Give annotated images.")
+    if farthest <= 2:
+        raise DataError(f"all {where} end before pixel 2, so they look normalised. Multiply them by the image's size.")
+    if inverted > _SYSTEMATIC_SHARE * count:
+        raise DataError(f"{inverted} of {count} {where} end before they begin. Convert them: {_CONVENTIONS}")
+    if overhanging > _SYSTEMATIC_SHARE * count:
+        # Some datasets do mark the hidden parts of objects, so this cannot be refused.
+        log.warning(
+            "%d of %d %s reach past their image. Check the convention: %s", overhanging, count, where, _CONVENTIONS
+        )

@@ -1,0 +1,56 @@
+"""The default recipe for detection. docs/detection.md gives the reasons and the measurements."""
+
+from typing import Any
+
+from visgraft.config.schema import Config
+from visgraft.core.errors import ConfigError
+from visgraft.core.world import World
+from visgraft.models.build import Graft
+
+MODEL = "hf:facebook/detr-resnet-50"
+
+# On a CPU, the model's own 800 pixels would turn minutes into hours.
+_CPU_IMAGE_SIZE = 288
+_BACKBONE = "backbone"
+
+
+def resolve_model(config: Config, world: World) -> None:
+    """Fill in what must be known before the model is built."""
+    config.model.name = config.model.name or MODEL
+    if config.image_size is None and world.device.type == "cpu":
+        config.image_size = _CPU_IMAGE_SIZE
+
+
+def resolve(config: Config, grafted: Graft, world: World) -> Config:
+    """A copy of `config` that says what the run will do."""
+    config = config.model_copy(deep=True)
+    model, optim = config.model, config.optim
+    if model.fit_head or optim.label_smoothing:
+        name = "model.fit_head" if model.fit_head else "optim.label_smoothing"
+        raise ConfigError(f"{name} is for classification, but the data has boxes. Leave it out.")
+    is_pretrained = model.pretrained or model.weights is not None
+    is_sgd = optim.name.lower().endswith("sgd")
+    # A detector learns from steps more than from images, so batches are small.
+    _fill(config, seed=world.seed, epochs=8, batch_size=max(2, world.size), augment=["HorizontalFlip"])
+    _fill(model, fit_head=False, batchnorm="hold" if is_pretrained else "update")
+    _fill(optim, lr=1e-4 * (20 if is_sgd else 1), weight_decay=1e-4, label_smoothing=0.0)
+    _replace_defaults(config, validate_every=2)
+    _replace_defaults(optim, clip=None if is_sgd else 0.1, warmup=0.05)
+    if is_pretrained and any(_BACKBONE in name.split(".") for name, _ in grafted.module.named_parameters()):
+        _replace_defaults(optim, lr_scales={_BACKBONE: 0.1})
+        if model.freeze_stages is None:
+            _replace_defaults(model, freeze=[_BACKBONE])
+    return config
+
+
+def _fill(section: Any, **values: Any) -> None:
+    for name, value in values.items():
+        if getattr(section, name) is None:
+            setattr(section, name, value)
+
+
+def _replace_defaults(section: Any, **values: Any) -> None:
+    """For settings where None, or nothing, is a choice that a user can make."""
+    for name, value in values.items():
+        if name not in section.model_fields_set:
+            setattr(section, name, value)
