@@ -3,7 +3,7 @@
 import io
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,17 @@ class AdaptedDataset(Dataset):
     """Wraps anything with `len()` whose items are (image, label). Its pixels are never cached, as they may vary."""
 
     def __init__(self, items: Any) -> None:
-        self.source = f"the {type(items).__name__} dataset"
+        self.source = _source(items)
         self._items = items
         self._count = len(items)
         if not self._count:
             raise DataError(f"{self.source} is empty.")
-        given = self._listed_labels() or self._read_labels()
+        self._open()
+
+    def _open(self) -> None:
+        self._set_labels(self._listed_labels() or self._read_labels())
+
+    def _set_labels(self, given: list[Any]) -> None:
         self._named = isinstance(given[0], str)
         self.classes = self._find_classes(given)
         positions: Any = {name: position for position, name in enumerate(self.classes)} if self._named else None
@@ -57,6 +62,14 @@ class AdaptedDataset(Dataset):
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         image, label = self._item(index)
+        self._check_label(index, label)
+        return as_pixels(image, self.location(index), min_side)
+
+    def image_size(self, index: int) -> tuple[int, int]:
+        height, width, _ = self.image(index).shape
+        return height, width
+
+    def _check_label(self, index: int, label: int | str | None) -> None:
         assert self.labels is not None
         expected = self.classes[self.labels[index]] if self._named else self.labels[index]
         if label != expected:
@@ -64,22 +77,14 @@ class AdaptedDataset(Dataset):
                 f"{self.location(index)} has the label {label}, but had {expected} when the dataset was opened. "
                 "Labels must stay fixed, and agree with the dataset's `targets` if it has them."
             )
-        return as_pixels(image, self.location(index), min_side)
 
     def _item(self, index: int) -> tuple[Any, int | str]:
-        try:
-            with _ONE_AT_A_TIME:
-                item = self._items[int(index)]
-        except Exception as error:
-            raise DataError(f"cannot read {self.location(index)}: {type(error).__name__}: {error}") from error
+        item = read_item(self._items, index)
         if isinstance(item, Mapping) and "image" in item and "label" in item:
             item = item["image"], item["label"]
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise DataError(f"{self.location(index)} is not a pair. Make the dataset return (image, label).")
-        label = _as_label(item[1])
-        if label is None:
-            raise DataError(f"{self.location(index)} has the label {item[1]!r:.80}. Give a class number or a name.")
-        return item[0], label
+        return item[0], as_label(item[1], self.location(index))
 
     def _listed_labels(self) -> list[Any]:
         """The `targets` that torchvision's datasets keep, which spare reading every image, if items bear them out."""
@@ -105,12 +110,39 @@ class AdaptedDataset(Dataset):
             raise DataError(f"{self.source} has both names and numbers as labels. Use one kind.")
         if self._named:
             return sorted(set(labels))
+        return self._numbered_classes((label,) for label in labels)
+
+    def _numbered_classes(self, labels_of_each_item: Iterable[Iterable[int]]) -> list[str]:
         names = _own_class_names(self._items)
-        limit = len(names) or MAX_NUMBERED_CLASSES
-        for index, label in enumerate(labels):
-            if not 0 <= label < limit:
-                raise DataError(f"{self.location(index)} has the label {label}. Labels must be 0 to {limit - 1}.")
-        return names or [str(number) for number in range(max(labels) + 1)]
+        limit, highest = len(names) or MAX_NUMBERED_CLASSES, 0
+        for index, labels in enumerate(labels_of_each_item):
+            for label in labels:
+                if not 0 <= label < limit:
+                    raise DataError(f"{self.location(index)} has the label {label}. Labels must be 0 to {limit - 1}.")
+                highest = max(highest, label)
+        return names or [str(number) for number in range(highest + 1)]
+
+
+def read_item(items: Any, index: int) -> Any:
+    """An item of a user's dataset, from any thread."""
+    try:
+        with _ONE_AT_A_TIME:
+            return items[int(index)]
+    except Exception as error:
+        raise DataError(f"cannot read item {index} of {_source(items)}: {type(error).__name__}: {error}") from error
+
+
+def as_label(value: Any, location: str) -> int | str:
+    """A class number or a name, from any usual form of one."""
+    if (label := _as_label(value)) is None:
+        raise DataError(
+            f"{location} has the label {value!r:.80}. Give a class number or a name; for boxes, return a Sample."
+        )
+    return label
+
+
+def _source(items: Any) -> str:
+    return f"the {type(items).__name__} dataset"
 
 
 def _own_class_names(items: Any) -> list[str]:

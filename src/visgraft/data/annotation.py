@@ -1,15 +1,17 @@
 """What a file says about the objects in an image, and a compact table of that for a whole dataset."""
 
+import json
 import math
 import reprlib
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
+from visgraft.core.sample import EVAL_SPANS
 from visgraft.data.class_column import ClassColumn
 
 Size = tuple[int, int]
@@ -33,6 +35,7 @@ class Annotation:
         size: The stated (height, width), or None.
         text: A caption, or None.
         spans: For each box, the half-open character ranges of `text` that name it. None without a caption.
+        extras: The further fields of a caption, such as its ids and its answer.
     """
 
     boxes: NDArray[np.float32]
@@ -43,6 +46,7 @@ class Annotation:
     size: Size | None
     text: str | None
     spans: list[Spans] | None
+    extras: dict[str, Any] = field(default_factory=dict)
 
 
 class AnnotationTable:
@@ -57,6 +61,8 @@ class AnnotationTable:
         self._box_starts = array("q", [0])
         self._sizes = array("q")
         self._texts: list[str | None] = []
+        # As JSON, which is small and gives each reader a copy of its own.
+        self._extras: list[str] = []
         self._corners = array("f")
         self._areas = array("d")
         self._crowd = array("b")
@@ -67,13 +73,18 @@ class AnnotationTable:
     def __len__(self) -> int:
         return len(self._texts)
 
-    def add_image(self, place: str, height: Any = None, width: Any = None, text: Any = None) -> None:
+    def add_image(
+        self, place: str, height: Any = None, width: Any = None, text: Any = None, extras: dict[str, Any] | None = None
+    ) -> None:
         """Start the next image. A missing or zero size, as some labelling tools write, counts as not stated."""
         if text is not None and not isinstance(text, str):
             raise DataError(f"{place}: the caption is {reprlib.repr(text)}. It must be text.")
         size = [round(_number(height or 0, "height", place)), round(_number(width or 0, "width", place))]
         self._sizes.extend(size if min(size) > 0 else (0, 0))
         self._texts.append(text)
+        self._extras.append(
+            json.dumps(_checked_extras(extras, text or "", place), separators=(",", ":")) if extras else ""
+        )
         self._box_starts.append(self._box_starts[-1])
 
     def add_box(
@@ -107,7 +118,6 @@ class AnnotationTable:
     def annotation(self, index: int, box_labels: NDArray[np.int64]) -> Annotation:
         """A copy of one image's entries. `box_labels` is `names`, numbered."""
         first, stop = self._box_starts[index : index + 2]
-        height, width = self._sizes[2 * index : 2 * index + 2]
         text = self._texts[index]
         return Annotation(
             boxes=np.array(self._corners[4 * first : 4 * stop], np.float32).reshape(-1, 4),
@@ -115,10 +125,16 @@ class AnnotationTable:
             crowd=np.array(self._crowd[first:stop], bool),
             difficult=np.array(self._difficult[first:stop], bool),
             areas=np.array(self._areas[first:stop], np.float64),
-            size=(height, width) if height else None,
+            size=self.size(index),
             text=text,
             spans=None if text is None else [self._spans(box) for box in range(first, stop)],
+            extras=json.loads(extras) if (extras := self._extras[index]) else {},
         )
+
+    def size(self, index: int) -> Size | None:
+        """The stated (height, width)."""
+        height, width = self._sizes[2 * index : 2 * index + 2]
+        return (height, width) if height else None
 
     def oddities(self) -> dict[str, NDArray[np.intp]]:
         """For each kind of box that is not trained on as written, the image index of every such box."""
@@ -157,7 +173,18 @@ def _number(value: Any, what: str, place: str) -> float:
     return number
 
 
-def _span_ends(spans: Any, text: str, place: str) -> list[int]:
+def _checked_extras(extras: dict[str, Any], text: str, place: str) -> dict[str, Any]:
+    """The spans that a loss or a score will use are checked as those of boxes are."""
+    if EVAL_SPANS not in extras:
+        return extras
+    phrases = extras[EVAL_SPANS]
+    if not isinstance(phrases, list):
+        raise DataError(f"{place}: {EVAL_SPANS} is {reprlib.repr(phrases)}. It must list the spans of each phrase.")
+    ends = [_span_ends(spans, text, place, EVAL_SPANS) if spans else [] for spans in phrases]
+    return {**extras, EVAL_SPANS: [list(zip(each[::2], each[1::2], strict=True)) for each in ends]}
+
+
+def _span_ends(spans: Any, text: str, place: str, name: str = "tokens_positive") -> list[int]:
     try:
         pairs = [(int(start), int(stop)) for start, stop in spans]
     except (TypeError, ValueError, OverflowError):
@@ -165,7 +192,7 @@ def _span_ends(spans: Any, text: str, place: str) -> list[int]:
     # A span that runs past the end of the caption still names its last words.
     if not pairs or not all(0 <= start <= min(stop, len(text)) for start, stop in pairs):
         raise DataError(
-            f"{place}: tokens_positive is {reprlib.repr(spans)}. "
+            f"{place}: {name} is {reprlib.repr(spans)}. "
             f"It must list [start, end] character ranges of the caption, which has {len(text)} characters."
         )
     return [end for start, stop in pairs for end in (start, min(stop, len(text)))]

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.core.sample import Sample
+from visgraft.core.sample import Pixels, Sample
 from visgraft.data.annotation import Annotation, AnnotationTable, Size
 from visgraft.data.dataset import Dataset
 from visgraft.data.decode import decode_stored, read_encoded, turn_upright
+from visgraft.data.header import jpeg_file_size, stored_shape, turned_size
 from visgraft.data.lineidx_check import file_state
 
 __all__ = ["Annotation", "BoxDataset", "upright_annotation"]
@@ -33,7 +34,7 @@ class BoxDataset(Dataset):
         self.classes = classes
         self._table = table
         self._box_labels = table.names.numbered(classes, classes_origin)
-        self.notes = self._describe_oddities()
+        self.notes = describe_oddities(self, self.oddities)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -47,33 +48,36 @@ class BoxDataset(Dataset):
         """For zero_area, inverted, out_of_range, crowd and normalised: the sample index of each such box."""
         return self._table.oddities()
 
-    def _describe_oddities(self) -> list[str]:
-        """A line for each kind of oddity that the dataset has, with its count and the first samples."""
-        lines = []
-        for kind, indices in self.oddities.items():
-            if len(indices):
-                samples = np.unique(indices)
-                keys = first_few(self.key(int(index)) for index in samples[:3])
-                more = f" and {len(samples) - 3} more" if len(samples) > 3 else ""
-                what = _NOTES[kind].format(boxes="box" if len(indices) == 1 else "boxes")
-                lines.append(f"{self.source}: {len(indices)} {what} (in {keys}{more}).")
-        return lines
+    def image_size(self, index: int) -> Size:
+        # Where images are rows of a larger file, the header costs as much as the whole row.
+        return self._table.size(range(len(self))[index]) or super().image_size(index)
+
+    def sample(self, index: int, image: Pixels) -> Sample:
+        annotation = self.annotation(index)
+        if annotation.size not in (None, image.shape[:2]):
+            # Only the file can tell whether its pixels were turned, and which way.
+            annotation = upright_annotation(self, index, *stored_shape(self.encoded(index), self.location(index)))
+            if annotation.size != image.shape[:2]:
+                raise DataError(f"the pixels given for {self.location(index)} are not its own. Decode it at full size.")
+        return self._sample(index, image, annotation)
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         stored, orientation = decode_stored(self.encoded(index), self.location(index))
         annotation = upright_annotation(self, index, (stored.shape[0], stored.shape[1]), orientation)
-        image = turn_upright(stored, orientation)
-        boxes = annotation.boxes.clip(0, np.array(image.shape[1::-1] * 2, np.float32))
-        kept = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1) & ~annotation.crowd)
-        return Sample(
+        return self._sample(index, turn_upright(stored, orientation), annotation)
+
+    def _sample(self, index: int, image: Pixels, annotation: Annotation) -> Sample:
+        sample = Sample(
             self.key(index),
             image,
-            boxes=boxes[kept],
-            box_labels=annotation.box_labels[kept],
+            boxes=annotation.boxes,
+            box_labels=annotation.box_labels,
             text=annotation.text,
-            spans=None if annotation.spans is None else [annotation.spans[box] for box in kept],
+            spans=annotation.spans,
+            extras=annotation.extras,
         )
+        return trainable_boxes(sample, ignored=annotation.crowd)
 
 
 class BoxFileDataset(BoxDataset):
@@ -94,12 +98,36 @@ class BoxFileDataset(BoxDataset):
         except DataError as error:
             raise DataError(f"{self.source}, image {index + 1}: {error}") from error
 
+    def image_size(self, index: int) -> Size:
+        return jpeg_file_size(self.location(index)) or Dataset.image_size(self, index)
+
     def stamp(self, index: int) -> int | None:
         try:
             status = os.stat(self.location(index))  # noqa: PTH116
         except OSError:
             return None
         return hash(file_state(status)) & (2**63 - 1)
+
+
+def trainable_boxes(sample: Sample, ignored: NDArray[np.bool_] | None = None) -> Sample:
+    """The sample with its boxes clipped to the image, and without those that are then empty or `ignored`."""
+    assert sample.boxes is not None
+    boxes = sample.boxes.clip(0, np.array(sample.image.shape[1::-1] * 2, np.float32))
+    kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    return replace(sample, boxes=boxes).keep_boxes(kept if ignored is None else kept & ~ignored)
+
+
+def describe_oddities(dataset: Dataset, oddities: dict[str, NDArray[np.intp]]) -> list[str]:
+    """A line for each kind of oddity that the dataset has, with its count and the first samples."""
+    lines = []
+    for kind, indices in oddities.items():
+        if len(indices):
+            samples = np.unique(indices)
+            keys = first_few(dataset.key(int(index)) for index in samples[:3])
+            more = f" and {len(samples) - 3} more" if len(samples) > 3 else ""
+            what = _NOTES[kind].format(boxes="box" if len(indices) == 1 else "boxes")
+            lines.append(f"{dataset.source}: {len(indices)} {what} (in {keys}{more}).")
+    return lines
 
 
 def upright_annotation(dataset: Dataset, index: int, stored_size: Size, orientation: int) -> Annotation:
@@ -109,7 +137,7 @@ def upright_annotation(dataset: Dataset, index: int, stored_size: Size, orientat
     Where it fits both, or is not stated, they are taken as upright. Where it fits neither, this raises.
     """
     annotation = dataset.annotation(index)
-    upright_size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
+    upright_size = turned_size(stored_size, orientation)
     if annotation.size in (None, upright_size):
         return replace(annotation, size=upright_size)
     if annotation.size == stored_size:

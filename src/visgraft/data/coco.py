@@ -11,6 +11,7 @@ from typing import Any
 
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
+from visgraft.core.sample import TARGET_FIELDS
 from visgraft.data.annotation import AnnotationTable, is_set
 from visgraft.data.boxes import BoxFileDataset
 from visgraft.data.dataset import Dataset
@@ -28,6 +29,8 @@ _COCO_LIST = re.compile(rb'"(?:images|annotations)"\s*:\s*\[\s*\{')
 _FILES_TRIED = 16
 # The one class of grounding data that has no categories.
 _ANY_OBJECT = "object"
+# A caption's other fields go into its sample's `extras`.
+_NOT_EXTRAS = {"id", "file_name", "height", "width", "caption", "license", "date_captured", "coco_url", "flickr_url"}
 
 
 @dataclass
@@ -117,7 +120,7 @@ def _read_coco(path: Path) -> _CocoFile:
         if numbers.setdefault(image_id, number) != number:
             raise DataError(f"{place}: image {numbers[image_id]} has the id {image_id!r} too. Give each its own id.")
         files.append(_file_name(image, place))
-        table.add_image(place, image.get("height"), image.get("width"), image.get("caption"))
+        table.add_image(place, image.get("height"), image.get("width"), image.get("caption"), _extras(image, image_id))
         for box_number, entry in by_image.pop(image_id, ()):
             _add_box(table, entry, categories, f"{path}, annotation {box_number}")
     for image_id, entries in by_image.items():
@@ -127,6 +130,13 @@ def _read_coco(path: Path) -> _CocoFile:
         )
     is_grounding = any("caption" in image for image in document["images"])
     return _CocoFile(path, table, files, list(numbers), categories, is_grounding)
+
+
+def _extras(image: dict[str, Any], image_id: Id) -> dict[str, Any]:
+    if "caption" not in image:
+        return {}
+    further = (name for name in image if name not in _NOT_EXTRAS and name not in TARGET_FIELDS)
+    return {name: image[name] for name in further if image[name] is not None} | {"image_id": image_id}
 
 
 def _add_box(table: AnnotationTable, entry: dict[str, Any], categories: dict[Id, str], place: str) -> None:

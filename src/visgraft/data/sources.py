@@ -6,11 +6,11 @@ from typing import Any
 
 from visgraft.core.errors import DataError, suggest
 from visgraft.data import coco, tsv_dataset, voc
-from visgraft.data.adaptor import AdaptedDataset
 from visgraft.data.dataset import Dataset
 from visgraft.data.demo import demo_folder
 from visgraft.data.folder import open_folder_splits
 from visgraft.data.listing import visible_entries
+from visgraft.data.sample_adaptor import adapt
 from visgraft.data.splits import SPLITS
 from visgraft.data.table import TABLE_SUFFIXES, open_table_splits
 
@@ -27,7 +27,7 @@ def read_splits(data: Any, **columns: str | None) -> Splits:
     elif isinstance(data, str | os.PathLike):
         splits = _read_path(_existing_path(data), columns)
     elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        splits = {None: AdaptedDataset(data)}
+        splits = {None: adapt(data)}
     else:
         raise DataError(f"cannot read a {type(data).__name__} as a dataset. Give {_KINDS}, or a map-style dataset.")
     filled = {split: splits[split] for split in (*SPLITS, None) if split in splits and len(splits[split])}

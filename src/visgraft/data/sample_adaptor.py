@@ -1,0 +1,122 @@
+"""A user's own map-style dataset whose items are Samples, seen as one of ours."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from visgraft.core.console import progress
+from visgraft.core.errors import DataError
+from visgraft.core.sample import Pixels, Sample, box_count
+from visgraft.data.adaptor import AdaptedDataset, as_label, as_pixels, read_item
+from visgraft.data.annotation import Annotation, AnnotationTable
+from visgraft.data.boxes import describe_oddities, trainable_boxes
+
+
+def adapt(items: Any) -> AdaptedDataset:
+    """Wrap a map-style dataset, whichever kind of item it has."""
+    has_samples = len(items) and isinstance(read_item(items, 0), Sample)
+    return AdaptedSamples(items) if has_samples else AdaptedDataset(items)
+
+
+class AdaptedSamples(AdaptedDataset):
+    """Every item is read once on opening, for its key, size, label and boxes. Its pixels are never cached."""
+
+    def _open(self) -> None:
+        self._keys: list[str] = []
+        self._sizes = np.zeros((len(self), 2), np.int64)
+        self._table = AnnotationTable()
+        labels, box_labels = [], []
+        with progress("Reading labels", len(self)) as advance:
+            for index in range(len(self)):
+                sample = self._read(index)
+                fields = {"a label": sample.label is not None, "boxes": sample.boxes is not None}
+                if not index:
+                    first_fields = fields
+                self._require_same(fields, first_fields, index)
+                self._keys.append(str(sample.key))
+                self._sizes[index] = sample.image.shape[:2]
+                labels.append(sample.label)
+                if sample.boxes is not None and sample.box_labels is not None:
+                    box_labels.append(sample.box_labels)
+                    self._add_boxes(sample, sample.boxes, self.location(index))
+                advance()
+        self._box_labels = np.concatenate(box_labels) if box_labels else None
+        self.classes = []
+        if box_labels:
+            self.classes = self._numbered_classes([(each.min(initial=0), each.max(initial=0)) for each in box_labels])
+            self.notes = describe_oddities(self, self._table.oddities())
+        elif first_fields["a label"]:
+            self._set_labels(labels)
+
+    def key(self, index: int) -> str:
+        return self._keys[index]
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        return self[index].image
+
+    def image_size(self, index: int) -> tuple[int, int]:
+        height, width = self._sizes[index].tolist()
+        return height, width
+
+    def annotation(self, index: int) -> Annotation | None:
+        if self._box_labels is None:
+            return None
+        return self._table.annotation(range(len(self))[index], self._box_labels)
+
+    def sample(self, index: int, image: Pixels) -> Sample:
+        return replace(self[index], image=image)
+
+    def __getitem__(self, index: int) -> Sample:
+        index = range(len(self))[index]
+        sample = self._read(index)
+        if self.labels is None:
+            return sample if sample.boxes is None else trainable_boxes(sample)
+        self._check_label(index, sample.label)
+        return replace(sample, label=int(self.labels[index]))
+
+    def _read(self, index: int) -> Sample:
+        """The item, with the types that `Sample` promises."""
+        item, place = read_item(self._items, index), self.location(index)
+        if not isinstance(item, Sample):
+            raise DataError(f"{place} is a {type(item).__name__}, but item 0 is a Sample. Return Samples throughout.")
+        label: Any = None if item.label is None else as_label(item.label, place)
+        sample = replace(item, key=str(item.key), image=as_pixels(item.image, place), label=label)
+        if sample.boxes is not None:
+            sample = _with_box_arrays(sample, place)
+        box_count(sample)
+        return sample
+
+    def _require_same(self, fields: dict[str, bool], first_fields: dict[str, bool], index: int) -> None:
+        for name, present in fields.items():
+            if present != first_fields[name]:
+                raise DataError(
+                    f"of items 0 and {index} of {self.source}, only one has {name}. "
+                    "Give every item the same fields; an image without objects has boxes of shape (0, 4)."
+                )
+
+    def _add_boxes(self, sample: Sample, boxes: Any, place: str) -> None:
+        self._table.add_image(place, *sample.image.shape[:2], text=sample.text)
+        for position, box in enumerate(boxes.tolist()):
+            # The table's own class names are not used: the labels are numbers already.
+            self._table.add_box(place, "object", box, spans=sample.spans[position] if sample.spans else None)
+
+
+def _with_box_arrays(sample: Sample, place: str) -> Sample:
+    try:
+        boxes = np.asarray(sample.boxes, np.float32)
+        labels = np.zeros(len(boxes), np.int64) if sample.box_labels is None else np.asarray(sample.box_labels)
+        masks = None if sample.masks is None else np.asarray(sample.masks, bool)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(f"the boxes, box_labels or masks of {place} are not arrays of numbers: {error}") from error
+    if boxes.size and boxes.shape[1:] != (4,):
+        raise DataError(f"{place} has boxes of shape {boxes.shape}. Give (count, 4): x1, y1, x2, y2 in pixels.")
+    if labels.size and (labels.ndim != 1 or labels.dtype.kind not in "iu"):
+        raise DataError(f"{place} has the box_labels {sample.box_labels!r:.80}. Give one class number a box.")
+    size = sample.image.shape[:2]
+    if masks is not None and masks.size and masks.shape[1:] != size:
+        raise DataError(
+            f"{place} has masks of shape {masks.shape} for an image of {size}. Give (count, height, width)."
+        )
+    masks = None if masks is None else masks.reshape(-1, *size)
+    return replace(sample, boxes=boxes.reshape(-1, 4), box_labels=labels.astype(np.int64).reshape(-1), masks=masks)
