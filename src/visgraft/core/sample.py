@@ -77,4 +77,4 @@ def box_count(sample: Sample) -> int:
 
 
 def _length(values: Any) -> int | None:
-    return len(values) if isinstance(values, list | tuple) or getattr(values, "ndim", 0) else None
+    return len(values) if isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0 else None
