@@ -14,7 +14,7 @@ run = visgraft.Run(sys.argv[1], every_steps=10)
 images = torch.randn(512, 3, 16, 16)
 dataset = TensorDataset(images, images.mean((2, 3)).argmax(1))  # Which channel is the brightest?
 sampler = visgraft.Sampler(dataset, 32, seed=world.seed, rank=world.rank, world_size=world.size)
-loader = DataLoader(dataset, batch_sampler=sampler, generator=torch.Generator())
+loader = DataLoader(dataset, batch_sampler=sampler)
 epochs = 20
 
 features = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
