@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from visgraft.cli import data, evaluate, predict, train, weights
+from visgraft.cli import data, evaluate, export, predict, train, weights
 from visgraft.core.errors import VisgraftError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
+app.command()(export.export)
 app.add_typer(weights.app, name="weights")
 app.add_typer(data.app, name="data")
 

@@ -1,0 +1,167 @@
+"""A model as one ONNX file, which is put in place only once onnxruntime gives the model's own outputs from it."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visgraft.core.console import log
+from visgraft.core.errors import ConfigError, ModelError
+from visgraft.core.extras import require_extra
+from visgraft.core.files import PathLike, atomic_path
+from visgraft.inference.export_metadata import OUTPUTS, describe
+from visgraft.models.file import read_model
+from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
+
+Shape = tuple[int, ...]
+
+# The lowest that the exporter writes without converting, so that older runtimes can read the file.
+_OPSET = 18
+# An ONNX file is one protobuf message, and none can be larger.
+_LARGEST_FILE = 2**31 - 1
+# As a share of the largest output. Rounding stays far below it, and a wrong graph lands far above.
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`shape` is the input's, with a name for each free size. `difference` is the largest that the checks found."""
+
+    shape: tuple[int | str, ...]
+    difference: float
+
+    def __str__(self) -> str:
+        shape = ", ".join(map(str, self.shape))
+        return f"takes normalised float32 images ({shape}); onnxruntime agrees within {self.difference:.1e}"
+
+
+class _Logits(nn.Module):
+    """A classifier without its wrappers and auxiliary outputs."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.model = module
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        output = self.model(images)
+        return (output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output),)
+
+
+def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> Exported:
+    """Write a run folder, a model file or "hf:org/name" to `out`. If anything fails, `out` stays as it was."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise ConfigError(f"cannot export to {out}. Give --out a file that ends in .onnx.")
+    require_extra("onnx", "export", "onnx", "onnxruntime", "onnxscript")
+    module, spec = read_model(model, trust_code=trust_code)
+    size = sum(tensor.nbytes for tensor in [*module.parameters(), *module.buffers()])
+    if size > _LARGEST_FILE:
+        raise ModelError(f"{model} takes {size / 2**30:.1f} GiB, and one ONNX file holds 2. Use a smaller model.")
+
+    graph = module if spec.task == "detect" else _Logits(module).eval()
+    free_sizes, (traced, *checked) = _input_shapes(spec.preprocessing)
+    with atomic_path(path) as partial, torch.no_grad():
+        partial.touch()  # A place that cannot be written should show before the slow part.
+        log.info("Exporting %s.", spec.model)
+        try:
+            with _silence():
+                partial.write_bytes(_convert(graph, spec, traced, free_sizes).SerializeToString())
+                difference = _compare(graph, partial, checked)
+        except OSError:
+            raise
+        except Exception as error:  # The exporter and the runtime share no base class for what they cannot do.
+            raise ModelError(
+                f"cannot export {model}: {describe_fault(_root_cause(error))}. Nothing was written. The model must "
+                f"give finite outputs, and work with torch.onnx.export at any {', '.join(free_sizes.values())} size."
+            ) from error
+    return Exported(tuple(free_sizes.get(axis, side) for axis, side in enumerate(traced)), difference)
+
+
+def _input_shapes(own: Preprocessing) -> tuple[dict[int, str], list[Shape]]:
+    """The axes whose size is free, then a shape to trace and others to check, which differ from it on those axes."""
+    channels, (first, second) = len(own.mean), own.size
+    # The exporter takes a size of 1 for a constant, so the traced batch is 2.
+    if own.crop_mode != "bounded":
+        return {0: "batch"}, [(count, channels, first, second) for count in (2, 1, 3)]
+    sizes = [(2, first, first + 32), (1, first, second), (3, first + 19, first * 2 // 3)]
+    return {0: "batch", 2: "height", 3: "width"}, [(count, channels, *sides) for count, *sides in sizes]
+
+
+def _convert(graph: nn.Module, spec: ModelSpec, shape: Shape, free_sizes: dict[int, str]) -> Any:
+    import onnx
+
+    program = torch.onnx.export(
+        graph,
+        (_noise(shape),),
+        input_names=["images"],
+        output_names=OUTPUTS[spec.task],
+        dynamic_shapes=(free_sizes,),
+        opset_version=_OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    # Stack traces would publish the paths of this machine.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    proto = program.model_proto
+    del proto.graph.metadata_props[:]
+    metadata, proto.doc_string = describe(spec)
+    onnx.helper.set_model_props(proto, metadata)
+    return proto
+
+
+def _compare(graph: nn.Module, path: Path, shapes: list[Shape]) -> float:
+    """The largest difference between the file's outputs and the model's. Raises if rounding cannot explain it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names, largest = [output.name for output in session.get_outputs()], 0.0
+    for shape in shapes:
+        images = _noise(shape)
+        results = session.run(None, {"images": images.numpy()})
+        for name, found, wanted in zip(names, results, graph(images), strict=True):
+            if not wanted.isfinite().all():
+                raise ModelError(f"its {name} are not finite, so its weights are damaged")
+            if found.shape != wanted.shape:
+                raise ModelError(f"for an input of {shape}, the file's {name} have the wrong shape, {found.shape}")
+            difference = float(np.abs(found - wanted.numpy()).max())
+            if not difference <= _TOLERANCE * float(wanted.abs().max()):
+                raise ModelError(
+                    f"for an input of {shape}, the file's {name} differ from the model's by {difference:.2g}"
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _noise(shape: Shape) -> Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def _root_cause(error: Exception) -> Exception:
+    while isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    return error
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """The exporter prints, logs and warns about its own workings, none of which a user can act on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
