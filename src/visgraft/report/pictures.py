@@ -2,22 +2,32 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from PIL import Image
 
+from visgraft.core.console import log
 from visgraft.core.sample import Pixels
 from visgraft.report.markup import Html, tag
 
 
 @dataclass(frozen=True)
 class Picture:
-    """`pixels` are shown at the size given, and are None if the image could not be read. `facts` go below it."""
+    """`pixels` are stored at the size given, and are None if the image could not be read. `facts` go below it."""
 
     pixels: Pixels | None
     key: str
     facts: Sequence[tuple[str, str]]
+
+
+def try_picture(draw: Callable[[], Pixels], key: str, facts: Sequence[tuple[str, str]]) -> Picture:
+    """A picture of what `draw` gives, or an empty one if it fails."""
+    try:
+        return Picture(draw(), key, facts)
+    except Exception as error:  # A user's own dataset can raise anything, and no picture is worth a finished run.
+        log.warning("the report has no picture of %s: %s", key, error)
+        return Picture(None, key, facts)
 
 
 def data_url(image: Image.Image, kind: str) -> str:

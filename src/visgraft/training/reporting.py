@@ -4,7 +4,7 @@ import json
 import shlex
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from visgraft.core.console import log
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import class_counts
 from visgraft.report.curves import Curves
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
-from visgraft.report.pictures import Picture
+from visgraft.report.pictures import try_picture
 from visgraft.report.results import ClassifierResults
 from visgraft.runs.provenance import _without_secrets
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop
+from visgraft.training.reporting_boxes import detector_results
 from visgraft.weights.plan import WeightPlan
 
 _MOST_MISTAKES = 24
@@ -42,7 +42,7 @@ def write_run_report(folder: Path, loop: Loop, inputs: Inputs, plan: WeightPlan 
         steps=loop.total_steps,
         model_step=chosen["step"],
         curves=_read_curves(folder / "metrics.jsonl"),
-        results=_classifier_results(chosen, inputs.val),
+        results=(detector_results if inputs.has_boxes else _classifier_results)(chosen, inputs.val),
         data=_data_check(inputs),
         weight_plan=None if plan is None else _shareable(str(plan)),
         settings=list(_rows(loop.config.model_dump(mode="json"))),
@@ -59,7 +59,7 @@ def _classifier_results(chosen: Mapping[str, Any], val: Dataset) -> ClassifierRe
     for index in wrong[np.argsort(-confidences[wrong], kind="stable")[:_MOST_MISTAKES]].tolist():
         guess, label = val.classes[predicted[index]], val.classes[val.labels[index]]
         facts = [("labelled", label), ("taken for", guess), ("confidence", f"{confidences[index]:.3f}")]
-        mistakes.append(_picture(partial(_thumbnail, val, index), val.key(index), facts))
+        mistakes.append(try_picture(partial(_thumbnail, val, index), val.key(index), facts))
     return ClassifierResults(val.labels, predicted, mistakes)
 
 
@@ -69,19 +69,11 @@ def _thumbnail(dataset: Dataset, index: int) -> Pixels:
     return np.asarray(image)
 
 
-def _picture(draw: Callable[[], Pixels], key: str, facts: list[tuple[str, str]]) -> Picture:
-    try:
-        return Picture(draw(), key, facts)
-    except Exception as error:  # A user's own dataset can raise anything, and no picture is worth a finished run.
-        log.warning("the report has no picture of %s: %s", key, error)
-        return Picture(None, key, facts)
-
-
 def _data_check(inputs: Inputs) -> DataCheck:
     datasets = {"train": inputs.train, "val": inputs.val}
     return DataCheck(
         splits=[Split(name, each.source, len(each), class_counts(each)) for name, each in datasets.items()],
-        unit="boxes" if inputs.train.labels is None else "images",
+        unit="boxes" if inputs.has_boxes else "images",
         notes=list(dict.fromkeys(note for each in datasets.values() for note in each.notes)),
         skipped=[each.reason for each in inputs.skipped],
     )
