@@ -11,6 +11,10 @@ _HOMES = {
     "WeightsError": "core.errors",
     "Sample": "core.sample",
     "Batch": "core.batch",
+    "pad_images": "core.padding",
+    "collate": "core.padding",
+    "resize_masks": "core.padding",
+    "ground": "loading.grounding",
     "Registry": "core.registry",
     "setup": "core.world",
     "read_weights": "weights.read",
@@ -28,7 +32,7 @@ _HOMES = {
     "load": "inference.predictor",
     "train": "training.train",
 }
-_PACKAGES = ("augment", "config", "data", "models", "runs")
+_PACKAGES = ("augment", "config", "data", "models", "runs", "training")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

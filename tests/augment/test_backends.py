@@ -13,11 +13,13 @@ from visgraft import augment as A
 
 sides = st.integers(1, 45)
 sizes = st.tuples(sides, sides)
-filters = st.sampled_from(["bilinear", "bicubic"])
+filters = st.sampled_from(["bilinear", "bicubic", "nearest", "nearest-exact", "area"])
+samplings = st.sampled_from(["nearest", "bilinear"])
 spreads = st.sampled_from([0.0, 0.4, 1.0])
 sizing_ops = st.one_of(
     st.builds(A.RandomResizedCrop, sizes, interpolation=filters),
-    st.builds(A.Resize, sizes, filters),
+    st.builds(A.Resize, sizes, filters, antialias=st.booleans()),
+    st.builds(A.RandomCrop, sizes, st.integers(0, 50)),
     st.builds(A.CenterCrop, sizes),
 )
 ops = st.one_of(
@@ -27,29 +29,58 @@ ops = st.one_of(
     st.builds(A.VerticalFlip),
     st.builds(A.ColorJitter, spreads, spreads, spreads, st.sampled_from([0.0, 0.5])),
     st.builds(A.Sharpness),
+    st.builds(A.Grayscale),
+    st.builds(A.GaussianBlur, st.sampled_from([1, 3, 23])),
+    st.builds(
+        A.RandomAffine, st.just(180), st.just((0.3, 0.3)), st.just((0.5, 2)), st.just(30), samplings, st.just(77)
+    ),
+    st.builds(A.RandomErasing, st.just(0.8)),
+)
+ops = st.one_of(ops, ops, st.builds(A.RandomApply, st.lists(ops, max_size=2)))
+# A rounding error can tip these over a threshold, so they come first, on whole levels.
+jumpy_ops = st.sampled_from(
+    [[], [A.Solarize()], [A.Posterize(3)], [A.Equalize()], [A.AutoContrast()], [A.RandAugment(1)], [A.TrivialAugment()]]
 )
 
 
-def noise(shapes, seed=0):
+def noise(shapes, seed=0, channels=3):
     rng = np.random.default_rng(seed)
-    return [rng.integers(0, 256, (*shape, 3), dtype=np.uint8) for shape in shapes]
+    return [rng.integers(0, 256, (*shape, channels), dtype=np.uint8) for shape in shapes]
 
 
-@settings(max_examples=300)
+@settings(max_examples=500)
 @given(
-    st.lists(ops, max_size=4),
-    sizing_ops,
-    st.lists(ops, max_size=4),
+    jumpy_ops,
+    st.lists(ops, max_size=7),
     st.lists(sizes, min_size=1, max_size=3),
+    st.sampled_from([1, 3, 3, 4]),
     st.sampled_from(["nchw", "nhwc", "channels_last"]),
     st.integers(0, 99),
 )
-def test_backends_agree_on_any_pipeline(before, sizing, after, shapes, layout, seed):
-    images = noise(shapes, seed)
-    fused, plain = (
-        A.Pipeline([*before, sizing, *after], backend, layout=layout)(images, seed) for backend in ("numba", "torch")
-    )
-    torch.testing.assert_close(fused, plain, atol=0.05, rtol=0)
+def test_backends_agree_on_any_pipeline(first, rest, shapes, channels, layout, seed):
+    images = noise(shapes, seed, channels)
+    fused, plain = (A.Pipeline(first + rest, name, layout=layout).batch(images, seed) for name in ("numba", "torch"))
+    torch.testing.assert_close(fused.images, plain.images, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_backends_agree_on_long_chains_of_every_step(channels):
+    recipe = [A.RandomResizedCrop((33, 29)), A.RandAugment(6, interpolation="bilinear"), A.Normalize(0.5, 0.25)]
+    recipe.append(A.RandomErasing(value="random"))
+    images = noise([(40, 51)] * 100, channels=channels)
+    fused, plain = (A.Pipeline(recipe, backend)(images) for backend in ("numba", "torch"))
+    assert ((fused - plain).abs() > 1e-2).float().mean() < 2e-3
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_grey_is_treated_as_rgb_and_a_fourth_channel_only_moves(backend):
+    (image,) = noise([(20, 30)], channels=4)
+    moves, colours = [A.RandomResizedCrop(17), A.RandomRotation(40)], [A.ColorJitter(0.4, 0.4, 0.4), A.Sharpness()]
+    pipeline = A.Pipeline([*moves, *colours, A.GaussianBlur()], backend)
+    out = pipeline([image])
+    torch.testing.assert_close(out[:, :3], pipeline([image[..., :3]]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(out[:, 3:], A.Pipeline(moves, backend)([image[..., 3:]]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(pipeline([image[..., :1]]), pipeline([image[..., [0] * 3]])[:, :1], atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
@@ -99,10 +130,11 @@ for guard in (0, 3):
 recipes = [[], [A.HorizontalFlip(1.0)], [A.Resize((5, 9), "bicubic")], [A.CenterCrop(50), A.Resize(7)], [A.Resize(70)]]
 for width in range(1, 41):
     for height in (1, 2, 7):
-        size = height * width * 3
+        channels = (1, 3, 3, 4)[(width + height) % 4]
+        size = height * width * channels
         for start in (page, 3 * page - size):
             for recipe in recipes:
-                A.Pipeline(recipe, "numba")([memory[start : start + size].reshape(height, width, 3)])
+                A.Pipeline(recipe, "numba")([memory[start : start + size].reshape(height, width, channels)])
 """
 
 

@@ -161,6 +161,41 @@ def test_a_plain_list_of_pairs_is_a_dataset():
     assert (batch.images[:, 0, 0, 0].tolist(), batch.labels.tolist()) == ([0, 1, 2, 3], [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "channels_last"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_offloading_changes_only_the_rounding(dataset, device, layout):
+    ops = [A.RandomResizedCrop(12), A.HorizontalFlip(), A.ColorJitter(0.4, 0.4, 0.4), A.Rescale(), A.RandomErasing()]
+    pipeline = A.Pipeline([*ops, A.RandomChoice([A.MixUp(), A.CutMix()])], layout=layout)
+    whole, offloaded = Loader(dataset, pipeline, 40), Loader(dataset, pipeline, 40, device=device, offload=True)
+    for expected, batch in zip(whole.epoch(0), offloaded.epoch(0), strict=True):
+        assert batch.images.device.type == batch.labels.device.type == device
+        assert batch.images.stride() == expected.images.stride()
+        assert 0 < (batch.images.cpu() - expected.images).abs().max() < 2.5 / 255
+        torch.testing.assert_close(batch.labels.cpu(), expected.labels)
+
+
+def test_mixing_spans_the_chunks_of_a_batch(dataset):
+    pipeline = A.Pipeline([A.Resize((8, 8)), A.MixUp(num_classes=3), A.CutMix()])
+    (batch,) = Loader(dataset, pipeline, 75, shuffle=False, workers=3).epoch(0)
+    images, labels = pipeline([sample.image for sample in dataset], labels=dataset.labels)
+    assert torch.equal(batch.images, images) and torch.equal(batch.labels, labels)
+
+
+@pytest.mark.parametrize("cache", ["memory", "off"])
+def test_box_data_comes_padded_and_grouped(shared_data, cache):
+    coco = open_dataset(shared_data / "coco/annotations/instances_val2017.json")
+    pipeline = A.Pipeline([A.HorizontalFlip(), A.RandomResize([40, 48], max_size=70)])
+    loader = Loader(coco, pipeline, 8, seed=2, cache=cache, pad_multiple=16, group_by_aspect=True)
+    for epoch in range(2):
+        batch = list(loader.epoch(epoch))[1]
+        indices = [target["index"] for target in batch.targets]
+        expected = pipeline.batch([coco[index] for index in indices], 2, epoch=epoch, indices=indices, pad_multiple=16)
+        torch.testing.assert_close(
+            (batch.images, batch.padding_mask, [target["boxes"] for target in batch.targets]),
+            (expected.images, expected.padding_mask, [target["boxes"] for target in expected.targets]),
+        )
+
+
 @pytest.mark.cuda
 def test_batches_can_be_pinned(dataset):
     assert next(Loader(dataset, PIPELINE, pin_memory=True).epoch(0)).images.is_pinned()

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from visgraft.augment.ops import color, geometry, scale
+from visgraft.augment.ops import affine, color, compose, crop, erase, mix, policy, resize, scale
 from visgraft.augment.ops.base import Op
 from visgraft.core.errors import PipelineError
 from visgraft.core.plugins import registry_for
@@ -12,7 +12,7 @@ from visgraft.core.registry import Registry
 
 OPS = Registry("op")
 
-for _module in (geometry, color, scale):
+for _module in (affine, color, compose, crop, erase, mix, policy, resize, scale):
     for _name, _value in vars(_module).items():
         if isinstance(_value, type) and _value.__module__ == _module.__name__ and not _name.startswith("_"):
             OPS.register(_value)

@@ -1,28 +1,31 @@
 """A list of ops, run as one."""
 
-import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, overload
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from torch import Tensor
 
-from visgraft.augment.backends import BACKENDS, choose_backend
-from visgraft.augment.buffers import BufferPool
-from visgraft.augment.inputs import Image, Images, as_image_list
-from visgraft.augment.ops.base import Op
-from visgraft.augment.params import Params
+from visgraft.augment.backends import BACKENDS
+from visgraft.augment.engine import Engine, common_size
+from visgraft.augment.inputs import Images, checked_images
+from visgraft.augment.mixing import mix_images, mix_labels
+from visgraft.augment.ops.compose import as_ops
+from visgraft.core.batch import Batch
 from visgraft.core.checks import one_of, whole_number
 from visgraft.core.errors import PipelineError
-from visgraft.core.rng import uniform
+from visgraft.core.sample import Sample
 
 _LAYOUTS = ("nchw", "nhwc", "channels_last")
 _DTYPES = ("float32", "float16", "bfloat16", "uint8")
 
+Indices = Sequence[int] | None
+
 
 class Pipeline:
-    """Turns uint8 RGB images into one batch tensor. Each sample has its own draws.
+    """Turns uint8 images of 1, 3 or 4 channels into one batch tensor. Each sample has its own draws.
 
     Args:
         ops: Applied in order. Without Rescale or Normalize, values stay on 0..255.
@@ -33,76 +36,73 @@ class Pipeline:
 
     def __init__(
         self,
-        ops: Iterable[Op],
+        ops: Iterable[Any],
         backend: str = "auto",
         *,
         layout: str = "nchw",
         dtype: torch.dtype | str = torch.float32,
     ) -> None:
-        self.ops = tuple(ops) if isinstance(ops, Iterable) else (ops,)
+        self.ops = as_ops(ops)
         self.backend = one_of("backend", backend, BACKENDS, PipelineError)
         self.layout = one_of("layout", layout, _LAYOUTS, PipelineError)
         dtype_name = one_of("dtype", str(dtype).removeprefix("torch."), _DTYPES, PipelineError)
         self.dtype: torch.dtype = getattr(torch, dtype_name)
-        self._buffers = BufferPool()
-
-        # An op's draws are keyed on its kind, not its position, so adding another op does not change them.
-        seen: Counter[str] = Counter()
-        self._purposes = []
-        for op in self.ops:
-            if not isinstance(op, Op):
-                raise PipelineError(f"{op!r} is not an op. Use those of visgraft.augment, such as HorizontalFlip().")
-            kind = type(op).__name__
-            self._purposes.append(f"augment/{kind}/{seen[kind]}")
-            seen[kind] += 1
-
-        # A dry run finds a wrong op order now, not at the first batch.
-        if self._draw([np.zeros((1, 1, 3), np.uint8)], 0, 0, [0]).rescaled and self.dtype == torch.uint8:
+        self._engine = Engine(self.ops, self.backend, self.layout, self.dtype)
+        # The dry run also finds a wrong op order now, not at the first batch.
+        if self._engine.outline().rescaled and self.dtype == torch.uint8:
             raise PipelineError("uint8 output cannot hold the result of Rescale or Normalize. Use a float dtype.")
 
+    @overload
+    def __call__(self, images: Images, seed: int = 0, *, epoch: int = 0, indices: Indices = None) -> Tensor: ...
+    @overload
     def __call__(
-        self, images: Images, seed: int = 0, *, epoch: int = 0, indices: Sequence[int] | None = None
-    ) -> torch.Tensor:
+        self, images: Images, seed: int = 0, *, epoch: int = 0, indices: Indices = None, labels: Any
+    ) -> tuple[Tensor, Tensor]: ...
+    def __call__(
+        self, images: Images, seed: int = 0, *, epoch: int = 0, indices: Indices = None, labels: Any = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """Augment a uint8 NHWC array or tensor, or a list of HWC images. The result is on the images' device.
 
         The draws are a function of (seed, epoch, index), so the same call gives the same batch. `indices` are the
         images' places in their dataset, 0, 1, 2... by default; with them, any sample of a `Loader` can be rebuilt.
+        With `labels` it returns (images, labels), and MixUp and CutMix make those soft.
         """
-        pixels = as_image_list(images)
-        places = range(len(pixels)) if indices is None else indices
-        if np.shape(places) != (len(pixels),) or np.asarray(places).dtype.kind not in "iu":
-            raise PipelineError(f"indices must be {len(pixels)} whole numbers, one for each image, not {indices!r}.")
-        whole_number("seed", seed, 0, PipelineError)
-        whole_number("epoch", epoch, 0, PipelineError)
-        params = self._draw(pixels, seed, epoch, places)
-        size = params.common_size(lambda position: f"image {position}")
-        out = self._allocate(len(pixels), size, torch.device(pixels[0].device))
-        self._render(pixels, params, out)
-        return out
+        engine, pixels = self._engine, checked_images(images)
+        params = engine.draw(pixels, seed, epoch, _checked_key(seed, epoch, indices, len(pixels)))
+        size = common_size(params, lambda position: f"image {position}")
+        if labels is not None and (labels := torch.as_tensor(labels)).shape[:1] != (len(pixels),):
+            raise PipelineError(f"there are {len(pixels)} images, but the labels have the shape {tuple(labels.shape)}.")
+        if params.mixes:
+            labels = mix_labels(labels, params.mixes, size[0] * size[1], None)
+        out = engine.allocate(len(pixels), pixels[0].shape[2], size, torch.device(pixels[0].device))
+        engine.render(pixels, params.passes, params.scaling, out)
+        mix_images(out, params.mixes)
+        return engine.laid_out(out) if labels is None else (engine.laid_out(out), labels)
+
+    def batch(
+        self, samples: Sequence[Any], seed: int = 0, *, epoch: int = 0, indices: Indices = None, pad_multiple: int = 1
+    ) -> Batch:
+        """Augment Samples or images of any sizes on the CPU into a padded `Batch`. Boxes, masks and captions follow."""
+        given = [each if isinstance(each, Sample) else Sample(str(at), each) for at, each in enumerate(samples)]
+        images = checked_images([sample.image for sample in given])
+        if not isinstance(images[0], np.ndarray):
+            raise PipelineError(f"padded batches are made on the CPU, but the images are on {images[0].device}.")
+        return self._engine.padded_batch(
+            [replace(sample, image=np.asarray(image)) for sample, image in zip(given, images, strict=True)],
+            seed,
+            epoch,
+            _checked_key(seed, epoch, indices, len(given)),
+            whole_number("pad_multiple", pad_multiple, 1, PipelineError),
+        )
 
     def __repr__(self) -> str:
         return f"Pipeline({list(self.ops)}, backend={self.backend!r}, layout={self.layout!r}, dtype={self.dtype})"
 
-    # The loader calls the rest on its own, to fill one batch from several threads.
 
-    def _source_side(self) -> float:
-        return next((side for op in self.ops if (side := op.source_side()) is not None), math.inf)
-
-    def _draw(self, images: Sequence[Image], seed: int, epoch: int, indices: ArrayLike) -> Params:
-        params = Params(np.array([image.shape[:2] for image in images], np.int64))
-        for op, purpose in zip(self.ops, self._purposes, strict=True):
-            draws = uniform(seed, epoch, indices, purpose, op.draw_count) if op.draw_count else np.empty((0, 0))
-            op.write(params, draws)
-        return params
-
-    def _allocate(self, count: int, size: tuple[int, int], device: torch.device, pinned: bool = False) -> torch.Tensor:
-        shape = (count, 3, *size) if self.layout == "nchw" else (count, *size, 3)
-        if device.type == "cpu" and not pinned:
-            memory = self._buffers.empty(shape, self.dtype)
-        else:
-            memory = torch.empty(shape, dtype=self.dtype, device=device, pin_memory=pinned)
-        return memory.permute(0, 3, 1, 2) if self.layout == "channels_last" else memory
-
-    def _render(self, images: Sequence[Image], params: Params, out: torch.Tensor) -> None:
-        render = choose_backend(self.backend, out.device)
-        render(images, params, out.permute(0, 3, 1, 2) if self.layout == "nhwc" else out)
+def _checked_key(seed: int, epoch: int, indices: Indices, count: int) -> list[int]:
+    whole_number("seed", seed, 0, PipelineError)
+    whole_number("epoch", epoch, 0, PipelineError)
+    places = np.arange(count) if indices is None else np.asarray(indices)
+    if places.shape != (count,) or places.dtype.kind not in "iu":
+        raise PipelineError(f"indices must be {count} whole numbers, one for each image, not {indices!r}.")
+    return places.tolist()

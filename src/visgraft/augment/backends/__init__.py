@@ -1,4 +1,7 @@
-"""Backends apply `Params`. Each has `render(images, params, out)`, where `out` is NCHW in shape."""
+"""Backends apply passes. Each has `render(images, passes, scaling, out)`.
+
+`images` are uint8 HWC. `out` is NCHW in shape, with any strides; each image lands at the top left of its place there.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -6,13 +9,15 @@ import torch
 
 from visgraft.augment.backends import reference
 from visgraft.augment.inputs import Image
-from visgraft.augment.params import Params
+from visgraft.augment.params import Pass, Scaling
 from visgraft.core.errors import PipelineError
 
 BACKENDS = ("auto", "numba", "torch")
 
+Render = Callable[[Sequence[Image], Sequence[Pass], Scaling, torch.Tensor], None]
 
-def choose_backend(name: str, device: torch.device) -> Callable[[Sequence[Image], Params, torch.Tensor], None]:
+
+def choose_backend(name: str, device: torch.device) -> Render:
     """The `render` function for images on `device`."""
     if name == "torch" or (name == "auto" and device.type != "cpu"):
         return reference.render

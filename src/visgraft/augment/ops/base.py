@@ -1,28 +1,45 @@
-"""What an op is, and the checks of its options."""
+"""What an op is, and where its random numbers come from."""
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from visgraft.augment.params import Params
-from visgraft.core.errors import PipelineError
+from visgraft.augment.params import Floats, Params
+from visgraft.augment.steps import ARGUMENTS
+from visgraft.core.rng import uniform
 
-Draws = NDArray[np.float64]
 Range = tuple[float, float]
 
 
-class Op(ABC):
-    """One step of a pipeline. It never touches pixels."""
+@dataclass(frozen=True)
+class Draws:
+    """The random numbers of some samples, for one purpose."""
 
-    draw_count: ClassVar[int] = 0
+    seed: int
+    epoch: int
+    indices: ArrayLike
+    purpose: str = "augment"
+
+    def uniform(self, count: int = 1) -> Floats:
+        """(samples, count) numbers in [0, 1). Asking again gives the same ones."""
+        return uniform(self.seed, self.epoch, self.indices, self.purpose, count)
+
+    def child(self, name: str) -> "Draws":
+        """Numbers that are independent of these."""
+        return replace(self, purpose=f"{self.purpose}/{name}")
+
+
+class Op(ABC):
+    """One step of a pipeline. It never touches pixels. Its public attributes are its constructor's arguments."""
 
     @abstractmethod
     def write(self, params: Params, draws: Draws) -> None:
-        """Add this op to `params`. `draws` holds `draw_count` numbers in [0, 1) for each sample."""
+        """Add this op to `params`."""
 
     def source_side(self) -> float | None:
         """The shorter side past which a larger source adds no detail after this op.
@@ -32,37 +49,31 @@ class Op(ABC):
         return math.inf
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({options})"
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    """Return `value` as a float, or raise if it is not finite or lies outside low..high."""
-    try:
-        converted = float(value)
-    except (TypeError, ValueError):
-        converted = math.nan
-    if not (math.isfinite(converted) and low <= converted <= high):
-        bounds = "" if low == -math.inf else f" of {low:g} or more" if high == math.inf else f" in {low:g}..{high:g}"
-        raise PipelineError(f"{name} must be a finite number{bounds}, not {value!r}.")
-    return converted
+def write_ops(ops: Sequence[Op], params: Params, draws: Draws) -> None:
+    """An op's draws are keyed on its kind, not its position, so adding another op does not change them."""
+    seen: Counter[str] = Counter()
+    for op in ops:
+        kind = params.op = type(op).__name__
+        op.write(params, draws.child(f"{kind}/{seen[kind]}"))
+        seen[kind] += 1
 
 
-def number_range(name: str, value: Any, low: float, high: float = math.inf) -> Range:
-    """Return `value` as a (smallest, largest) pair within low..high, or raise."""
-    if not is_sequence(value) or len(value) != 2:
-        raise PipelineError(f"{name} must be a pair (smallest, largest), not {value!r}.")
-    first, last = (number(name, end, low, high) for end in value)
-    if first > last:
-        raise PipelineError(f"{name} must be (smallest, largest), not {value!r}. Swap the two.")
-    return first, last
+def source_side(ops: Sequence[Op]) -> float | None:
+    """`Op.source_side` of ops that run one after another."""
+    return next((side for op in ops if (side := op.source_side()) is not None), None)
 
 
-def is_sequence(value: Any) -> bool:
-    """True for lists, tuples and one-dimensional arrays or tensors."""
-    return (isinstance(value, Sequence) and not isinstance(value, str)) or getattr(value, "ndim", 0) == 1
+def within(bounds: Range, numbers: Floats) -> Floats:
+    """Spread numbers from [0, 1) evenly over `bounds`."""
+    return bounds[0] + numbers * (bounds[1] - bounds[0])
 
 
-def within(bounds: Range, draws: Draws) -> Draws:
-    """Spread draws from [0, 1) evenly over `bounds`."""
-    return bounds[0] + draws * (bounds[1] - bounds[0])
+def arguments_of(amounts: Floats) -> Floats:
+    """The arguments of steps that take only an amount, from (count, steps) amounts."""
+    arguments = np.zeros((*amounts.shape, ARGUMENTS))
+    arguments[:, :, 0] = amounts
+    return arguments

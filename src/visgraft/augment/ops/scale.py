@@ -1,9 +1,9 @@
 """Ops that set the scale of the output. Wherever they stand, they are applied last, while writing."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from visgraft.augment.ops.base import Draws, Op, is_sequence, number
+from visgraft.augment.ops.base import Draws, Op
+from visgraft.augment.ops.options import number, per_channel
 from visgraft.augment.params import Params
 from visgraft.core.errors import PipelineError
 
@@ -14,20 +14,22 @@ class Rescale(Op):
     def __init__(self, scale: float = 1 / 255, shift: float = 0.0) -> None:
         self.scale = number("Rescale's scale", scale)
         self.shift = number("Rescale's shift", shift)
+        if not self.scale:
+            raise PipelineError("Rescale's scale is 0, which would erase the image. Give a factor such as 1/255.")
 
     def write(self, params: Params, draws: Draws) -> None:
         params.rescale(self.scale, self.shift)
 
 
 class Normalize(Op):
-    """Subtract `mean` and divide by `std`, each one number or three.
+    """Subtract `mean` and divide by `std`, each one number or one for each channel.
 
     They are on the 0..1 scale, as in torchvision. After a Rescale they are on the scale that it made.
     """
 
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
-        self.mean = _per_channel("Normalize's mean", mean)
-        self.std = _per_channel("Normalize's std", std)
+        self.mean = per_channel("Normalize's mean", mean)
+        self.std = per_channel("Normalize's std", std)
         if min(self.std) <= 0:
             raise PipelineError(f"Normalize divides by std, so it must be above 0, not {std!r}.")
 
@@ -39,12 +41,6 @@ class Normalize(Op):
                     "or put Rescale(1.0) before Normalize to stay on 0..255."
                 )
             params.rescale(1 / 255, 0.0)
-        params.rescale([1 / std for std in self.std], [-m / s for m, s in zip(self.mean, self.std, strict=True)])
+        mean, std = params.per_channel("mean", self.mean), params.per_channel("std", self.std)
+        params.rescale(1 / std, -mean / std)
         params.normalized = True
-
-
-def _per_channel(name: str, value: Any) -> tuple[float, ...]:
-    values = tuple(number(name, item) for item in (value if is_sequence(value) else [value]))
-    if len(values) not in (1, 3):
-        raise PipelineError(f"{name} must be one number or three, one for each of R, G and B, not {value!r}.")
-    return values * (3 // len(values))

@@ -12,50 +12,63 @@ import torch
 from numpy.typing import NDArray
 
 from visgraft.augment.backends.fused.kernel import run_pass
-from visgraft.augment.inputs import Image
-from visgraft.augment.params import SIZE, Integers, Params, Pass
+from visgraft.augment.inputs import Image, sizes_of
+from visgraft.augment.params import Integers, Pass, Scaling
+from visgraft.augment.steps import Step
 
-_UNCHANGED = (1.0, 1.0, 1.0, 0.0, 0.0, 0.0)
 
-
-def render(images: Sequence[Image], params: Params, out: torch.Tensor) -> None:
-    """Apply `params` to each image and write the results into `out`, whose memory is NCHW or NHWC."""
-    if out.dtype != torch.float32:
-        floats = torch.empty_like(out, dtype=torch.float32)
-        render(images, params, floats)
-        out.copy_(floats.round_() if out.dtype == torch.uint8 else floats)
+def render(images: Sequence[Image], passes: Sequence[Pass], scaling: Scaling, out: torch.Tensor) -> None:
+    """Apply the passes and write the results into `out`, whose memory is NCHW or NHWC."""
+    if out.dtype not in (torch.float32, torch.uint8):
+        floats = torch.zeros_like(out, dtype=torch.float32)
+        render(images, passes, scaling, floats)
+        out.copy_(floats)
         return
-    affine = (*params.scale, *params.shift)
-    targets = out.data_ptr() + np.arange(len(out), dtype=np.int64) * out.stride(0) * out.element_size()
-    # Images between passes are float32. Taking one at a time through them all keeps memory at one image's worth.
-    together = len(images) if len(params.passes) == 1 else 1
-    for first in range(0, len(images), together):
-        part = slice(first, first + together)
-        sources: list[NDArray[Any]] = [np.ascontiguousarray(image) for image in images[part]]
-        for one_pass in params.passes[:-1]:
-            between = [np.empty((*size, 3), np.float32) for size in one_pass.windows[part, :, SIZE]]
-            _run(sources, one_pass, part, _addresses(between), False, _UNCHANGED)
-            sources = between
-        _run(sources, params.passes[-1], part, targets[part], out.is_contiguous(), affine)
-
-
-def _run(
-    sources: list[NDArray[Any]], one_pass: Pass, part: slice, targets: Integers, planar: bool, affine: Sequence[float]
-) -> None:
-    run_pass(
-        _addresses(sources),
-        np.empty(0, sources[0].dtype),
-        np.array([source.shape[:2] for source in sources], np.int64),
-        one_pass.windows[part],
-        one_pass.flips[part],
-        one_pass.interpolation == "bicubic",
-        np.ascontiguousarray(one_pass.steps[part]),
-        np.ascontiguousarray(one_pass.amounts[part]),
-        targets,
-        planar,
-        tuple(np.array(affine, np.float32)),
+    targets = np.empty((len(out), 3), np.int64)
+    targets[:, 0] = out.data_ptr() + np.arange(len(out)) * (out.stride(0) * out.element_size())
+    targets[:, 1:] = out.stride(2), out.stride(1) if out.shape[1] > 1 else 0
+    sources: Any = (
+        np.ascontiguousarray(images) if isinstance(images, np.ndarray) else list(map(np.ascontiguousarray, images))
     )
+    if len(passes) == 1:
+        _run(sources, passes[0], scaling, targets, out.dtype == torch.uint8)
+        return
+    # Images between passes are float32. Taking one at a time through them all keeps memory at one image's worth.
+    for sample, pixels in enumerate(sources):
+        part = slice(sample, sample + 1)
+        *earlier, last = (one_pass.select(part) for one_pass in passes)
+        for one_pass in earlier:
+            if not _is_idle(one_pass, pixels):
+                between = np.empty((*one_pass.sizes[0], pixels.shape[2]), np.float32)
+                target = np.array([[between.ctypes.data, between[0].size, 1]], np.int64)
+                _run([pixels], one_pass, Scaling(), target, False)
+                pixels = between
+        _run([pixels], last, scaling, targets[part], out.dtype == torch.uint8)
 
 
-def _addresses(arrays: list[NDArray[Any]]) -> Integers:
-    return np.array([array.ctypes.data for array in arrays], np.int64)
+def _is_idle(one_pass: Pass, pixels: NDArray[Any]) -> bool:
+    """As it is for an image that a RandomApply passed over."""
+    is_still = one_pass.keeps_frame(np.array([pixels.shape[:2]])).all() and not one_pass.flips.any()
+    return bool(is_still and (one_pass.steps == Step.NONE).all())
+
+
+def _run(sources: Any, one_pass: Pass, scaling: Scaling, targets: Integers, to_bytes: bool) -> None:
+    """`sources` is a contiguous batch, or a list of contiguous images."""
+    if isinstance(sources, np.ndarray):
+        addresses = sources.ctypes.data + np.arange(len(sources)) * sources[0].nbytes
+    else:
+        addresses = np.array([source.ctypes.data for source in sources], np.int64)
+    run_pass(
+        addresses,
+        sources[0].dtype == np.uint8,
+        sizes_of(sources),
+        sources[0].shape[2],
+        one_pass.windows,
+        one_pass.flips,
+        int(one_pass.filter),
+        np.ascontiguousarray(one_pass.steps),
+        np.ascontiguousarray(one_pass.arguments),
+        targets,
+        to_bytes,
+        np.concatenate([scaling.scale, scaling.shift], dtype=np.float32),
+    )

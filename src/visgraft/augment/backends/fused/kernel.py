@@ -8,30 +8,33 @@ import numpy as np
 from numba import njit
 
 from visgraft.augment import params
-from visgraft.augment.backends.fused.simd import LANES, pointer_to
-from visgraft.augment.backends.fused.sweep import Target, canvas_size, render_image
+from visgraft.augment import steps as step_table
+from visgraft.augment.backends.fused.canvas import Target
+from visgraft.augment.backends.fused.simd import start_of
+from visgraft.augment.backends.fused.sweep import plan, render_image
+from visgraft.augment.backends.fused.whole import TABLE_SIZE
 
 
 def _compile() -> Any:
     # Numba's cache notices changes to this file and to closure values, but not to the files that it calls into.
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(params.__file__)]
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(params.__file__), Path(step_table.__file__)]
     version = sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
     version_number = int(version, 16)
 
     def run_pass(
-        sources: Any, source_type: Any, extents: Any, windows: Any, flips: Any, bicubic: bool, steps: Any,
-        amounts: Any, targets: Any, planar: bool, affine: Any,
+        sources: Any, from_bytes: bool, extents: Any, channels: int, windows: Any, flips: Any, kind: int, steps: Any,
+        arguments: Any, targets: Any, to_bytes: bool, scaling: Any,
     ) -> int:  # fmt: skip
-        """`sources` are the addresses of contiguous HWC images like `source_type`; `targets` are of float32 ones."""
+        """`sources` are addresses. Each row of `targets` is an address, a row stride and a plane stride."""
         room = 0
         for sample in range(len(sources)):
-            slots, pitch = canvas_size(windows[sample], steps[sample])
-            room = max(room, (slots + 1) * 3 * pitch)
-        scratch = np.zeros(room + 8 * LANES, np.float32)
+            room = max(room, plan(windows[sample], channels, steps[sample])[3])
+        scratch, counts = np.zeros(room, np.float32), np.empty(TABLE_SIZE, np.int64)
         for sample in range(len(sources)):
+            target = Target(targets[sample, 0], to_bytes, targets[sample, 1], targets[sample, 2], start_of(scaling))
             render_image(
-                pointer_to(sources[sample], source_type), extents[sample], windows[sample], flips[sample], bicubic,
-                steps[sample], amounts[sample], Target(pointer_to(targets[sample], scratch), planar, affine), scratch,
+                sources[sample], from_bytes, extents[sample], channels, windows[sample], flips[sample], kind,
+                steps[sample], arguments[sample], target, scratch, counts,
             )  # fmt: skip
         return version_number
 

@@ -1,161 +1,108 @@
-"""Photometric work on one row, which stays in the first-level cache between steps.
-
-A row is three float32 planes, `pitch` elements apart. Each plane is padded to whole vectors, so these loops need no
-tail; what the padding holds never reaches a pixel.
-"""
+"""Steps that work on one row at a time, which stays in the first-level cache from each to the next."""
 
 from typing import Any
 
+import numpy as np
+
+from visgraft.augment.backends.fused.canvas import Shape, copy, load_planes, store_planes
 from visgraft.augment.backends.fused.simd import (
     LANES,
     Pointer,
     Vector,
-    advance,
     clamp,
     floor,
     helper,
-    lane,
     load,
-    load_pixels,
     maximum,
     minimum,
-    reverse,
-    splat,
     store,
-    store_pixels,
-    where_equal,
+    where_at_least,
 )
-from visgraft.augment.params import GREY_WEIGHTS
+from visgraft.augment.steps import BOX, FILL, GREY_WEIGHTS, NOISE, NOISE_MEAN, NOISE_SEED, NOISE_STD, TO_LEVEL
 
 
 @helper
-def split(pixels: Pointer, row: Pointer, width: int, pitch: int, mirror: bool) -> None:
-    """Fill a row from interleaved RGB, reading nothing past its `width` pixels."""
-    whole = width - width % LANES
-    if mirror:
-        for x in range(0, whole, LANES):
-            red, green, blue = load_pixels(pixels, 3 * (width - LANES - x))
-            _store_planes(row, x, pitch, reverse(red), reverse(green), reverse(blue))
-    else:
-        for x in range(0, whole, LANES):
-            red, green, blue = load_pixels(pixels, 3 * x)
-            _store_planes(row, x, pitch, red, green, blue)
-    for x in range(whole, width):
-        for channel in range(3):
-            row[channel * pitch + x] = pixels[3 * (width - 1 - x if mirror else x) + channel]
-
-
-@helper
-def copy(row: Pointer, into: Pointer, pitch: int) -> None:
-    for x in range(0, 3 * pitch, LANES):
-        store(into, x, load(row, x))
-
-
-@helper
-def stretch(row: Pointer, pitch: int, factor: float, offset: float) -> None:
-    """`value * factor + offset`, which serves brightness and contrast."""
-    for x in range(0, 3 * pitch, LANES):
+def stretch(row: Pointer, count: int, factor: float, offset: float) -> None:
+    """`value * factor + offset` on `count` elements, which serves brightness and both kinds of contrast."""
+    for x in range(0, count, LANES):
         store(row, x, clamp(load(row, x) * factor + offset, 0, 255))
 
 
 @helper
 def saturate(row: Pointer, pitch: int, factor: float) -> None:
     for x in range(0, pitch, LANES):
-        red, green, blue = _load_planes(row, x, pitch)
-        grey = _grey(red, green, blue) * (1 - factor)
+        red, green, blue = load_planes(row, x, pitch)
+        grey = grey_of(red, green, blue) * (1 - factor)
         red, green, blue = red * factor + grey, green * factor + grey, blue * factor + grey
-        _store_planes(row, x, pitch, clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255))
+        store_planes(row, x, pitch, clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255))
 
 
 @helper
 def turn_hue(row: Pointer, pitch: int, turn: float) -> None:
     for x in range(0, pitch, LANES):
-        red, green, blue = _load_planes(row, x, pitch)
-        brightest = maximum(red, maximum(green, blue))
-        chroma = brightest - minimum(red, minimum(green, blue))
-        lean = where_equal(red, brightest, green - blue, where_equal(green, brightest, blue - red, red - green))
-        sector = where_equal(red, brightest, 0, where_equal(green, brightest, 2, 4))
+        red, green, blue = load_planes(row, x, pitch)
+        top = maximum(red, maximum(green, blue))
+        chroma = top - minimum(red, minimum(green, blue))
+        lean = where_at_least(red, top, green - blue, where_at_least(green, top, blue - red, red - green))
+        sector = where_at_least(red, top, 0, where_at_least(green, top, 2, 4))
         sixths = lean / maximum(chroma, 1e-6) + sector + 6 * turn
-        red = brightest - chroma * _dimming(sixths + 5)
-        green = brightest - chroma * _dimming(sixths + 3)
-        blue = brightest - chroma * _dimming(sixths + 1)
-        _store_planes(row, x, pitch, red, green, blue)
+        red = clamp(top - chroma * _dimming(sixths + 5), 0, 255)
+        green = clamp(top - chroma * _dimming(sixths + 3), 0, 255)
+        blue = clamp(top - chroma * _dimming(sixths + 1), 0, 255)
+        store_planes(row, x, pitch, red, green, blue)
 
 
 @helper
-def sharpen(above: Pointer, middle: Pointer, below: Pointer, sums: Pointer, width: int, pitch: int, f: float) -> None:
+def solarize(row: Pointer, count: int, threshold: float) -> None:
+    for x in range(0, count, LANES):
+        values = load(row, x)
+        store(row, x, clamp(where_at_least(levels_of(values), threshold, 255 - values, values), 0, 255))
+
+
+@helper
+def posterize(row: Pointer, count: int, band: float) -> None:
+    for x in range(0, count, LANES):
+        store(row, x, floor(levels_of(load(row, x)) * (1 / band)) * band)
+
+
+@helper
+def sharpen(above: Pointer, middle: Pointer, below: Pointer, sums: Pointer, shape: Shape, factor: float) -> None:
     """Write the sharpened `middle` row over `above`, which no later row needs. `sums` is a spare row with margins."""
-    for x in range(0, 3 * pitch, LANES):
+    count = shape.colours * shape.pitch
+    for x in range(0, count, LANES):
         store(sums, x, load(above, x) + load(middle, x) + load(below, x))
-    around = (1 - f) / 13
-    own = f + 4 * around
-    for x in range(0, 3 * pitch, LANES):
+    around = (1 - factor) / 13
+    own = factor + 4 * around
+    for x in range(0, count, LANES):
         block = load(sums, x - 1) + load(sums, x) + load(sums, x + 1)
         store(above, x, clamp(block * around + load(middle, x) * own, 0, 255))
-    for plane in range(0, 3 * pitch, pitch):
-        above[plane] = middle[plane]
-        above[plane + width - 1] = middle[plane + width - 1]
+    for colour in range(shape.colours):
+        for edge in (colour * shape.pitch, colour * shape.pitch + shape.width - 1):
+            above[edge] = middle[edge]
+    copy(middle, above, count, shape.channels * shape.pitch)
 
 
 @helper
-def grey_sum(row: Pointer, width: int, pitch: int) -> float:
-    whole = width - width % LANES
-    sums = splat(0)
-    for x in range(0, whole, LANES):
-        red, green, blue = _load_planes(row, x, pitch)
-        sums = sums + _grey(red, green, blue)
-    total = 0.0
-    for index in range(LANES):
-        total += lane(sums, index)
-    for x in range(whole, width):
-        total += row[x] * GREY_WEIGHTS[0] + row[pitch + x] * GREY_WEIGHTS[1] + row[2 * pitch + x] * GREY_WEIGHTS[2]
-    return total
+def erase(row: Pointer, y: int, shape: Shape, arguments: Any) -> None:
+    if not arguments[BOX] <= y < arguments[BOX + 2]:
+        return
+    left, right = max(int(arguments[BOX + 1]), 0), min(int(arguments[BOX + 3]), shape.width)
+    for channel in range(shape.channels):
+        fill, spread = np.float32(arguments[FILL + channel]), np.float32(arguments[NOISE + channel] / NOISE_STD)
+        counter = int(arguments[NOISE_SEED]) + (channel * shape.height + y) * shape.width
+        for x in range(left, right):
+            row[channel * shape.pitch + x] = fill + spread * _noise(counter + x) if spread else fill
 
 
 @helper
-def write_planar(
-    row: Pointer, out: Pointer, width: int, pitch: int, plane_size: int, affine: Any, spare: Pointer
-) -> None:
-    """Write a row, scaled and shifted, into three planes that lie `plane_size` apart."""
-    whole = width - width % LANES
-    for channel in range(3):
-        source, target = advance(row, channel * pitch), advance(out, channel * plane_size)
-        scale, shift = affine[channel], affine[3 + channel]
-        for x in range(0, whole, LANES):
-            store(target, x, load(source, x) * scale + shift)
-        if whole < width:
-            store(spare, 0, load(source, whole) * scale + shift)
-            for x in range(whole, width):
-                target[x] = spare[x - whole]
-
-
-@helper
-def write_interleaved(row: Pointer, out: Pointer, width: int, pitch: int, affine: Any, spare: Pointer) -> None:
-    """Write a row, scaled and shifted, as interleaved RGB."""
-    whole = width - width % LANES
-    for x in range(0, width, LANES):
-        red, green, blue = _load_planes(row, x, pitch)
-        red, green, blue = red * affine[0] + affine[3], green * affine[1] + affine[4], blue * affine[2] + affine[5]
-        store_pixels(advance(out, 3 * x) if x < whole else spare, 0, red, green, blue)
-    for element in range(3 * whole, 3 * width):
-        out[element] = spare[element - 3 * whole]
-
-
-@helper
-def _load_planes(row: Pointer, x: int, pitch: int) -> tuple[Vector, Vector, Vector]:
-    return load(row, x), load(row, pitch + x), load(row, 2 * pitch + x)
-
-
-@helper
-def _store_planes(row: Pointer, x: int, pitch: int, red: Vector, green: Vector, blue: Vector) -> None:
-    store(row, x, red)
-    store(row, pitch + x, green)
-    store(row, 2 * pitch + x, blue)
-
-
-@helper
-def _grey(red: Vector, green: Vector, blue: Vector) -> Vector:
+def grey_of(red: Vector, green: Vector, blue: Vector) -> Vector:
     return red * GREY_WEIGHTS[0] + green * GREY_WEIGHTS[1] + blue * GREY_WEIGHTS[2]
+
+
+@helper
+def levels_of(values: Vector) -> Vector:
+    """Whole levels in 0..255, even from a NaN, so they are safe as indices."""
+    return clamp(floor(values + TO_LEVEL), 0, 255)
 
 
 @helper
@@ -163,3 +110,12 @@ def _dimming(sixths: Vector) -> Vector:
     """How much of the chroma a channel lacks at this place on the colour circle."""
     phase = sixths - floor(sixths * (1 / 6)) * 6
     return clamp(minimum(phase, 4 - phase), 0, 1)
+
+
+@helper
+def _noise(counter: int) -> Any:
+    bits = counter & 0xFFFFFFFF
+    for _ in range(3):
+        bits = ((bits ^ (bits >> 16)) * 0x45D9F3B) & 0xFFFFFFFF
+    total = (bits & 255) + (bits >> 8 & 255) + (bits >> 16 & 255) + (bits >> 24)
+    return np.float32(np.int32(total)) - np.float32(NOISE_MEAN)

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -92,10 +93,12 @@ def _widen(builder: Any, values: Any) -> Any:
 
 
 @intrinsic
-def pointer_to(typing: Any, address: Any, like: Any) -> Any:
-    """A pointer to `address`, with the element type of the array `like`."""
-    pointer = types.CPointer(like.dtype)
-    return pointer(types.intp, like), lambda c, builder, _, args: builder.inttoptr(args[0], c.get_value_type(pointer))
+def pointer_to(typing: Any, address: Any, element: Any) -> Any:
+    """A pointer to `address`. `element` is a NumPy type, such as np.float32, or an array's `dtype`."""
+    pointer = types.CPointer(element.dtype)
+    return pointer(types.intp, element), lambda c, builder, _, args: builder.inttoptr(
+        args[0], c.get_value_type(pointer)
+    )
 
 
 @intrinsic
@@ -170,10 +173,14 @@ def reverse(typing: Any, values: Any) -> Any:
     return _vector(_vector), _lanewise(lambda builder, v: _shuffle(builder, v, v, range(LANES - 1, -1, -1)))
 
 
-@intrinsic
-def second_pixel(typing: Any, values: Any) -> Any:
-    """Lanes 3, 4 and 5 moved to the front; the other lanes are of no use."""
-    return _vector(_vector), _lanewise(lambda builder, v: _shuffle(builder, v, v, [3, 4, 5, 6, 7, 0, 1, 2]))
+@intrinsic(prefer_literal=True)
+def rotate(typing: Any, values: Any, count: Any) -> Any:
+    """The lanes from `count` on, then those before it. `count` must be a constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _shuffle(builder, args[0], args[0], [(count.literal_value + at) % LANES for at in range(LANES)])
+
+    return _vector(_vector, count), generate
 
 
 @intrinsic
@@ -193,8 +200,8 @@ def clamp(typing: Any, values: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def where_equal(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    emit = _lanewise(lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered("==", a, b), yes, no))
+def where_at_least(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    emit = _lanewise(lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered(">=", a, b), yes, no))
     return _vector(left, right, then, otherwise), emit
 
 
@@ -205,3 +212,9 @@ def floor(typing: Any, values: Any) -> Any:
         return builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.floor.v8f32"), [vector])
 
     return _vector(_vector), _lanewise(emit)
+
+
+@helper
+def start_of(array: Any) -> Pointer:
+    """Numba frees an array after its last use, whatever points into it, so the caller must go on holding it."""
+    return pointer_to(np.intp(array.ctypes.data), array.dtype)

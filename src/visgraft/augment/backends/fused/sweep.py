@@ -1,8 +1,8 @@
-"""One pass over one image: rows stream from the source, through the photometric steps, into the output.
+"""One pass over one image: rows stream from the source, through the steps, into the output.
 
-Rows live on a canvas whose slots wrap around. Usually it is a ring of three, since only sharpness looks at other
-rows. Contrast needs the mean of the whole image, so it ends one sweep down the rows and begins the next; then the
-canvas holds them all.
+Usually the rows live in a ring of three, since only sharpness looks at a neighbour. A step that needs the whole image,
+such as contrast, ends one sweep down the rows and begins the next; then all rows are kept, and kept twice if a step
+moves pixels from one row to another.
 """
 
 from typing import Any, NamedTuple
@@ -10,27 +10,41 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from visgraft.augment.backends.fused import rows
-from visgraft.augment.backends.fused.resample import GROUP, blend_down, filter_across, filter_taps, pair_columns
-from visgraft.augment.backends.fused.simd import LANES, Pointer, advance, helper, pointer_to
-from visgraft.augment.params import COLUMNS, LENGTH, OFFSET, ROWS, SCALED, SIZE, START, Step
+from visgraft.augment.backends.fused import rows, whole
+from visgraft.augment.backends.fused.canvas import Shape, Target, copy, split, write_row
+from visgraft.augment.backends.fused.resample import (
+    GROUP,
+    blend_down,
+    filter_across,
+    filter_taps,
+    overshoots,
+    pack_columns,
+)
+from visgraft.augment.backends.fused.simd import LANES, Pointer, advance, helper, pointer_to, start_of
+from visgraft.augment.params import COLUMNS, LENGTH, OFFSET, ROWS, SCALED, SIZE, START
+from visgraft.augment.steps import AMOUNT, ARGUMENTS, Step
+
+# Room before and after the spare row, for loads that reach past it and for the mirrored ends of the widest blur.
+_MARGIN = whole.TABLE_SIZE + 2 * LANES
 
 
-class Canvas(NamedTuple):
-    """Working rows for an output of `height` by `width`."""
+class Workspace(NamedTuple):
+    """Scratch memory. Each sharpness moves the rows up a slot, so they start `lag` slots down."""
 
-    first: Pointer
-    slots: int
+    table: Pointer
+    counts: Pointer
     spare: Pointer
-    height: int
-    width: int
-    pitch: int
+    slots: Pointer
+    other_slots: Pointer
+    slot_count: int
+    lag: int
 
 
 class Source(NamedTuple):
     """An image, and how output rows come from it. With no `groups` they are copied, and the tables are unused."""
 
-    corner: Pointer
+    corner: int
+    is_bytes: bool
     stride: int
     flip_rows: bool
     flip_columns: bool
@@ -43,140 +57,151 @@ class Source(NamedTuple):
     column_starts: Pointer
     column_weights: Pointer
     groups: int
-    pairs: int
-    overshoots: bool
+    vectors: int
+    clamps: bool
 
 
-class Target(NamedTuple):
-    """Where finished rows go. `affine` is three scales, then three shifts."""
-
-    pixels: Pointer
-    planar: bool
-    affine: tuple[float, ...]
-
-
-@njit(error_model="numpy")
-def canvas_size(window: Any, steps: Any) -> tuple[int, int]:
-    """The slots of a canvas for this image, and the elements of each of a row's planes."""
-    slots = 1
-    for step in steps:
-        slots += 2 * (step == Step.SHARPNESS.value)
-    for step in steps:
-        if step == Step.CONTRAST.value:
-            slots += window[ROWS, SIZE]
-            break
-    return slots, (window[COLUMNS, SIZE] + LANES - 1) // LANES * LANES
+@helper
+def plan(window: Any, channels: int, steps: Any) -> tuple[Shape, int, int, int]:
+    """The output's shape, its lag, its slots, and the float32 elements of scratch memory that it needs."""
+    height, width = window[ROWS, SIZE], window[COLUMNS, SIZE]
+    shape = Shape(height, width, (width + LANES - 1) // LANES * LANES, channels, min(channels, 3))
+    lag, keeps_all, copies = 0, False, 1
+    for position in range(len(steps)):
+        lag += steps[position] == Step.SHARPNESS.value
+        keeps_all |= whole.needs_whole_image(steps[position])
+        copies = 2 if whole.moves_pixels(steps[position]) else copies
+    slots = height + lag if keeps_all else 2 * lag + 1
+    return shape, lag, slots, whole.TABLE_SIZE + 3 * _MARGIN + (copies * slots + 1) * channels * shape.pitch
 
 
 @njit(error_model="numpy")
 def render_image(
-    pixels: Pointer, extents: Any, window: Any, flips: Any, bicubic: bool, steps: Any, amounts: Any, target: Target,
-    scratch: Any,
+    address: int, is_bytes: bool, extents: Any, channels: int, window: Any, flips: Any, kind: int, steps: Any,
+    arguments: Any, target: Target, scratch: Any, counts: Any,
 ) -> None:  # fmt: skip
-    """Run one pass. `scratch` has room for the canvas, a spare row, and eight vectors of margins."""
-    slots, pitch = canvas_size(window, steps)
-    aligned = pointer_to(np.intp(scratch.ctypes.data) // 64 * 64 + 128, scratch)
-    canvas = Canvas(advance(aligned, 3 * pitch + 2 * LANES), slots, aligned, window[0, SIZE], window[1, SIZE], pitch)
+    """Run one pass on the contiguous HWC image at `address`, which holds uint8 or float32."""
+    shape, lag, slots, _ = plan(window, channels, steps)
+    table = pointer_to((np.intp(scratch.ctypes.data) + 63) // 64 * 64, np.float32)
+    spare = advance(table, whole.TABLE_SIZE + _MARGIN)
+    first = advance(spare, channels * shape.pitch + _MARGIN)
+    space = Workspace(table, start_of(counts), spare, first, advance(first, slots * channels * shape.pitch), slots, lag)
 
     copied = _is_copy(window[ROWS], extents[ROWS]) and _is_copy(window[COLUMNS], extents[COLUMNS])
-    down = filter_taps(window[ROWS], 0 if copied else canvas.height, extents[ROWS], bicubic)
-    across = filter_taps(window[COLUMNS], 0 if copied else canvas.width, extents[COLUMNS], bicubic)
-    left, right, starts, weights = pair_columns(across)
-    blended = np.zeros(3 * (right - left) + 6 * weights.shape[1] + LANES, np.float32)
+    down = filter_taps(window[ROWS], 0 if copied else shape.height, extents[ROWS], kind)
+    across = filter_taps(window[COLUMNS], 0 if copied else shape.width, extents[COLUMNS], kind)
+    left, right, starts, weights = pack_columns(across, channels)
+    blended = np.zeros(channels * (right - left) + LANES * (weights.shape[1] + 1), np.float32)
     top = 0
     if copied:
         top, left = window[ROWS, START] + window[ROWS, OFFSET], window[COLUMNS, START] + window[COLUMNS, OFFSET]
-    stride = 3 * extents[COLUMNS]
+    stride = channels * extents[COLUMNS]
+    is_resampled = window[ROWS, LENGTH] != window[ROWS, SCALED] or window[COLUMNS, LENGTH] != window[COLUMNS, SCALED]
     source = Source(
-        advance(pixels, top * stride + 3 * left), stride, flips[ROWS], flips[COLUMNS],
-        _start_of(down.first), _start_of(down.count), _start_of(down.weights), down.weights.shape[1],
-        _start_of(blended), 3 * (right - left),
-        _start_of(starts), _start_of(weights), len(starts) // GROUP, weights.shape[1], bicubic,
+        address + (top * stride + channels * left) * (1 if is_bytes else 4), is_bytes, stride,
+        flips[ROWS], flips[COLUMNS],
+        start_of(down.first), start_of(down.count), start_of(down.weights), down.weights.shape[1],
+        start_of(blended), channels * (right - left),
+        start_of(starts), start_of(weights), len(starts) // GROUP, weights.shape[1], is_resampled and overshoots(kind),
     )  # fmt: skip
-    _sweeps(source, canvas, steps, amounts, target, (down, starts, weights, blended))
+    _sweeps(source, shape, space, steps, start_of(arguments), target, (down, starts, weights, blended))
 
 
 @helper
-def _sweeps(source: Source, canvas: Canvas, steps: Any, amounts: Any, target: Target, tables: Any) -> None:
-    """`tables` is only here to stay alive: Numba frees an array after its last use, whatever points into it."""
-    begin = shift = 0
-    mean = 0.0
-    from_source = True
+def _sweeps(
+    source: Source, shape: Shape, space: Workspace, steps: Any, arguments: Pointer, target: Target, tables: Any
+) -> None:
+    """`tables` is only here to stay alive while `source` points into it."""
+    slots, others, size = space.slots, space.other_slots, shape.channels * shape.pitch
+    # The step that opens the sweep, which is -1 for reading the source; and the slot of the image's first row.
+    opener, top = -1, space.lag
     while True:
-        end = begin if from_source else begin + 1
-        while end < len(steps) and steps[end] != Step.CONTRAST.value:
+        end, lag = opener + 1, 0
+        while end < len(steps) and not whole.needs_whole_image(steps[end]):
+            lag += steps[end] == Step.SHARPNESS.value
             end += 1
-        lag = 0
-        for position in range(begin, end):
-            lag += steps[position] == Step.SHARPNESS.value
-        grey = 0.0
-        for newest in range(canvas.height + lag):
-            y, slot = newest, newest - shift
-            if from_source and y < canvas.height:
-                _read_row(source, canvas, y, _row(canvas, slot))
-            for position in range(begin, end):
-                if steps[position] == Step.SHARPNESS.value:
+        image, own = advance(slots, top * size), advance(arguments, opener * ARGUMENTS)
+        if opener >= 0:
+            whole.prepare(steps[opener], own, image, shape, space.table, space.counts)
+            if whole.moves_pixels(steps[opener]):
+                slots, others = others, slots
+        for newest in range(shape.height + lag):
+            y, slot = newest, newest + top
+            row = _row(slots, slot, space, size)
+            if y < shape.height and opener < 0:
+                _read_row(source, shape, y, row, space.spare)
+            elif y < shape.height:
+                whole.make_row(steps[opener], own, image, y, row, shape, space.table, space.spare)
+            for position in range(opener + 1, end):
+                step, given = steps[position], advance(arguments, position * ARGUMENTS)
+                if step == Step.SHARPNESS.value:
                     # A row is sharpened once the one below it is in, and lands in the slot above its own.
-                    y, slot = y - 1, slot - 2
-                if 0 <= y < canvas.height:
-                    _apply_step(canvas, y, slot, steps[position], amounts[position], mean)
-            if y >= 0 and end < len(steps):
-                grey += rows.grey_sum(_row(canvas, slot), canvas.width, canvas.pitch)
-            elif y >= 0:
-                _write_row(target, canvas, y, _row(canvas, slot))
+                    y, slot, below = y - 1, slot - 2, row
+                    row = _row(slots, slot, space, size)
+                    if 0 <= y < shape.height:
+                        _sharpen(row, _row(slots, slot + 1, space, size), below, y, shape, given[AMOUNT], space.spare)
+                elif 0 <= y < shape.height:
+                    _apply_step(step, given, row, y, shape)
+            if y >= 0 and end == len(steps):
+                write_row(row, y, shape, target, space.spare)
         if end == len(steps):
             return
-        begin, shift, mean, from_source = end, shift + lag, grey / (canvas.height * canvas.width), False
+        opener, top = end, top - lag
 
 
 @helper
-def _read_row(source: Source, canvas: Canvas, y: int, row: Pointer) -> None:
+def _read_row(source: Source, shape: Shape, y: int, row: Pointer, spare: Pointer) -> None:
     if source.flip_rows:
-        y = canvas.height - 1 - y
-    if not source.groups:
-        rows.split(advance(source.corner, y * source.stride), row, canvas.width, canvas.pitch, source.flip_columns)
-        return
-    first = advance(source.corner, source.first_rows[y] * source.stride)
-    weights = advance(source.row_weights, y * source.row_weights_stride)
-    blend_down(first, source.stride, weights, source.row_counts[y], source.blended, source.blended_length)
-    filter_across(
-        source.blended, source.column_starts, source.column_weights, source.groups, source.pairs, canvas.spare
-    )
-    rows.split(canvas.spare, row, canvas.width, canvas.pitch, source.flip_columns)
-    if source.overshoots:
-        rows.stretch(row, canvas.pitch, np.float32(1), np.float32(0))
+        y = shape.height - 1 - y
+    first = (source.first_rows[y] if source.groups else y) * source.stride
+    as_bytes = advance(pointer_to(source.corner, np.uint8), first)
+    as_floats = advance(pointer_to(source.corner, np.float32), first)
+    if source.groups:
+        weights, count = advance(source.row_weights, y * source.row_weights_stride), source.row_counts[y]
+        if source.is_bytes:
+            blend_down(as_bytes, source.stride, weights, count, source.blended, source.blended_length)
+        else:
+            blend_down(as_floats, source.stride, weights, count, source.blended, source.blended_length)
+        starts, weights = source.column_starts, source.column_weights
+        filter_across(source.blended, starts, weights, source.groups, source.vectors, shape.channels, spare)
+    if source.is_bytes and not source.groups:
+        split(as_bytes, row, shape, source.flip_columns)
+    else:
+        split(spare if source.groups else as_floats, row, shape, source.flip_columns)
+    if source.clamps:
+        rows.stretch(row, shape.channels * shape.pitch, np.float32(1), np.float32(0))
 
 
 @helper
-def _apply_step(canvas: Canvas, y: int, slot: int, step: int, amount: float, mean: float) -> None:
-    row, pitch = _row(canvas, slot), canvas.pitch
+def _apply_step(step: int, arguments: Pointer, row: Pointer, y: int, shape: Shape) -> None:
+    amount, count = np.float32(arguments[AMOUNT]), shape.colours * shape.pitch
     if step == Step.BRIGHTNESS.value:
-        rows.stretch(row, pitch, amount, np.float32(0))
-    elif step == Step.CONTRAST.value:
-        rows.stretch(row, pitch, amount, np.float32(mean * (1 - amount)))
-    elif step == Step.SATURATION.value:
-        rows.saturate(row, pitch, amount)
-    elif step == Step.HUE.value:
-        rows.turn_hue(row, pitch, amount)
-    elif 0 < y < canvas.height - 1:
-        rows.sharpen(row, _row(canvas, slot + 1), _row(canvas, slot + 2), canvas.spare, canvas.width, pitch, amount)
-    else:
-        rows.copy(_row(canvas, slot + 1), row, pitch)
+        rows.stretch(row, count, amount, np.float32(0))
+    elif step == Step.SOLARIZE.value:
+        rows.solarize(row, count, amount)
+    elif step == Step.POSTERIZE.value:
+        rows.posterize(row, count, amount)
+    elif step == Step.ERASE.value:
+        rows.erase(row, y, shape, arguments)
+    elif step == Step.SATURATION.value and shape.colours == 3:
+        rows.saturate(row, shape.pitch, amount)
+    elif step == Step.HUE.value and shape.colours == 3:
+        rows.turn_hue(row, shape.pitch, amount)
 
 
 @helper
-def _write_row(target: Target, canvas: Canvas, y: int, row: Pointer) -> None:
-    width, pitch = canvas.width, canvas.pitch
-    if target.planar:
-        out = advance(target.pixels, y * width)
-        rows.write_planar(row, out, width, pitch, canvas.height * width, target.affine, canvas.spare)
+def _sharpen(
+    above: Pointer, middle: Pointer, below: Pointer, y: int, shape: Shape, factor: float, spare: Pointer
+) -> None:
+    if 0 < y < shape.height - 1:
+        rows.sharpen(above, middle, below, spare, shape, factor)
     else:
-        rows.write_interleaved(row, advance(target.pixels, 3 * y * width), width, pitch, target.affine, canvas.spare)
+        copy(middle, above, 0, shape.channels * shape.pitch)
 
 
 @helper
-def _row(canvas: Canvas, slot: int) -> Pointer:
-    return advance(canvas.first, slot % canvas.slots * 3 * canvas.pitch)
+def _row(slots: Pointer, slot: int, space: Workspace, size: int) -> Pointer:
+    return advance(slots, slot % space.slot_count * size)
 
 
 @helper
@@ -185,8 +210,3 @@ def _is_copy(window: Any, extent: int) -> bool:
     start, offset, size = window[START], window[OFFSET], window[SIZE]
     inside = offset >= 0 and offset + size <= window[LENGTH] and 0 <= start + offset <= extent - size
     return inside and window[SCALED] == window[LENGTH]
-
-
-@helper
-def _start_of(array: Any) -> Pointer:
-    return pointer_to(np.intp(array.ctypes.data), array)

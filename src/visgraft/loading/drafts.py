@@ -1,0 +1,150 @@
+"""Batches while threads are still filling them."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from visgraft.augment.engine import CPU, Engine, common_size, mixed_sizes, split_for_offload
+from visgraft.augment.mixing import join_mixes, mix_images, mix_labels
+from visgraft.augment.params import Mix, Pass, Scaling
+from visgraft.core.batch import Batch
+from visgraft.core.sample import Pixels, Sample
+from visgraft.data.dataset import Dataset
+from visgraft.loading.prefetch import Task
+from visgraft.loading.source import PixelSource
+
+# A thread takes this many samples at once, which spreads the Python around the kernels thinly...
+_CHUNK_SAMPLES = 16
+# ...but it holds no more decoded pixels than this before it renders them.
+_CHUNK_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What all batches of a loader are made with. With `offload`, the last steps wait for the device."""
+
+    dataset: Dataset
+    source: PixelSource
+    engine: Engine
+    seed: int
+    pinned: bool
+    offload: bool
+    pad_multiple: int | None
+
+    def draft(self, epoch: int, indices: NDArray[np.intp]) -> "Draft":
+        if not len(indices):
+            return Draft(self, epoch, indices)
+        return (_EvenDraft if self.pad_multiple is None else _PaddedDraft)(self, epoch, indices)
+
+
+class Draft:
+    """Run its `tasks`, take its `batch`, move that to its device, and `finish` it. This base is the empty batch."""
+
+    def __init__(self, shop: Workshop, epoch: int, indices: NDArray[np.intp]) -> None:
+        self._shop, self._epoch, self._indices = shop, epoch, indices
+
+    def tasks(self) -> list[Task]:
+        return []
+
+    def batch(self) -> Batch:
+        batch = self._plain_batch(self._shop.engine.laid_out(self._shop.engine.allocate(0, 3, (0, 0), CPU)), (0, 0))
+        if self._shop.pad_multiple is None:
+            return batch
+        return replace(batch, targets=[], padding_mask=torch.empty(0, 0, 0, dtype=torch.bool))
+
+    def finish(self, batch: Batch) -> Batch:
+        return batch
+
+    def _plain_batch(self, images: torch.Tensor, size: tuple[int, int]) -> Batch:
+        dataset = self._shop.dataset
+        return Batch(
+            images=images,
+            labels=None if dataset.labels is None else torch.from_numpy(dataset.labels[self._indices]),
+            keys=[dataset.key(index) for index in self._indices.tolist()],
+            sizes=torch.from_numpy(np.full((len(self._indices), 2), size)),
+        )
+
+
+class _PaddedDraft(Draft):
+    """Its size is known only once every image is drawn for, so one thread makes all of it."""
+
+    def tasks(self) -> list[Task]:
+        return [self._fill]
+
+    def batch(self) -> Batch:
+        return self._batch
+
+    def _fill(self) -> None:
+        shop, indices = self._shop, self._indices.tolist()
+        samples: list[Sample] = [shop.dataset.sample(index, shop.source.image(index)) for index in indices]
+        self._batch = shop.engine.padded_batch(
+            samples, shop.seed, self._epoch, indices, shop.pad_multiple or 1, shop.pinned
+        )
+
+
+class _EvenDraft(Draft):
+    """Threads fill it in chunks. The first chunk to learn the images' size makes its memory."""
+
+    def __init__(self, shop: Workshop, epoch: int, indices: NDArray[np.intp]) -> None:
+        super().__init__(shop, epoch, indices)
+        self._engine = shop.engine.for_bytes() if shop.offload else shop.engine
+        self._lock = threading.Lock()
+        self._size: tuple[int, int] | None = None
+        # By each chunk's first position: what has to wait for the whole batch.
+        self._mixes: dict[int, list[Mix]] = {}
+        self._last_steps: dict[int, Pass] = {}
+
+    def tasks(self) -> list[Task]:
+        return [partial(self._fill, first) for first in range(0, len(self._indices), _CHUNK_SAMPLES)]
+
+    def batch(self) -> Batch:
+        assert self._size is not None
+        return self._plain_batch(self._engine.laid_out(self._out), self._size)
+
+    def finish(self, batch: Batch) -> Batch:
+        engine, size = self._shop.engine, self._size
+        assert size is not None
+        out = batch.images.permute(0, 3, 1, 2) if engine.layout == "nhwc" else batch.images
+        if self._shop.offload:
+            parts = [self._last_steps[first] for first in sorted(self._last_steps)]
+            out = engine.allocate(len(batch), self._out.shape[1], size, batch.images.device)
+            pixels = batch.images.numpy() if batch.images.is_cpu else batch.images
+            engine.render(pixels, [Pass.joined(parts)], self._scaling, out)  # type: ignore[arg-type]
+        labels = batch.labels
+        if mixes := join_mixes([self._mixes[first] for first in sorted(self._mixes)]):
+            labels = mix_labels(labels, mixes, size[0] * size[1], len(self._shop.dataset.classes))
+            mix_images(out, mixes)
+        return replace(batch, images=engine.laid_out(out), labels=labels)
+
+    def _fill(self, first: int) -> None:
+        indices = self._indices[first : first + _CHUNK_SAMPLES].tolist()
+        images, held = [], 0
+        for position, index in enumerate(indices, 1):
+            images.append(self._shop.source.image(index))
+            held += images[-1].nbytes
+            if held >= _CHUNK_BYTES or position == len(indices):
+                self._render(images, first + position - len(images))
+                images, held = [], 0
+
+    def _render(self, images: Sequence[Pixels], first: int) -> None:
+        shop, part = self._shop, slice(first, first + len(images))
+        indices = self._indices[part]
+        params = self._engine.draw(images, shop.seed, self._epoch, indices)
+        size = common_size(params, lambda position: shop.dataset.location(int(indices[position])))
+        with self._lock:
+            if self._size is None:
+                self._out = self._engine.allocate(len(self._indices), images[0].shape[2], size, CPU, shop.pinned)
+                self._size, self._sized_by, self._scaling = size, int(indices[0]), params.scaling
+        if size != self._size:
+            name_of = shop.dataset.location
+            raise mixed_sizes(name_of(self._sized_by), self._size, name_of(int(indices[0])), size)
+        self._mixes[first] = params.mixes
+        passes, scaling = params.passes, params.scaling
+        if shop.offload:
+            (passes, self._last_steps[first]), scaling = split_for_offload(passes), Scaling()
+        self._engine.render(images, passes, scaling, self._out[part])
