@@ -56,8 +56,8 @@ class WeightPlan:
         source: The source, as the user named it.
         model: The name of the model's class.
         entries: One for each tensor that is loaded: `target`, `sources`, `steps`, `reason`.
-        initialised: The model's tensors that stay as initialised: a new head, and what was skipped.
-        kept: Buffers that the source lacks and the model makes for itself, such as BatchNorm's counters.
+        initialised: The model's tensors that stay as initialised: a new head, what was skipped, buffers not found.
+        kept: Integer buffers that the source lacks and the model makes for itself, such as BatchNorm's counters.
         unused: The source's tensors that are left over.
         set_aside: The source's entries that are not weights, such as an optimiser's state.
         notes: What was adapted, in words.

@@ -1,5 +1,6 @@
 """Making a plan: sort both sides' tensors, match the learned ones as layers, and account for the rest."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.match import Match, match_layers
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.matching.words import Path, shared_depth
+from visgraft.weights.matching.words import Path, shared_depth, unfolded
 from visgraft.weights.patterns import find, rename_paths, split_name
 from visgraft.weights.plan import Entry, WeightPlan
 from visgraft.weights.target import plain_name, tensors_of
@@ -37,6 +38,7 @@ class _Side:
             first = layer.tensor_names[0]
             before, after = self.written.get(first, paths[first]), paths[first]
             if before != after:
+                before, after = unfolded(before), unfolded(after)
                 kept = shared_depth(after, layer.path)
                 layer.renamed_from = (*before[: len(before) - len(after) + kept], *layer.path[kept:]) or before
         return layers
@@ -59,15 +61,12 @@ def make_plan(
 
     stand_ins, copies = _ties(target, source)
     constants = _constants(model, target)
-    computed = {name.rpartition(".")[2] for module in model.modules() for name in module._non_persistent_buffers_set}
-    computed |= {target.paths[name][-1] for name in constants}
-    computed -= {path[-1] for name, path in target.paths.items() if name not in constants}
+    constants_in_file = _constants_in_file(model, constants, source, target)
     in_model = [name for name in tensors if name not in constants and name not in stand_ins]
     in_file = [
         name
-        for name, path in source.paths.items()
-        if name not in only_in_file and name not in copies and path[-1] not in computed
-        if _is_real(source.tensors[name]) or path[-1] in _LEARNED
+        for name in source.paths
+        if name not in only_in_file and name not in copies and name not in constants_in_file
     ]
     leaves = {path[-1] for path in written.values()}
     is_nnabla = checkpoint.format == "nnabla" or (
@@ -119,14 +118,14 @@ def make_plan(
         raise Refusal("`skip` leaves nothing to load", "Skip less.")
     used = {name for entry in entries for name in entry.sources} | copies
     rest = [name for name in tensors if name not in by_target]
-    kept = [name for name in rest if name in constants]
-    if unloaded := [name for name in kept if _is_real(tensors[name])]:
+    kept = dict.fromkeys(name for name in rest if name in constants and not _is_real(tensors[name]))
+    if unloaded := [name for name in rest if name in constants and name not in kept and name not in skipped_in_model]:
         notes.append(f"the file has nothing for the buffers {first_few(unloaded)}")
     return WeightPlan(
         source=checkpoint.name,
         model=type(model).__name__,
         entries=tuple(entries),
-        initialised=tuple(name for name in rest if name not in constants),
+        initialised=tuple(name for name in rest if name not in kept),
         kept=tuple(kept),
         unused=tuple(name for name in source.tensors if name not in used),
         set_aside=checkpoint.set_aside,
@@ -169,13 +168,13 @@ def _skipped(
     for pattern in skip:
         found = find(pattern, {*model.values(), *file.values()}, "skip")
         here = {name for name, path in model.items() if path in found}
-        # A wrapper's prefix may stand before the same name in the file.
-        ends = {model[name] for name in here}
-        there = {
-            name
-            for name, path in file.items()
-            if path in found or any(path[depth:] in ends for depth in range(1, min(len(path), 2)))
-        }
+        there = {name for name, path in file.items() if path in found}
+        if not there:
+            # A prefix may stand before the same names in the file. The shortest one that fits is it.
+            ends = {model[name] for name in here}
+            fits = [(cut, name) for name, path in file.items() for cut in range(len(path)) if path[cut:] in ends]
+            shortest = min((cut for cut, _ in fits), default=0)
+            there = {name for cut, name in fits if cut == shortest}
         in_model |= here
         in_file |= there
         only_in_file |= set() if here else there
@@ -212,6 +211,31 @@ def _constants(model: nn.Module, target: _Side) -> dict[str, None]:
         for name, tensor in target.tensors.items()
         if target.paths[name][-1] not in _LEARNED and not (id(tensor) in parameters and _is_real(tensor))
     }
+
+
+def _constants_in_file(model: nn.Module, constants: Collection[str], source: _Side, target: _Side) -> set[str]:
+    """The file's tensors that are no part of a layer: whole numbers, and what the model has as a constant."""
+    computed = defaultdict(list)
+    for module in model.modules():
+        for leaf in module._non_persistent_buffers_set:
+            computed[leaf].append(module._buffers.get(leaf))
+    leaves = {target.paths[name][-1] for name in constants} | computed.keys()
+    leaves -= {path[-1] for name, path in target.paths.items() if name not in constants}
+    present = set(source.paths.values())
+    found = set()
+    for name, (*owner, leaf) in source.paths.items():
+        tensor = source.tensors[name]
+        if leaf in _LEARNED or (leaf in ("mean", "var") and {(*owner, "mean"), (*owner, "var")} <= present):
+            continue
+        # What the file has learned and the model computes, such as positions, is a difference between them.
+        ours = [own for own in computed.get(leaf, ()) if own is not None and own.shape == tensor.shape]
+        if not _is_real(tensor) or (leaf in leaves and (not ours or any(_are_close(own, tensor) for own in ours))):
+            found.add(name)
+    return found
+
+
+def _are_close(one: Tensor, other: Tensor) -> bool:
+    return one.is_meta or other.is_meta or torch.allclose(one.cpu().float(), other.cpu().float(), 1e-2, 1e-2)
 
 
 def _constant_entries(

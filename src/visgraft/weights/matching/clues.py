@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.partition import Cell, Partition
-from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, template, tokens, words
+from visgraft.weights.matching.words import Path, common_depth, shared_depth, template, tokens, words
 
 # Comparing each layer with each is quadratic. A larger cell spans many blocks, which order and nesting part first.
 _LARGEST_CELL = 32
@@ -96,11 +96,14 @@ def company(partition: Partition, source: Layer, target: Layer) -> int:
 
 
 def _nearness(one: Path, other: Path) -> int:
-    """Twice the depth of the module that holds both, plus one if they bear the same number or word there."""
+    """Twice the depth of the module that holds both, plus one if their names there differ in just one word."""
     depth = shared_depth(one, other)
-    if depth in (len(one), len(other)) or counted(one[depth])[0] == counted(other[depth])[0]:
+    if depth in (len(one), len(other)):
         return 2 * depth
-    return 2 * depth + bool(set(tokens(one[depth])) & set(tokens(other[depth])))
+    first, second = Counter(tokens(one[depth])), Counter(tokens(other[depth]))
+    own = [list((first - second).elements()), list((second - first).elements())]
+    are_alike = bool(first & second) and all(len(rest) <= 1 and not "".join(rest).isdigit() for rest in own)
+    return 2 * depth + are_alike
 
 
 def _depths(cell: Cell) -> tuple[int, int]:

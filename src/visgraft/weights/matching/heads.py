@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from visgraft.weights.matching.layers import Layer, Signature
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.matching.words import Path, contradict, shared_depth, template, words
+from visgraft.weights.matching.words import Path, shared_depth, template, words
 
 _MOST_COLOURS = 4
+_LARGEST_HEAD = 8
 
 
 class Head(NamedTuple):
@@ -51,25 +52,38 @@ def _holds_head(module: Path) -> bool:
 
 
 def _is_twin(layer: Layer, output: Layer) -> bool:
-    """Whether it reads what `output` reads, from beside it and not from before it in one Sequential."""
-    return layer.shape[1] == output.shape[1] and (
-        layer.shape[0] != output.shape[1] or template(layer.path) != template(output.path)
-    )
+    """Whether it reads what `output` reads, and cannot be what feeds it."""
+    return layer.shape[1] == output.shape[1] != layer.shape[0]
 
 
 def _can_be_output(last: Layer, target: Sequence[Layer]) -> bool:
     if is_head_name(last.path):
         return len(last.shape) > 1 and "weight" in last.signature.roles
-    is_in_repeated_block = len(last.path) > 2 and any(template(last.path) == template(o.path) for o in target[:-1])
+    is_in_repeated_block = last in _in_repeated_blocks(target)
     is_convolution = len(last.parts["weight"][0].shape) > 2 if "weight" in last.parts else False
     if is_convolution:
         return "bias" in last.parts and not is_in_repeated_block
     return last.is_linear and not is_in_repeated_block
 
 
-def heads_near(scope: Path, source: Sequence[Layer], inside: Collection[Layer]) -> list[Layer]:
-    """The layers named as a head that stand nearest to the module `scope`, outside it."""
-    outside = [layer for layer in source if layer not in inside and is_head_name(layer.path)]
+def _in_repeated_blocks(layers: Sequence[Layer]) -> set[Layer]:
+    templates = Counter(template(layer.path) for layer in layers)
+    return {layer for layer in layers if len(layer.path) > 2 and templates[template(layer.path)] > 1}
+
+
+def lacking_on(layers: Sequence[Layer], other_side: Sequence[Layer], *said: str) -> list[Layer]:
+    """The layers whose names hold all the words `said`, if none on the other side does."""
+    if any(words(layer.path).issuperset(said) for layer in other_side):
+        return []
+    return [layer for layer in layers if words(layer.path).issuperset(said) and not layer.renamed_from]
+
+
+def layers_near(scope: Path, source: Sequence[Layer], inside: Collection[Layer]) -> list[Layer]:
+    """The layers outside the module `scope` that may be its head: all if they are few, else the nearest so named."""
+    outside = [layer for layer in source if layer not in inside]
+    if len(outside) <= min(_LARGEST_HEAD, len(inside) - 1):
+        return outside
+    outside = [layer for layer in outside if is_head_name(layer.path)]
     nearest = max((shared_depth(scope, layer.path) for layer in outside), default=0)
     return [
         layer
@@ -125,10 +139,10 @@ def _candidates(output: Layer, pool: Sequence[Layer], spare: Mapping[Signature, 
         layer
         for layer in pool
         if layer.shape[1:] == output.shape[1:] and spare[layer.signature] > 0 and "weight" in layer.signature.roles
-        if not contradict(layer.path, output.path)
-        and ("pooler" in words(layer.path)) == ("pooler" in words(output.path))
     ]
-    return [layer for layer in fitting if is_head_name(layer.path)] or fitting
+    named = [layer for layer in fitting if is_head_name(layer.path)]
+    repeated = _in_repeated_blocks(pool)
+    return named or [layer for layer in fitting if layer not in repeated]
 
 
 def _gives_rows(source: Signature, target: Signature, picks_rows: bool) -> bool:

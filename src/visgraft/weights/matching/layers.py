@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from visgraft.weights.matching.words import Path, spelling, tokens
+from visgraft.weights.matching.words import Path, dotted, spelling, tokens, unfolded
 
 Shape = tuple[int, ...]
 
@@ -66,7 +66,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        return ".".join(self.renamed_from or self.path) or self.tensor_names[0]
+        return dotted(self.renamed_from or self.path) or self.tensor_names[0]
 
     @property
     def tensor_names(self) -> list[str]:
@@ -111,7 +111,7 @@ def group_layers(shapes: Mapping[str, Shape], paths: Mapping[str, Path], *, nnab
     layers = [Layer(path, parts, _signature(parts, free=free)) for (path, free), parts in grouped.items()]
     layers = _fuse_projections(layers)
     for position, layer in enumerate(layers):
-        layer.position = position
+        layer.position, layer.path = position, unfolded(layer.path)
     return layers
 
 

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 
 from visgraft.core.errors import first_few
 from visgraft.weights.matching.layers import Layer, by_signature, subtrees
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.matching.words import Path, common_depth, counted, words
+from visgraft.weights.matching.words import Path, common_depth, counted, dotted, words
 
 _BESIDE_THE_NETWORK = frozenset({"aux", "mask", "decoder", "pooler", "criterion", "loss", "neck", "teacher", "ema"})
 _BEFORE_THE_BLOCKS = frozenset({"pre", "stem", "embed", "patch", "pos", "token", "in"})
@@ -68,7 +69,7 @@ def require_harmless(source: Sequence[Layer], used: Collection[Layer], *, head_l
     followed: set[Path] = set()
     for family in families.values():
         family.sort(key=lambda module: counted(module[-1])[1])
-        later.update(zip(family, family[1:], strict=False))
+        later.update(pairwise(family))
         last = max((index for index, module in enumerate(family) if module in paired), default=0)
         followed.update(family[:last])
     earlier = {after: before for before, after in later.items()}
@@ -84,7 +85,8 @@ def require_harmless(source: Sequence[Layer], used: Collection[Layer], *, head_l
             continue
         if earlier.get(module) in paired or module in followed:
             repeats = module in earlier and _signatures(tree[earlier[module]]) == _signatures(layers)
-            if is_midway or (repeats and not pruned):
+            # A feature extractor ends with a stage, and not within one or within a run of like blocks.
+            if is_midway or ((repeats or blocks) and not pruned):
                 raise _other_depth(family, paired, tree)
         elif any(member in paired for member in family):
             continue
@@ -106,18 +108,18 @@ def _signatures(layers: Sequence[Layer]) -> Counter[object]:
 
 
 def _other_depth(family: Sequence[Path], paired: Collection[Path], tree: Mapping[Path, list[Layer]]) -> Refusal:
-    extra = [".".join(module) for module in family if module not in paired]
+    extra = [dotted(module) for module in family if module not in paired]
     if all(module == tree[module][0].path for module in family):
         return Refusal(f"the model has no place for {first_few(extra)}", _ADVICE.format("it", f"skip={extra[:5]}"))
     return Refusal(
-        f"{'.'.join(family[0][:-1]) or 'the top level'} has {len(family)} blocks in the file and "
+        f"{dotted(family[0][:-1]) or 'the top level'} has {len(family)} blocks in the file and "
         f"{len(family) - len(extra)} in the model",
         _ADVICE.format("blocks", "`skip`"),
     )
 
 
 def _no_place(module: Path, layers: Sequence[Layer]) -> Refusal:
-    pattern = ".".join("*" if segment.isdigit() else segment for segment in module)
+    pattern = dotted("*" if segment.isdigit() else segment for segment in module) + "*" * module[-1].endswith("_")
     return Refusal(
         f"the model has no place for {first_few(layers)}, which seems to be part of the file's network",
         _ADVICE.format("it", f"skip={[pattern]}"),

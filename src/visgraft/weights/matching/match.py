@@ -1,6 +1,6 @@
 """From two lists of layers to pairs: renames, then names, then structure."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from visgraft.weights.matching import heads, leftovers, scope
@@ -27,6 +27,11 @@ def match_layers(
     source: Sequence[Layer], target: Sequence[Layer], *, picks_rows: bool, in_running_order: bool, pruned: bool
 ) -> Match:
     """Pair the file's layers with the model's, or raise `Refusal`."""
+    # A mask token serves pretraining only, and a pooler has the shape of many another layer.
+    idle = dict.fromkeys(heads.lacking_on(target, source, "mask", "token"), "the file has no mask token")
+    target = [layer for layer in target if layer not in idle]
+    poolers = [layer for layer in heads.lacking_on(source, target, "pooler") if layer.is_linear]
+    source = [layer for layer in source if layer not in poolers]
     heads.adapt_signatures(source, target)
     head = heads.find_head(target)
     in_head = {*head.outputs, *head.hidden}
@@ -36,14 +41,15 @@ def match_layers(
     namesakes = scope.namesakes(source, target, prefixes)
     in_file = {layer.key(): layer for layer in source if layer.renamed_from}
     renamed = {layer: in_file[layer.key()] for layer in target if layer.key() in in_file}
-    namesakes = {layer: other for layer, other in namesakes.items() if other not in set(renamed.values())} | renamed
+    taken = set(renamed.values())
+    namesakes = {layer: other for layer, other in namesakes.items() if other not in taken} | renamed
     if prefixes and all(layer in namesakes and namesakes[layer].signature == layer.signature for layer in body):
         module = prefixes.source
         pool = [layer for layer in source if layer.path[: len(module)] == module]
     else:
         module, pool = scope.find_scope(source, body or target)
     inside = set(pool)
-    near = heads.heads_near(module, source, inside)
+    near = heads.layers_near(module, source, inside)
     # A namesake outside the scope belongs to another network, unless it is a head or the user's choice.
     is_complete = all(layer in namesakes for layer in body)
     namesakes = {
@@ -74,9 +80,19 @@ def match_layers(
         by_name = "rename" if other.renamed_from else "name"
         reason = by_name if namesakes.get(layer) is other else partition.reason[layer]
         pairs.append(Pair(other, layer, reason, layer in head.outputs))
-    head_loaded = bool(body) and any(pair.is_output and heads.is_head_name(pair.target.path) for pair in pairs)
+    head_loaded = bool(body) and any(_ends_the_network(pair, source, partition.image) for pair in pairs)
     leftovers.require_harmless(source, partition.image, head_loaded=head_loaded, pruned=pruned)
-    return Match(pairs, new)
+    return Match(pairs, idle | new)
+
+
+def _ends_the_network(pair: Pair, source: Sequence[Layer], used: Collection[Layer]) -> bool:
+    """Whether the pair is a head. The last layer of a model that stops early is not: the file's next one reads it."""
+    if not pair.is_output:
+        return False
+    if heads.is_head_name(pair.target.path) or heads.is_head_name(pair.source.path):
+        return True
+    is_read = any(layer not in used and layer.shape[1:2] == pair.source.shape[:1] for layer in source)
+    return not is_read and len(pair.target.path) < 3
 
 
 def _head_namesakes(namesakes: dict[Layer, Layer], renamed: dict[Layer, Layer]) -> dict[Layer, Layer]:

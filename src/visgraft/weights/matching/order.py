@@ -41,6 +41,18 @@ def split_off_later_layers(partition: Partition) -> bool:
     return any([_split_spelled(partition, cell) for cell in partition.open_cells() if cell.has_surplus])  # noqa: C419
 
 
+def split_off_unused_blocks(partition: Partition) -> bool:
+    """A numbered block with one layer left over and none paired is left over as a whole."""
+    spans = partition.spans()
+    changed = False
+    for module, layers in partition.source_tree.items():
+        is_apart = module and counted(module[-1])[1] and module not in spans and module[:-1] in spans
+        if is_apart and any(not partition.cell_of[layer].target for layer in layers):
+            for layer in layers:
+                changed |= partition.split([layer], [], "nesting")
+    return changed
+
+
 def _split_spelled(partition: Partition, cell: Cell) -> bool:
     source, source_cuts = _flatten(spelled_order(cell.source))
     target, target_cuts = _flatten(spelled_order(cell.target))
@@ -48,7 +60,7 @@ def _split_spelled(partition: Partition, cell: Cell) -> bool:
 
 
 def split_by_definition_order(partition: Partition) -> bool:
-    """Pair the file's spelled order with the order in which the model defines its layers, where that means something."""
+    """Pair the file's spelled order with the model's order of definition, where that means something."""
     spans = partition.spans()
     changed = False
     for cell in partition.open_cells():
@@ -117,8 +129,9 @@ def _are_twin_lists(layers: Sequence[Layer]) -> bool:
     for layer in layers:
         rest = layer.path[depth:]
         if rest and counted(rest[0])[1]:
-            lists[template(rest[:1])].add(rest[0])
-        elif len(rest) > 1 and rest[1].isdigit():
-            lists[rest[:1]].add(rest[1])
-    lengths = Counter(len(members) for members in lists.values() if len(members) > 1)
+            lists[template(rest[:1])].add(counted(rest[0])[1][0])
+        elif len(rest) > 1 and rest[1].isdecimal():
+            lists[rest[:1]].add(counted(rest[1])[1][0])
+    # A gap means other layers in between: that is a Sequential, which runs as it stands.
+    lengths = Counter(len(numbers) for numbers in lists.values() if max(numbers) - min(numbers) == len(numbers) - 1 > 0)
     return any(count > 1 for count in lengths.values())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from visgraft.core.errors import first_few
 from visgraft.weights.matching.layers import Layer, subtrees
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.matching.words import Path, common_depth, counted, template
+from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template
 
 _WRAPPERS = frozenset({"module", "model", "net", "network"})
 
@@ -84,7 +84,6 @@ def trusted_namesakes(pairs: dict[Layer, Layer], body: Sequence[Layer], target: 
         trusted_body = set(body)
         target = [layer for layer in target if layer not in trusted_body]
     doubted = {template(layer.path) for layer in target if layer not in fitting}
-    # A family that the file continues elsewhere has shifted or lost a member: "bn2" there may be "bn1" here.
     return {
         layer: source
         for layer, source in fitting.items()
@@ -114,7 +113,10 @@ def find_scope(source: Sequence[Layer], body: Sequence[Layer]) -> tuple[Path, li
 
 
 def _several_copies(modules: Sequence[Path]) -> Refusal:
-    names = sorted(".".join(module) for module in modules)
+    # Down to where they part, so that a copy's head goes with its backbone.
+    depth = common_depth(modules) + 1
+    shortened = {module[:depth] for module in modules}
+    names = sorted(map(dotted, shortened if len(shortened) == len(modules) else modules))
     return Refusal(
         f"{first_few(name or 'the top level' for name in names)} in the file fit the model equally well",
         f"Choose one, for example with rename={ {names[-1]: ''} }, or leave the others out with `skip`."

@@ -19,6 +19,7 @@ _EVIDENCE: tuple[Evidence, ...] = (
     clues.split_by_company,
     clues.split_by_words,
     order.split_off_later_layers,
+    order.split_off_unused_blocks,
     order.split_by_definition_order,
 )
 _LONGEST_ADVICE = 8

@@ -10,7 +10,7 @@ _SYNONYMS = {
     "shortcut": "downsample downsampling skip identity",
     "cls": "class",
     "pos": "position positional positions",
-    "dist": "distillation",
+    "dist": "distill distillation",
     "reg": "register",
     "embed": "embedding embeddings embedder emb embeds",
     "token": "tokens",
@@ -73,7 +73,7 @@ def contradict(one: Sequence[str], other: Sequence[str]) -> bool:
 
 @lru_cache(maxsize=2**16)
 def counted(segment: str) -> tuple[str, tuple[int, ...]]:
-    """A segment's family and its numbers in that family: "layer10" gives ("layer#", (10,)), "res2b" ("res#", (2, 2))."""
+    """A segment's family and its numbers there: "layer10" gives ("layer#", (10,)), "res2b" ("res#", (2, 2))."""
     numbers: list[int] = []
 
     def take(match: re.Match[str]) -> str:
@@ -103,9 +103,19 @@ def turn(segment: str) -> float | None:
     return middle
 
 
+def unfolded(path: Path) -> Path:
+    """Give flat names their nesting back: "stage2_block1_conv" becomes "stage2_", "block1_", "conv"."""
+    return tuple(piece for segment in path for piece in re.split(r"(?<=\d_)(?=.)", segment))
+
+
+def dotted(path: Iterable[str]) -> str:
+    """A name as its author wrote it, with what `unfolded` took apart joined again."""
+    return re.sub(r"(?<=\d_)\.", "", ".".join(path))
+
+
 def spelling(path: Iterable[str]) -> str:
     """A name without case or punctuation, so that "down_sample" is "downsample" and "layers_0" is "layers.0"."""
-    text = ".".join(path).lower()
+    text = dotted(path).lower()
     return re.sub(r"(?<!\d)[._-]|[._-](?!\d)", "", text).replace("_", ".").replace("-", ".")
 
 
