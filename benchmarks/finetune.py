@@ -1,0 +1,112 @@
+"""The time to a good model: our defaults beside the usual timm fine-tune. Each time is that of a whole process.
+
+python benchmarks/finetune.py FOLDER_WITH_TRAIN_AND_VAL [--seeds 3] [--only timm resnet18 default one-epoch]
+python benchmarks/finetune.py BOX_DATASET --crops     # classify crops of the boxes instead
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+from measure import describe_machine, timed_process
+
+TIMM_FINE_TUNE = """
+import sys, timm, torch
+from timm.data import create_dataset, create_loader
+torch.manual_seed(0)
+splits = [create_dataset("", sys.argv[1], split) for split in ("train", "val")]
+model = timm.create_model("resnet18", pretrained=True, num_classes=len(splits[0].reader.class_to_idx))
+config = timm.data.resolve_model_data_config(model)
+del config["crop_mode"]
+train, val = (
+    create_loader(split, batch_size=32, is_training=split is splits[0], use_prefetcher=False, num_workers=2, **config)
+    for split in splits
+)
+optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 5 * len(train))
+for epoch in range(5):
+    model.train()
+    for images, labels in train:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(images), labels, label_smoothing=0.1).backward()
+        optimizer.step()
+        schedule.step()
+    model.eval()
+    with torch.no_grad():
+        right = sum((model(images).argmax(1) == labels).sum().item() for images, labels in val)
+print(right / len(splits[1]))
+"""
+OURS = {
+    "resnet18": ["--model", "resnet18"],
+    "default": [],
+    "one-epoch": ["--model", "resnet18", "--epochs", "1"],
+    "probe": ["--set", "preset=probe"],
+    "resnet18-full": ["--model", "resnet18", "--set", "preset=full"],
+}
+
+
+def write_crops(source, folder, most_a_class=(120, 60)):
+    """Crops of the boxes of the five commonest classes. Every third photo gives the validation crops."""
+    from collections import Counter
+
+    from PIL import Image
+
+    import visgraft
+
+    dataset = visgraft.open_dataset(source)
+    common = Counter(label for sample in dataset for label in sample.box_labels.tolist()).most_common(5)
+    written = Counter()
+    for index, sample in enumerate(dataset):
+        is_val = index % 3 == 2
+        for box, label in zip(sample.boxes.round().astype(int).tolist(), sample.box_labels.tolist(), strict=True):
+            place = folder / ("val" if is_val else "train") / dataset.classes[label]
+            if (
+                label in dict(common)
+                and min(box[2] - box[0], box[3] - box[1]) >= 8
+                and written[place] < most_a_class[is_val]
+            ):
+                place.mkdir(parents=True, exist_ok=True)
+                written[place] += 1
+                Image.fromarray(sample.image).crop(box).save(place / f"{written[place]}.png")
+    print(", ".join(f"{place.relative_to(folder)} {count}" for place, count in sorted(written.items())))
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--crops", action="store_true")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument(
+        "--only", nargs="+", choices=["timm", *OURS], default=["timm", "resnet18", "default", "one-epoch"]
+    )
+    options = parser.parse_args()
+    describe_machine("timm")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = write_crops(options.data, Path(scratch, "crops")) if options.crops else options.data
+        baseline = None
+        for name in options.only:
+            if name == "timm":
+                baseline, memory, printed = timed_process("-c", TIMM_FINE_TUNE, data)
+                print(f"timm: accuracy {float(printed):.3f} in {baseline:.0f} s, {memory:.2f} GB", flush=True)
+                continue
+            runs = []
+            for seed in range(options.seeds):
+                out = Path(scratch, f"{name}-{seed}")
+                seconds, memory, _ = timed_process(
+                    "-m", "visgraft", "train", data, *OURS[name], "--seed", seed, "--out", out
+                )
+                runs.append((json.loads((out / "summary.json").read_text())["metrics"]["accuracy"], seconds, memory))
+            accuracies, times, memories = zip(*runs, strict=True)
+            print(
+                f"{name}: accuracy {statistics.mean(accuracies):.3f} ({', '.join(f'{each:.3f}' for each in accuracies)}) "
+                f"in {statistics.mean(times):.0f} s, {max(memories):.2f} GB"
+                + (f": {baseline / statistics.mean(times):.1f}x sooner" if baseline else ""),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
