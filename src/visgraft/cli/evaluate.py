@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from visgraft.cli.options import BatchSize, Device, Model, SkipDamaged, TrustCode, Workers, describe_metrics
+from visgraft.cli.options import (
+    BatchSize,
+    Device,
+    ImageSize,
+    Model,
+    SkipDamaged,
+    TrustCode,
+    Workers,
+    describe_classes,
+    describe_metrics,
+)
 
 
 def evaluate(
@@ -15,16 +25,25 @@ def evaluate(
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val if there is one, else all.")
     ] = None,
+    image_size: ImageSize = None,
     batch_size: BatchSize = 32,
     workers: Workers = None,
     device: Device = "auto",
     skip_damaged: SkipDamaged = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Score a model on labelled images."""
+    """Score a model on labelled images. Under torchrun the processes share the work."""
+    from visgraft.core.world import setup
     from visgraft.inference.predictor import load
 
-    metrics = load(model, device=device, trust_code=trust_code).evaluate(
-        data, split=split, batch_size=batch_size, workers=workers, on_error="skip" if skip_damaged else None
+    world = setup(seed=0, device=device)
+    predictor = load(model, device=world.device, image_size=image_size, trust_code=trust_code)
+    on_error = "skip" if skip_damaged else None
+    metrics = predictor.evaluate(
+        data, split=split, batch_size=batch_size, workers=workers, on_error=on_error, world=world
     )
+    if not world.is_main:
+        return
+    if "per_class" in metrics and not as_json:
+        print(describe_classes(metrics["per_class"]))
     print(json.dumps(metrics) if as_json else describe_metrics(metrics))

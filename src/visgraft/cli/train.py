@@ -11,7 +11,8 @@ from visgraft.cli.options import Workers, describe_metrics
 
 def train(
     data: Annotated[
-        str | None, typer.Argument(metavar="DATA", help="An image folder, a label table, a TSV dataset, or demo.")
+        str | None,
+        typer.Argument(metavar="DATA", help="An image folder, a label table, TSV, COCO or VOC data, or demo."),
     ] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="A timm name, hf:org/name or package.module:factory.")
@@ -24,7 +25,7 @@ def train(
     val: Annotated[str | None, Option(metavar="DATA", help="Validation data. Default: part of DATA.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data after the head is fitted.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Images a step, over all processes.")] = None,
-    image_size: Annotated[int | None, Option(metavar="N", help="The input's side. Default: the model's own.")] = None,
+    image_size: Annotated[int | None, Option(metavar="N", help="The input's side; a detector's shorter side.")] = None,
     lr: Annotated[float | None, Option(metavar="X", help="The peak learning rate.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: drawn, and recorded.")] = None,
     workers: Workers = None,
@@ -36,7 +37,7 @@ def train(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as optim.clip=1. Repeatable.")
     ] = None,
 ) -> None:
-    """Fine-tune a model on your images. The same command again continues it."""
+    """Fine-tune a classifier on labels, or a detector on boxes. The same command again continues it."""
     from visgraft.core.world import current_world
     from visgraft.training.train import train
 

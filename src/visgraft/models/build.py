@@ -128,7 +128,7 @@ def graft_detector(
 ) -> Graft:
     """As `graft_model`, for a detector. `image_size` is the shorter side.
 
-    A class that the model already knows by name keeps its row of the head, and a new one starts as the mean of all.
+    A class that the model already knows by name keeps its row of the head.
     """
     blueprint = _resolve(name, weights, {}, trust_code, load_options)
     if not detectors.is_detector(blueprint.name):
@@ -153,12 +153,14 @@ def _load_detector(
     spec = ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name)
     old = spec.classes if spec else blueprint.classes if own else None
     rows = load_options.pop("keep_classes", None) or detector_head.matching_rows(old or [], classes)
-    tensors = detector_head.with_new_classes(checkpoint.tensors, rows, old, no_object=module.has_no_object_class)
-    plan = load_weights(module, replace(checkpoint, tensors=tensors), **load_options)
-    new = rows.count(None)
-    note = (
-        f"The class head is new: {len(rows) - new} of its classes keep their rows, and {new} start from the mean row."
-    )
+    if len(rows) != len(classes):
+        raise WeightsError(
+            f"keep_classes names {len(rows)} rows, but the data has {len(classes)} classes. Give one each."
+        )
+    tensors = detector_head.with_new_classes(checkpoint.tensors, rows, no_object=module.has_no_object_class)
+    checkpoint = replace(checkpoint, tensors=tensors)
+    plan = load_weights(module, detectors.with_present_names(module, checkpoint), **load_options)
+    note = f"The class head is new; {len(rows) - rows.count(None)} of its {len(rows)} classes keep an old row."
     return replace(plan, notes=(*plan.notes, note), transformed=True)
 
 
@@ -240,7 +242,7 @@ def _load(module: nn.Module, blueprint: Blueprint, *, own: bool, load_options: M
     if not isinstance(checkpoint, Checkpoint):
         return None
     if not (own and hasattr(module, "pretrained_cfg") and timm_models.has_model(blueprint.name)):
-        return load_weights(module, checkpoint, **load_options)
+        return load_weights(module, detectors.with_present_names(module, checkpoint), **load_options)
     refusal = None
     heads = tuple(f"{name}." for name in head_names(module))
     if all(name in checkpoint.tensors or name.startswith(heads) for name, _ in module.named_parameters()):

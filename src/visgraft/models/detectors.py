@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.spec import Preprocessing
+from visgraft.weights.checkpoint import Checkpoint
 
 _PREFIX = "transformers/"
 # These score the classes against a last one for "no object". The others give each class a sigmoid.
@@ -138,7 +139,30 @@ def construct(name: str, options: Mapping[str, Any]) -> TransformersDetector:
     settings = {renamed.get(key, key): _copied(value) for key, value in options.items() if key != "image_size"}
     if settings.get("num_labels") == 0:
         raise ModelError(f"{name} is a detector, which cannot do without its head. Give one class or more.")
-    return TransformersDetector(MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class](config_class(**settings)))
+    model = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class](config_class(**settings))
+    # transformers freezes some backbones by itself, which would overrule `model.freeze`.
+    for parameter_name, parameter in model.named_parameters():
+        if "backbone" in parameter_name.split("."):
+            parameter.requires_grad_()
+    return TransformersDetector(model)
+
+
+def with_present_names(module: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
+    """transformers saves many layers under the names that they once had, and keeps a table of those."""
+    if not isinstance(module, TransformersDetector):
+        return checkpoint
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming
+
+    rules = [rule for rule in get_model_conversion_mapping(module.model) if isinstance(rule, WeightRenaming)]
+    known, tensors = module.model.state_dict(), {}
+    for name, tensor in checkpoint.tensors.items():
+        present = name
+        for rule in rules:
+            present, _ = rule.rename_source_key(present)
+        tensors[f"model.{present}" if present in known else name] = tensor
+    # Should two names have become one, the matcher gets the file as it is.
+    return replace(checkpoint, tensors=tensors) if len(tensors) == len(checkpoint.tensors) else checkpoint
 
 
 def _layer_settings(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
 from visgraft.models.construct import construct
-from visgraft.models.detectors import is_detector
+from visgraft.models.detectors import is_detector, with_present_names
 from visgraft.models.published import describe_published
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.models.trust import size_limited
@@ -58,7 +58,7 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
     limit = nullcontext() if trust_code else size_limited(checkpoint.tensors, location.name)
     with torch.random.fork_rng(devices=[]), limit:
         module = construct(blueprint.name, blueprint.options)
-    _fill(module, checkpoint)
+    _fill(module, with_present_names(module, checkpoint))
     if spec is None:
         spec = ModelSpec(
             model=blueprint.name,

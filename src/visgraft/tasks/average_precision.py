@@ -31,13 +31,13 @@ def average_precision(
 ) -> dict[str, Any]:
     """`ap`, `ap50`, `ap75`, the `count` of images, and `per_class` for the classes that have a box to find.
 
-    `found` has a row for each detection: `image_indices` into `truths`, `boxes`, `box_labels` and `scores`.
+    `found` has a row for each detection: `image_indices` into `truths`, `boxes`, `box_labels` and `confidences`.
     Crowds and difficult objects are neither hits nor misses.
     """
     from pycocotools.cocoeval import COCOeval
 
     wanted = [row for image, truth in enumerate(truths) for row in _truth_rows(image, truth)]
-    columns = (found[name].tolist() for name in ("image_indices", "box_labels", "boxes", "scores"))
+    columns = (found[name].tolist() for name in ("image_indices", "box_labels", "boxes", "confidences"))
     offered = (_row(image, label, box, score=score) for image, label, box, score in zip(*columns, strict=True))
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(_index(wanted, len(truths), len(classes)), _index(offered, len(truths), len(classes)), "bbox")

@@ -75,7 +75,7 @@ class Detection:
 
     @torch.no_grad()
     def detect(self, model: nn.Module, batch: Batch) -> list[Found]:
-        """Each image's `boxes` in its original pixels, `box_labels` and `scores`, from the likeliest down."""
+        """Each image's `boxes` in its original pixels, `box_labels` and `confidences`, from the likeliest down."""
         return [_best(*model(image), target["original_size"]) for image, target in _one_by_one(batch)]
 
     @torch.no_grad()
@@ -94,7 +94,7 @@ class Detection:
         indices, sizes, found, losses, box_counts = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
 
         predictions = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
-        predictions["image_indices"] = np.repeat(indices, [len(each["scores"]) for each in found])
+        predictions["image_indices"] = np.repeat(indices, [len(each["confidences"]) for each in found])
 
         def score() -> dict[str, Any]:
             truths = [_truth(loader.dataset, index, size) for index, size in zip(indices, sizes, strict=True)]
@@ -125,7 +125,7 @@ def _best(scores: Tensor, boxes: Tensor, size: Size) -> Found:
     best, pairs = scores.flatten().sort(descending=True, stable=True)
     best, pairs = best[:MOST_DETECTIONS], pairs[:MOST_DETECTIONS]
     corners = boxes[0, pairs // class_count].clamp(0, 1) * boxes.new_tensor([size[1], size[0]] * 2)
-    found = {"boxes": corners, "box_labels": pairs % class_count, "scores": best}
+    found = {"boxes": corners, "box_labels": pairs % class_count, "confidences": best}
     return {name: values.cpu().numpy().copy() for name, values in found.items()}
 
 
