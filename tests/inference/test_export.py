@@ -53,7 +53,7 @@ def documented_prepare():
 @pytest.fixture
 def photo(tmp_path):
     coarse = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
-    Image.fromarray(coarse).resize((91, 60), Image.Resampling.BICUBIC).save(tmp_path / "photo.png")
+    Image.fromarray(coarse).resize((93, 62), Image.Resampling.BICUBIC).save(tmp_path / "photo.png")
     return tmp_path / "photo.png"
 
 

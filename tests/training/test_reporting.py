@@ -1,3 +1,4 @@
+import json
 import shutil
 from importlib import import_module
 
@@ -71,3 +72,18 @@ def test_lost_images_and_spoilt_logs_do_not_cost_the_results(reported, mislabell
 def test_a_run_of_no_steps_has_a_report_without_the_secrets_of_its_urls(reported, photos):
     page = reported(photos, "epochs=0", "model.options={plain: 'https://me:hush@example.invalid/a?sig=hush'}")
     assert "example.invalid" in page.text["settings"] and "hush" not in "".join(page.text.values())
+
+
+def test_a_detectors_report_has_its_classes_and_pictures(reported, tmp_path):
+    pytest.importorskip("transformers")
+    from detection_support import draw_scenes, publish
+
+    publish(tmp_path / "detr")
+    data = draw_scenes(tmp_path / "scenes", 6)
+    page = reported(data, f"model.name={tmp_path / 'detr'}", "model.pretrained=true", "image_size=64", val=data)
+    per_class = json.loads((tmp_path / "run" / "summary.json").read_text())["metrics"]["per_class"]
+    assert sorted(page.rows["classes"][1:]) == [
+        ["blue", "4", f"{per_class['blue']['ap']:.3f}"],
+        ["red", "2", f"{per_class['red']['ap']:.3f}"],
+    ]
+    assert {"1.png", "2.png", "4.png", "5.png"} <= page.pictures().keys() and "confusion" not in page.text

@@ -64,7 +64,7 @@ def test_the_worst_images_come_first_and_a_turned_photo_is_judged_upright(tmp_pa
         "image_indices": np.array([0, 1, 2, 2, 3]),
         "boxes": np.array([[30, 0, 40, 30], [0, 0, 30, 10], [40, 20, 70, 35], [0, 0, 30, 10], [50, 0, 60, 10]], float),
         "box_labels": np.array([0, 0, 1, 0, 0]),
-        "scores": np.array([0.99, 0.4, 0.9, 0.8, 0.6]),
+        "confidences": np.array([0.99, 0.4, 0.9, 0.8, 0.6]),
         "metrics": {"per_class": {"cell": {"ap": 0.25, "boxes": 4}}},
     }
     results = detector_results(chosen, val)

@@ -53,9 +53,9 @@ def judge(truth: Annotation, boxes: NDArray[Any], labels: NDArray[Any]) -> Verdi
 
 def detector_results(chosen: Mapping[str, Any], val: Dataset) -> DetectorResults:
     """`chosen` has the final model's metrics, and its detections in the order of their images."""
-    sure = np.asarray(chosen["scores"]) >= _LEAST_SCORE
+    sure = np.asarray(chosen["confidences"]) >= _LEAST_SCORE
     starts = np.searchsorted(np.asarray(chosen["image_indices"])[sure], np.arange(1, len(val)))
-    columns = (np.split(np.asarray(chosen[name])[sure], starts) for name in ("boxes", "box_labels", "scores"))
+    columns = (np.split(np.asarray(chosen[name])[sure], starts) for name in ("boxes", "box_labels", "confidences"))
     found = list(zip(*columns, strict=True))
 
     wrong = []
