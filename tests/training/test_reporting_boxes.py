@@ -71,6 +71,6 @@ def test_the_worst_images_come_first_and_a_turned_photo_is_judged_upright(tmp_pa
     assert [each.key for each in results.mistakes] == ["false.jpg", "lost.jpg", "missed.jpg"]
     worst, lost, _ = results.mistakes
     assert dict(worst.facts) == {"false": "1 \N{MULTIPLICATION SIGN} dust", "missed": "none"} and lost.pixels is None
-    # The false box's lower edge, at five times the size: on the right half only.
-    assert worst.pixels[174, 406 + 275].any() and not worst.pixels[174, 275].any()
+    # The false box's lower edge, at 6.5 times the size: on the right half only.
+    assert worst.pixels[226, 526 + 350].any() and not worst.pixels[226, 350].any()
     assert results.ap[0] == 0.25 and np.isnan(results.ap[1]) and results.boxes == [4, 0]

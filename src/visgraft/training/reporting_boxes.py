@@ -21,8 +21,8 @@ from visgraft.inference.draw import draw_boxes
 from visgraft.report.pictures import try_picture
 from visgraft.report.results import DetectorResults
 
-_MOST_PICTURES = 12
-_PICTURE_SIDE = 400
+_MOST_PICTURES = 8
+_PICTURE_SIDE = 520
 _LEAST_SCORE = 0.5
 _LEAST_OVERLAP = 0.5
 
