@@ -29,7 +29,7 @@ def start(tmp_path_factory):
 def test_a_run_learns_and_fills_its_folder(photos, tmp_path):
     result = train(photos, tmp_path / "run", "epochs=8")
     assert result.metrics == {"accuracy": 1.0, "count": 7}
-    names = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json", "model.safetensors", "checkpoints"}
+    names = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json", "model.safetensors", "report.html"}
     assert names <= {path.name for path in result.folder.iterdir()}
     summary = json.loads((result.folder / "summary.json").read_text())
     assert (summary["steps"], summary["metrics"]) == (24, result.metrics)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
+Side = Annotated[int, Field(ge=1, le=16_384)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Patterns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 # YAML reads a bare false as a boolean, and people write it for "off".
@@ -26,6 +27,7 @@ class DataSettings(_Section):
     on_error: Literal["raise", "skip"] = "raise"
     cache: CacheMode = "auto"
     cache_gib: Annotated[float, Field(ge=0)] | None = None
+    offload: bool = False
     path_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
@@ -67,6 +69,8 @@ class OptimSettings(_Section):
     accumulate: Count = 1
     clip: Annotated[float, Field(gt=0)] | None = None
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    class_weights: Literal["none", "sqrt", "balanced"] | None = None
     label_smoothing: Share | None = None
 
 
@@ -79,9 +83,12 @@ class CheckpointSettings(_Section):
 class Config(_Section):
     """docs/configuration.md describes each setting."""
 
+    preset: Literal["probe", "default", "full"] = "default"
     epochs: Whole | None = None
     batch_size: Count | None = None
-    image_size: Annotated[int, Field(ge=1, le=16_384)] | None = None
+    image_size: Side | None = None
+    early_size: Side | None = None
+    early_epochs: Whole | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     drop_last: bool = False
     final_model: Literal["best", "last"] = "best"
@@ -90,6 +97,8 @@ class Config(_Section):
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     deterministic: bool = False
+    compile: bool = False
+    tensorboard: bool = False
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     augment: list[str | dict[str, Any]] | None = None

@@ -4,6 +4,8 @@ import math
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -109,6 +111,14 @@ class Loader:
     def cached_bytes(self) -> int:
         """How much of its budget the cache has used."""
         return self._source.cache.used if self._source.cache else 0
+
+    def with_pipeline(self, pipeline: Pipeline) -> "Loader":
+        """A loader that shares this one's order and cache, such as one for smaller crops in the first epochs."""
+        twin = copy(self)
+        twin.pipeline = pipeline
+        offload = self._shop.offload and can_offload(pipeline._engine.outline())
+        twin._shop = replace(self._shop, engine=pipeline._engine, offload=offload)
+        return twin
 
     def epoch(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
         """The batches of `epoch`, from step `start` on. Skipped steps cost nothing.

@@ -2,21 +2,34 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import nn
 
-from visgraft.augment import CenterCrop, Normalize, Pipeline, RandomResizedCrop, Rescale, Resize
+from visgraft.augment import (
+    CenterCrop,
+    Normalize,
+    Pipeline,
+    RandomCrop,
+    RandomErasing,
+    RandomResizedCrop,
+    Rescale,
+    Resize,
+)
 from visgraft.augment.ops.base import Op
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
+from visgraft.models.folding import foldable_pairs, folded
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.task import Evaluation
 
@@ -26,10 +39,22 @@ class Classification:
 
     logged_metrics: tuple[str, ...] = ("accuracy",)
 
-    def __init__(self, spec: ModelSpec, *, layout: str = "nchw", label_smoothing: float = 0.0) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        *,
+        layout: str = "nchw",
+        label_smoothing: float = 0.0,
+        class_weights: torch.Tensor | None = None,
+    ) -> None:
         self.spec = spec
-        self.label_smoothing = label_smoothing
-        self._layout = layout
+        self._layout, self._label_smoothing, self._class_weights = layout, label_smoothing, class_weights
+
+    def at_size(self, side: int) -> "Classification":
+        """The same task on images of another size."""
+        resized = copy(self)
+        resized.spec = replace(self.spec, preprocessing=replace(self.spec.preprocessing, size=(side, side)))
+        return resized
 
     def op_defaults(self) -> dict[str, Any]:
         return {"size": self.spec.preprocessing.size, "interpolation": self.spec.preprocessing.interpolation}
@@ -43,11 +68,13 @@ class Classification:
         own = self.spec.preprocessing
         if any(isinstance(op, Normalize | Rescale) for op in ops):
             raise ConfigError("leave Normalize and Rescale out of `augment`: the model's own normalisation is added.")
-        if not any(isinstance(op, RandomResizedCrop | Resize | CenterCrop) for op in ops):
+        if not any(isinstance(op, RandomResizedCrop | Resize | CenterCrop | RandomCrop) for op in ops):
             enlarged = [math.floor(side / own.crop_fraction) for side in own.size]
             resize = Resize(enlarged if own.crop_mode == "squash" else max(enlarged), own.interpolation)
             ops = [resize, CenterCrop(own.size), *ops]
-        return Pipeline([*ops, Rescale(), Normalize(own.mean, own.std)], layout=self._layout)
+        # Erasing fills with the mean colour or with noise, so it comes after the normalisation.
+        at = next((position for position, op in enumerate(ops) if isinstance(op, RandomErasing)), len(ops))
+        return Pipeline([*ops[:at], Rescale(), Normalize(own.mean, own.std), *ops[at:]], layout=self._layout)
 
     def outputs(self, model: nn.Module, images: torch.Tensor) -> torch.Tensor:
         """float32 (count, classes) logits."""
@@ -67,8 +94,25 @@ class Classification:
 
     def loss(self, model: nn.Module, part: Batch, totals: int) -> torch.Tensor:
         assert part.labels is not None
-        scores = self.outputs(model, part.images)
-        return F.cross_entropy(scores, part.labels, reduction="sum", label_smoothing=self.label_smoothing) / totals
+        return self.summed_loss(self.outputs(model, part.images), part.labels) / totals
+
+    def summed_loss(self, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """`labels` are class numbers, or each class's share."""
+        losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=self._label_smoothing)
+        if self._class_weights is None:
+            return losses.sum()
+        # torch's own `weight` also weighs the smoothing, which would pull every image towards the rare classes.
+        weights = self._class_weights.to(scores.device)
+        return (losses * (weights[labels] if labels.ndim == 1 else labels @ weights)).sum()
+
+    def sped_up(self, model: nn.Module, device: torch.device) -> AbstractContextManager[None]:
+        """A block in which `model` evaluates faster, and must not train."""
+        return folded(foldable_pairs(model, self.example(device)))
+
+    def example(self, device: torch.device) -> torch.Tensor:
+        """A batch of one image, which is always the same and draws on no generator."""
+        height, width = self.spec.preprocessing.size
+        return torch.arange(3 * height * width, device=device).sin().view(1, 3, height, width)
 
     def stand_in(self, empty: Batch) -> Batch:
         images = empty.images.new_zeros(1, 3, *self.spec.preprocessing.size)
@@ -79,7 +123,7 @@ class Classification:
         """The predictions are `predicted` and `confidences`, with one entry a sample, in the dataset's order."""
         model.eval()
         parts = [torch.empty(0, 4, device=device)]
-        with progress("Evaluating", len(loader)) as advance:
+        with self.sped_up(model, device), progress("Evaluating", len(loader)) as advance:
             for batch in loader.epoch(0):
                 if len(batch):
                     batch = batch.to(device, non_blocking=True)
@@ -97,3 +141,11 @@ class Classification:
         metrics = {"accuracy": int(np.count_nonzero(correct)) / len(rows), "count": len(rows)}
         predictions = {"predicted": labels.astype(np.int64), "confidences": confidences}
         return Evaluation(metrics, float(sample_losses.mean(dtype=np.float64)), predictions)
+
+
+def class_weights(labels: NDArray[np.int64], classes: int, kind: str | None) -> torch.Tensor | None:
+    """Inverse to each class's count ("balanced") or to its square root ("sqrt"), with a mean of 1 over the samples."""
+    if kind not in ("balanced", "sqrt"):
+        return None
+    weights = np.bincount(labels, minlength=classes).clip(min=1) ** (-1.0 if kind == "balanced" else -0.5)
+    return torch.from_numpy(weights / weights[labels].mean()).float()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from visgraft.augment import Pipeline
 from visgraft.augment.declared import build_ops
 from visgraft.config.schema import Config
 from visgraft.core.errors import ConfigError, ModelError
@@ -13,7 +14,8 @@ from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft, graft_detector, graft_model
 from visgraft.models.spec import ModelSpec
-from visgraft.tasks.classify import Classification
+from visgraft.runs.tensorboard import require_tensorboard
+from visgraft.tasks.classify import Classification, class_weights
 from visgraft.tasks.detect import Detection
 from visgraft.tasks.placement import place
 from visgraft.tasks.task import Task
@@ -55,23 +57,40 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
         world_size=world.size, pin_memory=world.device.type == "cuda",
     )  # fmt: skip
     budgets = _cache_budgets(config, inputs)
-    ops = build_ops(config.augment or [], task.op_defaults())
-    grouping = {"group_by_aspect": True} if inputs.has_boxes else {}
     train_loader = loader(
-        inputs.train, task.training_pipeline(ops), config.batch_size, drop_last=config.drop_last,
-        cache_bytes=budgets[0], **grouping,
+        inputs.train, _augmentation(config, task), config.batch_size, drop_last=config.drop_last,
+        cache_bytes=budgets[0], group_by_aspect=inputs.has_boxes, device=world.device if config.data.offload else "cpu",
     )  # fmt: skip
+    early_task = task
+    if config.early_size is not None:
+        if not isinstance(task, Classification):
+            raise ConfigError("early_size is for classification, but the data has boxes. Leave it out.")
+        early_task = task.at_size(config.early_size)
+    early_loader = train_loader.with_pipeline(_augmentation(config, early_task))
     # Accumulation is for batches that do not fit in memory, so evaluation keeps to the same pieces.
     piece = -(-config.batch_size // config.optim.accumulate)
     val_loader = loader(inputs.val, task.evaluation_pipeline(), piece, shuffle=False, cache_bytes=budgets[1])
-    for each in (train_loader, val_loader):
-        _try_model(model, task, each.pipeline([each.dataset.image(0, each.min_side)]).to(world.device))
+    examples = (_first_image(each) for each in (early_loader, train_loader, val_loader))
+    for example in {example.shape: example for example in examples}.values():
+        _try_model(model, task, example.to(world.device))
+    if config.tensorboard:
+        require_tensorboard()
 
     stepper = Stepper(model, task, config, world, config.epochs * len(train_loader))
     fit = None
-    if config.model.fit_head and isinstance(task, Classification):
-        fit = partial(fit_head, model, task, inputs.train, world, piece, config.workers)
-    return Loop(config, world, task, stepper, freezing, train_loader, val_loader, fit)
+    if config.model.fit_head and isinstance(early_task, Classification):
+        fit = partial(fit_head, model, early_task, inputs.train, world, piece, config.workers)
+    return Loop(config, world, task, stepper, freezing, train_loader, early_loader, val_loader, fit)
+
+
+def _augmentation(config: Config, task: Task) -> Pipeline:
+    return task.training_pipeline(build_ops(config.augment or [], task.op_defaults()))
+
+
+def _first_image(loader: Loader) -> torch.Tensor:
+    """A batch of one, as the model will get it."""
+    blank_labels = torch.zeros(1, len(loader.dataset.classes))
+    return loader.pipeline([loader.dataset.image(0, loader.min_side)], labels=blank_labels)[0]
 
 
 def _task(config: Config, grafted: Graft, inputs: Inputs, layout: str) -> Task:
@@ -81,7 +100,11 @@ def _task(config: Config, grafted: Graft, inputs: Inputs, layout: str) -> Task:
     )  # fmt: skip
     if inputs.has_boxes:
         return Detection(spec, grafted.module, layout=layout)
-    return Classification(spec, layout=layout, label_smoothing=config.optim.label_smoothing or 0.0)
+    assert inputs.train.labels is not None
+    weights = class_weights(inputs.train.labels, len(spec.classes), config.optim.class_weights)
+    return Classification(
+        spec, layout=layout, label_smoothing=config.optim.label_smoothing or 0.0, class_weights=weights
+    )
 
 
 def _cache_budgets(config: Config, inputs: Inputs) -> list[int | None]:

@@ -13,7 +13,7 @@ from visgraft.runs.record import RunRecord
 
 # These change how fast a run goes or where its files lie. The data and weights themselves are fingerprinted.
 _HARMLESS = (
-    "workers", "device", "deterministic", "data.path", "data.val", "data.cache", "data.cache_gib",
+    "workers", "device", "deterministic", "tensorboard", "data.path", "data.val", "data.cache", "data.cache_gib",
     "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep",
 )  # fmt: skip
 _WAY_OUT = "Nothing was changed. Use {} to continue it, or another --out to start a new run."

@@ -17,7 +17,7 @@ from visgraft.tasks.classify import Classification
 # More images than this barely improve a head that fine-tuning will change anyway.
 _MOST_SAMPLES = 20_000
 # Times the squared weights, over the sample count, for features of unit length on average.
-_PENALTY = 0.01
+_PENALTY = 0.03
 # Up to this many multiplications an iteration, the fit runs to convergence in float64.
 _SMALL_PROBLEM = 1e8
 
@@ -27,7 +27,7 @@ def fit_head(
 ) -> bool:
     """Set the head by L-BFGS, equally on every rank. False if the model has no linear head that may be trained."""
     model.eval()
-    example = torch.rand(2, 3, *task.spec.preprocessing.size, device=world.device)
+    example = task.example(world.device)
     head = find_head(model, example=example)
     if head is None or not head.weight.requires_grad or not _gives_the_scores(model, task, head, example):
         log.info("The model has no trainable linear head to fit first, so fine-tuning starts at once.")
@@ -39,7 +39,7 @@ def fit_head(
         rank=world.rank, world_size=world.size,
     )  # fmt: skip
     parts = [torch.empty(0, head.weight[0].numel())]
-    with progress("Fitting the head", len(loader)) as advance, world.autocast():
+    with task.sped_up(model, world.device), progress("Fitting the head", len(loader)) as advance, world.autocast():
         for batch in loader.epoch(0):
             if len(batch):
                 parts.append(_features(model, task, head, batch.images.to(world.device))[0].float().cpu())
@@ -104,8 +104,8 @@ def _fit(features: Tensor, labels: Tensor, task: Classification, has_bias: bool)
 
     def objective() -> Tensor:
         solver.zero_grad()
-        loss = F.cross_entropy(F.linear(inputs, weight, bias * has_bias), labels, label_smoothing=task.label_smoothing)
-        loss = loss + _PENALTY / len(inputs) * weight.square().sum()
+        loss = task.summed_loss(F.linear(inputs, weight, bias * has_bias), labels)
+        loss = (loss + _PENALTY * weight.square().sum()) / len(inputs)
         loss.backward()
         return loss
 

@@ -8,6 +8,7 @@ import torch
 from visgraft.core.errors import RunError
 from visgraft.core.world import World
 from visgraft.runs.run import Run
+from visgraft.runs.tensorboard import TensorBoardLog
 
 # Reading a loss makes the CPU wait for the GPU, so they are read this many at a time.
 _STEPS_A_READING = 20
@@ -16,9 +17,9 @@ _STEPS_A_READING = 20
 class Journal:
     """Lines wait here until `flush`, which must come before anything is saved."""
 
-    def __init__(self, run: Run, world: World) -> None:
+    def __init__(self, run: Run, world: World, board: TensorBoardLog | None) -> None:
         self.latest_loss = math.nan
-        self._run, self._world = run, world
+        self._run, self._world, self._board = run, world, board
         self._most_waiting = 1 if world.device.type == "cpu" else _STEPS_A_READING
         self._waiting: list[tuple[int, torch.Tensor, dict[str, Any]]] = []
 
@@ -41,7 +42,13 @@ class Journal:
             require_finite(loss, "loss", step)
             require_finite(values.get("val_loss", 0.0), "validation loss", step)
             self._run.log(step, loss=loss, **values)
+            if self._board:
+                self._board.add(step, {"loss": loss, **values})
             self.latest_loss = loss
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
 
 
 def require_finite(value: float, name: str, step: int) -> None:

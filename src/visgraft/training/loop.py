@@ -14,6 +14,7 @@ from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
+from visgraft.runs.tensorboard import TensorBoardLog
 from visgraft.tasks.task import Evaluation, Task
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.journal import Journal, require_finite
@@ -30,6 +31,7 @@ class Loop:
     stepper: Stepper
     freezing: FreezeSchedule
     train_loader: Loader
+    early_loader: Loader  # For the first `early_epochs`.
     val_loader: Loader
     fit_head: Callable[[], bool] | None
 
@@ -45,15 +47,20 @@ class Loop:
             log.info("Continuing from step %d of %d.", step, self.total_steps)
         else:
             self._start(run)
-        with StopRequest() as stop, progress("Training", self.total_steps, step) as advance:
-            self._train(run, step, stop, advance)
+        shows_board = self.config.tensorboard and self.world.is_main
+        journal = Journal(
+            run, self.world, TensorBoardLog(run.folder / "tensorboard", step + 1) if shows_board else None
+        )
+        with closing(journal), StopRequest() as stop, progress("Training", self.total_steps, step) as advance:
+            self._train(run, step, journal, stop, advance)
         if self.chosen["weights"] is not None:
             self.stepper.evaluated.load_state_dict(self.chosen["weights"])
 
-    def _train(self, run: Run, step: int, stop: StopRequest, advance: Callable[..., None]) -> None:
-        loader, journal, first = self.train_loader, Journal(run, self.world), step
+    def _train(self, run: Run, step: int, journal: Journal, stop: StopRequest, advance: Callable[..., None]) -> None:
+        first = step
         while step < self.total_steps:
-            epoch, start = divmod(step, len(loader))
+            epoch, start = divmod(step, len(self.train_loader))
+            loader = self.early_loader if epoch < (self.config.early_epochs or 0) else self.train_loader
             if self.freezing.advance_to(epoch) or step == first:
                 self.stepper.wrap()
             with closing(loader.epoch(epoch, start)) as batches:

@@ -12,6 +12,7 @@ from visgraft.core.errors import ConfigError
 from visgraft.core.plugins import registry_for
 from visgraft.core.registry import Registry
 from visgraft.models.freeze import matching_parameters
+from visgraft.models.stages import list_stages
 
 OPTIMIZERS = Registry("optimizer")
 
@@ -31,11 +32,13 @@ def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:
     exempt = set(model.no_weight_decay()) if hasattr(model, "no_weight_decay") else set()  # type: ignore[operator]
     # Where patterns overlap, the later one counts.
     scales = {name: scale for key, scale in settings.lr_scales.items() for name in matching_parameters(model, key)}
+    depths = _depths(model) if settings.layer_decay != 1 else {}
     members: dict[tuple[float, bool], list[nn.Parameter]] = {(1.0, True): [], (1.0, False): []}
     for name, parameter in model.named_parameters():
         if parameter.is_floating_point():
             decays = parameter.ndim > 1 and name not in exempt
-            members.setdefault((scales.get(name, 1.0), decays), []).append(parameter)
+            scale = scales.get(name, 1.0) * settings.layer_decay ** depths.get(name, 0)
+            members.setdefault((scale, decays), []).append(parameter)
     groups = [
         {"params": parameters, "weight_decay": settings.weight_decay if decays else 0.0, "lr_scale": scale}
         for (scale, decays), parameters in members.items()
@@ -54,6 +57,11 @@ def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"] * group.get("lr_scale", 1.0)
     return optimizer
+
+
+def _depths(model: nn.Module) -> dict[str, int]:
+    """How many stages before the head each parameter lies."""
+    return {name: depth for depth, stage in enumerate(reversed(list_stages(model)), 1) for name in stage}
 
 
 def match_state_layout(optimizer: Optimizer) -> None:

@@ -1,42 +1,129 @@
-"""Works out every setting that the user left open. A value that the user gave is never changed."""
+"""The default recipe for classification, from the data's size, the model and the device. docs/training.md says why."""
 
+import math
+import statistics
 from typing import Any
 
+import numpy as np
+import torch
+
 from visgraft.config.schema import Config
+from visgraft.core.errors import ModelError
 from visgraft.core.world import World
 from visgraft.models.build import Graft
+from visgraft.models.head import run_without_effect
+from visgraft.models.stages import list_stages
+from visgraft.training.defaults import fill, replace_defaults
+from visgraft.training.inputs import Inputs
 
-MODEL = "resnet18"
-DEMO_IMAGE_SIZE = 96
+MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
+# A transformer learns little from a small set unless it starts from weights.
+MODEL_FROM_SCRATCH = "resnet18"
 
+_CPU_IMAGE_SIZE, _DEMO_IMAGE_SIZE = 112, 96
 # Photo sets are small and their subjects large, so crops are gentler than ImageNet's 8%.
 _AUGMENT: list[str | dict[str, Any]] = [{"name": "RandomResizedCrop", "scale": [0.35, 1.0]}, {"name": "HorizontalFlip"}]
+# Adam moves each weight by about the learning rate a step, and checkpoints differ tenfold in the size of their weights.
+_STEP_OVER_WEIGHT = 0.003
+# Past this ratio of the commonest class to the rarest, the rare ones need help.
+_UNBALANCED = 5
 
 
-def resolve_model(config: Config, world: World) -> None:
+def resolve_model(config: Config, world: World, has_own_weights: bool) -> None:
     """Fill in what must be known before the model is built."""
-    _fill(config.model, name=MODEL)
-    _fill(config, image_size=DEMO_IMAGE_SIZE if config.data.path == "demo" else None)
+    model = config.model
+    if model.name is None and not model.pretrained:
+        model.name = MODEL_FROM_SCRATCH
+    if model.name is None:
+        fill(model, name=MODEL, weights=None if has_own_weights else WEIGHTS)
+        fill(config, image_size=_CPU_IMAGE_SIZE if _is_frugal(config, world) else 224)
+    elif config.data.path == "demo":
+        fill(config, image_size=_DEMO_IMAGE_SIZE)
 
 
-def resolve(config: Config, grafted: Graft, world: World) -> Config:
+def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Config:
     """A copy of `config` that says what the run will do."""
     config = config.model_copy(deep=True)
     model, optim = config.model, config.optim
-    is_pretrained = model.pretrained or model.weights is not None
-    is_sgd = optim.name.lower().endswith("sgd")
-    height, width = grafted.preprocessing.size
-    _fill(config, epochs=5, batch_size=32)
-    _fill(optim, label_smoothing=0.1)
-    _fill(config, seed=world.seed, augment=_AUGMENT, image_size=height if height == width else None)
-    _fill(model, fit_head=is_pretrained and model.keep_classes is None)
+    is_pretrained = grafted.plan is not None
+    is_frugal = is_pretrained and _is_frugal(config, world)
+    stages = _stages(grafted)
+
+    fill(config, seed=world.seed, augment=_AUGMENT, batch_size=32)
+    fill(config, epochs=_epochs(config, len(inputs.train), is_pretrained, is_frugal))
+    assert config.epochs is not None
+    fill(model, fit_head=(is_pretrained and model.keep_classes is None) or config.preset == "probe")
     # New statistics would change the features under the head that was just fitted to them.
-    _fill(model, batchnorm="hold" if is_pretrained else "update")
-    _fill(optim, lr=(1e-4 if is_pretrained else 1e-3) * (20 if is_sgd else 1), weight_decay=1e-4 if is_sgd else 0.05)
+    fill(model, batchnorm="hold" if is_pretrained else "update")
+    if is_frugal and config.epochs:
+        replace_defaults(config, validate_every=max(2, math.ceil(config.epochs / 4)))
+        if len(stages) > 2 and not {"freeze", "unfreeze"} & model.model_fields_set:
+            replace_defaults(model, freeze_stages=len(stages) - 1 - max(2, round(len(stages) / 6)))
+        if config.image_size is None:
+            replace_defaults(config, early_size=_smaller_size(grafted))
+    fill(config, early_epochs=config.epochs - config.epochs // 4 if config.early_size else 0)
+    height, width = grafted.preprocessing.size
+    fill(config, image_size=height if height == width else None)
+
+    is_sgd = optim.name.lower().endswith("sgd")
+    adam_rate = _rate_for(grafted) if is_pretrained else 1e-3
+    fill(optim, lr=(2e-3 if is_pretrained else 2e-2) if is_sgd else adam_rate, weight_decay=1e-4 if is_sgd else 0.05)
+    fill(optim, label_smoothing=0.1, class_weights="sqrt" if _is_unbalanced(inputs) else "none")
+    if is_pretrained and not is_frugal and len(stages) > 1:
+        # The stem, which is the most general part, ends with a tenth of the head's rate.
+        replace_defaults(optim, layer_decay=round(0.1 ** (1 / len(stages)), 2))
     return config
 
 
-def _fill(section: Any, **values: Any) -> None:
-    for name, value in values.items():
-        if getattr(section, name) is None:
-            setattr(section, name, value)
+def _is_frugal(config: Config, world: World) -> bool:
+    """On a CPU, the default spends its arithmetic only where it buys the most accuracy."""
+    return world.device.type == "cpu" and config.preset != "full"
+
+
+def _epochs(config: Config, images: int, is_pretrained: bool, is_frugal: bool) -> int:
+    """Enough epochs for a number of steps, within bounds."""
+    if config.preset == "probe":
+        return 0
+    if is_frugal:
+        # The default model's features are already general, and need less of a change.
+        steps, fewest, most = (20 if config.model.name == MODEL else 40), 1, 8
+    elif is_pretrained:
+        steps, fewest, most = (400, 10, 30) if config.preset == "full" else (200, 3, 20)
+    else:
+        steps, fewest, most = 100, 10, 30
+    assert config.batch_size is not None
+    return min(max(math.ceil(steps / math.ceil(images / config.batch_size)), fewest), most)
+
+
+def _stages(grafted: Graft) -> list[list[str]]:
+    try:
+        return list_stages(grafted.module)
+    except ModelError:
+        return []
+
+
+def _smaller_size(grafted: Graft) -> int | None:
+    """Half the pixels, if the model can take that. Random crops enlarge their subject by about as much."""
+    height, width = grafted.preprocessing.size
+    side = 32 * round(height / math.sqrt(2) / 32)
+    if height != width or side < 128:
+        return None
+    try:
+        run_without_effect(grafted.module, torch.zeros(1, len(grafted.preprocessing.mean), side, side))
+    except (RuntimeError, AssertionError, ValueError):
+        return None
+    return side
+
+
+def _rate_for(grafted: Graft) -> float:
+    matrices = [tensor for tensor in grafted.module.parameters() if tensor.ndim > 1 and tensor.numel() > 1]
+    typical = statistics.median(
+        [tensor.detach().float().std().item() for tensor in matrices[len(matrices) // 2 :]] or [1]
+    )
+    return min(max(float(f"{_STEP_OVER_WEIGHT * typical:.0e}"), 2e-5), 1e-3) if math.isfinite(typical) else 1e-4
+
+
+def _is_unbalanced(inputs: Inputs) -> bool:
+    assert inputs.train.labels is not None
+    counts = np.unique(inputs.train.labels, return_counts=True)[1]
+    return bool(counts.max() > _UNBALANCED * counts.min())

@@ -12,9 +12,23 @@ from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.core.rng import derive_seed
 from visgraft.core.world import World
+from visgraft.models.folding import Pair, foldable_pairs, folded
+from visgraft.tasks.classify import Classification
 from visgraft.tasks.task import Task
 from visgraft.training.ema import Ema
 from visgraft.training.optimizers import build_optimizer, match_state_layout, schedule
+
+
+class _WithSpare(nn.Module):
+    """The model and one parameter that is never used. Without one, DDP prints advice to stop searching for them."""
+
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        super().__init__()
+        self.spare = nn.Parameter(torch.zeros(1, device=device))
+        self.model = model
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        return self.model(*inputs, **options)
 
 
 class Stepper:
@@ -28,7 +42,9 @@ class Stepper:
         self._task, self._settings, self._world, self.total_steps = task, config.optim, world, total_steps
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         self._holds_norms = config.model.batchnorm == "hold"
+        self._compiles = config.compile
         self._forward: nn.Module = model
+        self._folds: list[Pair] = []
 
     @property
     def evaluated(self) -> nn.Module:
@@ -58,11 +74,16 @@ class Stepper:
 
     def wrap(self) -> None:
         """Call before the first step and after each unfreeze: DDP fixes what it synchronises when it wraps."""
+        self._forward = self.model  # The old wrapper must take its hooks with it first.
+        if self._compiles:
+            self._forward = torch.compile(self.model)  # type: ignore[assignment]
+        elif isinstance(self._task, Classification):
+            self._folds = foldable_pairs(self.model, self._task.example(self._world.device), frozen_only=True)
         if self._world.size > 1:
-            self._forward = self.model  # The old wrapper must take its hooks with it first.
             # Searching for unused parameters also stops DDP from regrouping gradients after its first step,
             # which would make a resumed run add them up in another order.
-            self._forward = DistributedDataParallel(self.model, find_unused_parameters=True)
+            wrapped = _WithSpare(self._forward, self._world.device)
+            self._forward = DistributedDataParallel(wrapped, find_unused_parameters=True)
 
     def share_buffers(self) -> None:
         """Give every rank the statistics of rank 0, so that all validate the model that will be saved."""
@@ -108,7 +129,7 @@ class Stepper:
                 layer.training = False
         forward = self._forward
         with forward.no_sync() if isinstance(forward, DistributedDataParallel) and not synchronise else nullcontext():
-            with self._world.autocast():
+            with folded(self._folds), self._world.autocast():
                 loss = self._task.loss(forward, part, totals) * share
             # DDP averages over ranks where a sum is due.
             self._scaler.scale(loss * self._world.size).backward()

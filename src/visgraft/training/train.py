@@ -26,6 +26,7 @@ from visgraft.training.assemble import assemble, graft
 from visgraft.training.continuing import continued_config, given_names, require_same_inputs
 from visgraft.training.inputs import Inputs, open_inputs
 from visgraft.training.loop import Loop
+from visgraft.training.reporting import write_run_report
 from visgraft.training.request import as_text, default_folder, gather_config
 
 
@@ -97,13 +98,18 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path) -> Res
             log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
             return Result(folder, metrics)
 
-    defaults = recipe_detect if inputs.has_boxes else recipe
-    defaults.resolve_model(config, world)
+    if inputs.has_boxes:
+        recipe_detect.resolve_model(config, world)
+    else:
+        recipe.resolve_model(config, world, has_own_weights=tensors is not None)
     grafted = graft(config, tensors, inputs)
     fingerprints = inputs.fingerprints | {"weights": _weights_fingerprint(grafted)}
     if record:
         require_same_inputs(record, fingerprints, inputs.counts, folder)
-    config = defaults.resolve(config, grafted, world)
+    if inputs.has_boxes:
+        config = recipe_detect.resolve(config, grafted, world)
+    else:
+        config = recipe.resolve(config, grafted, inputs, world)
     loop = assemble(config, grafted, inputs, world)
     _describe(loop, grafted, inputs)
 
@@ -111,7 +117,7 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path) -> Res
     with Run(folder, world=world, **config.checkpoint.model_dump()) as run:
         world.on_main(lambda: _open_folder(folder, record, new_record, config, grafted, world))
         loop.finish(run)
-        world.on_main(lambda: _write_results(folder, loop, inputs))
+        world.on_main(lambda: _write_results(folder, loop, inputs, grafted))
     return Result(folder, loop.chosen["metrics"])
 
 
@@ -150,11 +156,12 @@ def _open_folder(
         grafted.plan.save(folder / "weight_plan.json")
 
 
-def _write_results(folder: Path, loop: Loop, inputs: Inputs) -> None:
+def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft) -> None:
     chosen = loop.chosen
     if chosen["step"] < loop.total_steps:
         log.info("Keeping the model of step %d, which did best.", chosen["step"])
     save_model(loop.stepper.evaluated, loop.task.spec, folder / "model.safetensors")
+    write_run_report(folder, loop, inputs, grafted.plan)
     # The summary goes last, because it marks the run as finished.
     summary = {"steps": loop.total_steps, "metrics": chosen["metrics"], "model_step": chosen["step"]}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}

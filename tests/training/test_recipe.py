@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from training_support import lines_of, train, weights_of
+
+import visgraft
+from visgraft.config.schema import OptimSettings
+from visgraft.tasks.classify import class_weights
+from visgraft.training.optimizers import build_optimizer
+from visgraft.training.stepper import Stepper
+
+
+@pytest.fixture(scope="module")
+def start():
+    torch.manual_seed(0)
+    return timm.create_model("test_resnet", zero_init_last=False).state_dict()
+
+
+def fine_tune(photos, out, start, *overrides, **arguments):
+    """Returns the resolved settings, the top-level parts that changed, and the side of each step's images."""
+    sides, step = [], Stepper.step
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Stepper, "step", lambda self, *given: sides.append(given[1].images.shape[3]) or step(self, *given)
+        )
+        settings = ["final_model=last", "device=cpu", *overrides]
+        visgraft.train(photos, "test_resnet", weights=start, out=out, overrides=settings, **arguments)
+    changed = {name.split(".")[0] for name, value in weights_of(out).items() if not torch.equal(value, start[name])}
+    return visgraft.load_config(out / "config.yaml"), changed, sides
+
+
+def test_the_default_trains_the_last_stages_on_smaller_crops_first(photos, tmp_path, start):
+    config, changed, sides = fine_tune(photos, tmp_path, start, epochs=4)
+    assert changed == {"layer3", "layer4", "fc"}
+    assert sides == [128, 128, 128, 160] and (config.early_size, config.image_size) == (128, 160)
+    assert ["val_loss" in line for line in lines_of(tmp_path)] == [False, True, False, True]
+    assert visgraft.load(tmp_path, device="cpu").spec.preprocessing.size == (160, 160)
+
+
+def test_what_the_user_gave_stays(photos, tmp_path, start):
+    given = {"epochs": 2, "image_size": 192, "lr": 0.01, "freeze": "layer4"}
+    config, changed, sides = fine_tune(photos, tmp_path, start, "validate_every=1", **given)
+    assert changed == {"conv1", "bn1", "layer1", "layer2", "layer3", "fc"}
+    assert (sides, config.optim.lr, config.validate_every) == ([192, 192], 0.01, 1)
+
+
+def test_probe_trains_the_head_and_full_trains_everything(photos, tmp_path, start):
+    assert fine_tune(photos, tmp_path / "probe", start, "preset=probe")[1:] == ({"fc"}, [])
+    config, changed, sides = fine_tune(photos, tmp_path / "full", start, "preset=full", epochs=1)
+    assert changed == {name.split(".")[0] for name in start} and sides == [160] and config.optim.layer_decay < 1
+
+
+def test_the_rate_follows_the_size_of_the_weights(photos, tmp_path, start):
+    small = {name: value / 4 if value.ndim > 1 else value for name, value in start.items()}
+    rates = [fine_tune(photos, tmp_path / str(id(each)), each, epochs=0)[0].optim.lr for each in (start, small)]
+    assert 3 <= rates[0] / rates[1] <= 6
+
+
+def test_layer_decay_lowers_the_rate_stage_by_stage():
+    model = timm.create_model("test_resnet")
+    optimizer = build_optimizer(model, OptimSettings(lr=1.0, weight_decay=0.1, layer_decay=0.5))
+    rates = {id(tensor): group["peak_lr"] for group in optimizer.param_groups for tensor in group["params"]}
+    parts = (model.fc, model.layer4, model.layer3, model.layer1, model.conv1)
+    assert [{rates[id(each)] for each in part.parameters()} for part in parts] == [
+        {1},
+        {0.5},
+        {0.25},
+        {1 / 16},
+        {1 / 32},
+    ]
+
+
+@pytest.mark.parametrize(("weights", "share"), [("none", 0.1), ("null", 0.25), ("balanced", 0.5)])
+def test_class_weights_set_what_a_model_believes_of_a_rare_class(tmp_path, weights, share):
+    """All images are alike, so the best that a head can do is to give each class its weighted share."""
+    pairs = [(np.zeros((16, 16, 3), np.uint8), int(index < 4)) for index in range(40)]
+    train(
+        pairs,
+        tmp_path,
+        "preset=probe",
+        "epochs=0",
+        "optim.label_smoothing=0",
+        f"optim.class_weights={weights}",
+        val=pairs,
+    )
+    (prediction,) = visgraft.load(tmp_path, device="cpu", trust_code=True).predict(pairs[0][0], top_k=2)
+    assert dict(prediction.top)["1"] == pytest.approx(share, abs=0.01)
+    assert class_weights(np.array([0, 0, 0, 1]), 2, "balanced").tolist() == pytest.approx([2 / 3, 2])
+
+
+def test_mixing_erasing_and_tensorboard_work_in_a_run(photos, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    ops = "augment=[RandomResizedCrop, {name: RandomErasing, value: random}, MixUp]"
+    assert train(photos, tmp_path, ops, "epochs=12", "tensorboard=true").metrics["accuracy"] == 1.0
+    logged = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
+    assert [(each.step, each.value) for each in logged] == [(line["step"], line["loss"]) for line in lines_of(tmp_path)]
+
+
+@pytest.mark.hub
+def test_one_epoch_on_part_of_the_flowers(shared_data, tmp_path):
+    splits = [visgraft.open_dataset(shared_data / "flowers", split) for split in ("train", "val")]
+    few, checked = (visgraft.data.Subset(split, np.arange(0, len(split), 5)) for split in splits)
+    assert visgraft.train(few, val=checked, epochs=1, seed=0, out=tmp_path).metrics["accuracy"] >= 0.88
+    assert visgraft.load_config(tmp_path / "config.yaml").model.weights == "hf:facebook/dinov2-small"
