@@ -1,5 +1,6 @@
 """A list of ops, run as one."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -9,13 +10,21 @@ import torch
 from torch import Tensor
 
 from visgraft.augment.backends import BACKENDS
+from visgraft.augment.declared import build_ops, describe_ops
 from visgraft.augment.engine import Engine, common_size
+from visgraft.augment.explain import explain
 from visgraft.augment.inputs import Images, checked_images
+from visgraft.augment.mindspore import translate
 from visgraft.augment.mixing import mix_images, mix_labels
 from visgraft.augment.ops.compose import as_ops
+from visgraft.augment.ops.erase import RandomErasing
+from visgraft.augment.ops.scale import Normalize
+from visgraft.augment.presets import IMAGENET_MEAN, IMAGENET_STD, standalone_entries
+from visgraft.augment.stored import FORMAT_VERSION, reading, split_config, write_config
 from visgraft.core.batch import Batch
 from visgraft.core.checks import one_of, whole_number
 from visgraft.core.errors import PipelineError
+from visgraft.core.files import PathLike
 from visgraft.core.sample import Sample
 
 _LAYOUTS = ("nchw", "nhwc", "channels_last")
@@ -94,6 +103,79 @@ class Pipeline:
             _checked_key(seed, epoch, indices, len(given)),
             whole_number("pad_multiple", pad_multiple, 1, PipelineError),
         )
+
+    def explain(self, device: torch.device | str = "cpu") -> str:
+        """Which op runs where, and in how many passes, in a `Loader` that delivers unpadded batches to `device`."""
+        return explain(self._engine, device)
+
+    @classmethod
+    def preset(
+        cls,
+        name: str,
+        size: int | Sequence[int] | None = None,
+        *,
+        mean: float | Sequence[float] = IMAGENET_MEAN,
+        std: float | Sequence[float] = IMAGENET_STD,
+        backend: str = "auto",
+        layout: str = "nchw",
+        dtype: torch.dtype | str = torch.float32,
+        **options: Any,
+    ) -> "Pipeline":
+        """A named recipe, with Normalize.
+
+        Args:
+            name: none, flip, default, imagenet, randaugment, trivialaugment, detr or evaluation.
+            size: The output's side: 224, or for detr a shorter side of up to 800.
+            **options: The preset's own, such as `interpolation`.
+        """
+        ops = build_ops(standalone_entries(name, options), {} if size is None else {"size": size})
+        # After Normalize, an erased box has the mean colour.
+        at = len(ops) - isinstance(ops[-1], RandomErasing)
+        return cls([*ops[:at], Normalize(mean, std), *ops[at:]], backend, layout=layout, dtype=dtype)
+
+    def to_config(self) -> dict[str, Any]:
+        """Plain data from which `from_config` builds the same pipeline. A plain function has no such form."""
+        options = {"backend": self.backend, "layout": self.layout, "dtype": str(self.dtype).removeprefix("torch.")}
+        return {"format_version": FORMAT_VERSION, **options, "ops": describe_ops(self.ops)}
+
+    @classmethod
+    def from_config(cls, config: Any, *, trust_code: bool = False) -> "Pipeline":
+        """Build from what `to_config` gave, or from a list of ops. Only `trust_code` lets it import what it names."""
+        entries, options = split_config(config)
+        return cls(build_ops(entries, {}, trust_code=trust_code), **options)
+
+    def save(self, path: PathLike) -> None:
+        """Write `to_config()` as JSON if the name ends in .json, and else as YAML."""
+        config = self.to_config()
+        self.from_config(config)  # A file that could not be read back is never written.
+        write_config(config, path)
+
+    @classmethod
+    def load(cls, path: PathLike, *, trust_code: bool = False) -> "Pipeline":
+        """`from_config` of a YAML or JSON file."""
+        with reading(path) as config:
+            return cls.from_config(config, trust_code=trust_code)
+
+    @classmethod
+    def from_mindspore(
+        cls, path: Any, *, column: str | None = None, backend: str = "auto", dtype: torch.dtype | str | None = None
+    ) -> "Pipeline":
+        """The maps on the images of a MindSpore pipeline. The output has the layout and type that it has there.
+
+        Args:
+            path: The JSON file of `dataset.serialize` or of the offload form, or its parsed content.
+            column: The column of the images, if it is not "image" and several have image ops.
+            dtype: Another type for the output.
+        """
+
+        def build(document: Any) -> "Pipeline":
+            ops, layout, own_dtype = translate(document, column)
+            return cls(ops, backend, layout=layout, dtype=dtype or own_dtype)
+
+        if not isinstance(path, str | os.PathLike):
+            return build(path)
+        with reading(path) as document:
+            return build(document)
 
     def __repr__(self) -> str:
         return f"Pipeline({list(self.ops)}, backend={self.backend!r}, layout={self.layout!r}, dtype={self.dtype})"

@@ -1,16 +1,19 @@
 """What an op is, and where its random numbers come from."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from visgraft.augment.params import Floats, Params
 from visgraft.augment.steps import ARGUMENTS
+from visgraft.core.errors import PipelineError, suggest
 from visgraft.core.rng import uniform
 
 Range = tuple[float, float]
@@ -36,6 +39,17 @@ class Draws:
 
 class Op(ABC):
     """One step of a pipeline. It never touches pixels. Its public attributes are its constructor's arguments."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        # Python's own TypeError would not name the options that are near.
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()
+        names = [each.name for each in parameters]
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            for name in options:
+                if name not in names:
+                    hint = suggest(name, names) or f" It takes {', '.join(names) or 'none'}."
+                    raise PipelineError(f"{cls.__name__} has no option {name!r}.{hint}")
+        return super().__new__(cls)
 
     @abstractmethod
     def write(self, params: Params, draws: Draws) -> None:

@@ -15,7 +15,8 @@ from visgraft.core.errors import PipelineError
 class CenterCrop(Op):
     """Keep the middle `size` pixels. A smaller image is padded with black.
 
-    Where the margin is odd, `rounding` says where the crop starts: "even" as in torchvision, or "floor".
+    Where the margin is odd, `rounding` says where the crop starts: "even" as in torchvision, or "floor" as in
+    MindSpore.
     """
 
     def __init__(self, size: int | Sequence[int], *, rounding: str = "even") -> None:
@@ -24,8 +25,8 @@ class CenterCrop(Op):
 
     def write(self, params: Params, draws: Draws) -> None:
         margins = (params.sizes - self.size) / 2
-        inside = np.rint(margins) if self.rounding == "even" else np.floor(margins)
-        params.crop(np.where(margins < 0, np.ceil(margins), inside).astype(np.int64), self.size)
+        even = np.where(margins < 0, np.ceil(margins), np.rint(margins))
+        params.crop((even if self.rounding == "even" else np.floor(margins)).astype(np.int64), self.size)
 
 
 class RandomCrop(Op):

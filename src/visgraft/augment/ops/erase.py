@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from visgraft.augment.ops.base import Draws, Op, Range
-from visgraft.augment.ops.options import choice, number_range, per_channel, probability
+from visgraft.augment.ops.options import choice, count, number_range, per_channel, probability
 from visgraft.augment.ops.resize import random_boxes
 from visgraft.augment.params import Params
 from visgraft.augment.steps import ARGUMENTS, BOX, FILL, MAX_CHANNELS, NOISE, NOISE_SEED, Step
@@ -49,3 +49,23 @@ class RandomErasing(Op):
         arguments[:, FILL : FILL + MAX_CHANNELS] = (value - scaling.shift) / scaling.scale
         steps = np.where(fitted & (numbers[:, 0] < self.p), Step.ERASE, Step.NONE)
         params.add_steps(steps[:, None], arguments[:, None], placed=True, colour=False)
+
+
+class CutOut(Op):
+    """Set `num_patches` squares of `length` pixels to 0, on the scale that the pixels have at this point.
+
+    As in MindSpore, a square may lie anywhere from just outside one edge to just outside the other.
+    """
+
+    def __init__(self, length: int, num_patches: int = 1) -> None:
+        self.length = count("CutOut's length", length, 1)
+        self.num_patches = count("CutOut's num_patches", num_patches, 1, 100)
+
+    def write(self, params: Params, draws: Draws) -> None:
+        sizes, scaling = params.sizes[:, None], params.scaling
+        numbers = draws.uniform(2 * self.num_patches).reshape(-1, self.num_patches, 2)
+        ends = (numbers * (sizes + self.length + 1)).astype(np.int64)
+        arguments = np.zeros((*numbers.shape[:2], ARGUMENTS))
+        arguments[:, :, BOX : BOX + 4] = np.concatenate([(ends - self.length).clip(0), np.minimum(ends, sizes)], axis=2)
+        arguments[:, :, FILL : FILL + MAX_CHANNELS] = -scaling.shift / scaling.scale
+        params.add_steps(Step.ERASE, arguments, placed=True, colour=False)

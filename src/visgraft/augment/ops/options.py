@@ -15,7 +15,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     """Return `value` as a float, or raise if it is not finite or lies outside low..high."""
     try:
         converted = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         converted = math.nan
     if not (math.isfinite(converted) and low <= converted <= high):
         bounds = "" if low == -math.inf else f" of {low:g} or more" if high == math.inf else f" in {low:g}..{high:g}"

@@ -26,6 +26,8 @@ _FILTERS = {
 class _Resampling(Op):
     def _set_filter(self, interpolation: str, antialias: bool) -> None:
         self.interpolation = choice(f"{type(self).__name__}'s interpolation", interpolation, list(_FILTERS))
+        if antialias not in (True, False):
+            raise PipelineError(f"{type(self).__name__}'s antialias must be true or false, not {antialias!r}.")
         self.antialias = bool(antialias)
 
     def _resize(self, params: Params, sizes: ArrayLike) -> None:
