@@ -5,6 +5,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.decode import decode_image, read_image
 from visgraft.data.open import open_dataset, open_splits
 from visgraft.data.pack import pack_dataset
+from visgraft.data.shapes import aspect_ratios
 from visgraft.data.tsv import TsvFile, concat_tsv, remove_tsv, write_tsv
 from visgraft.data.views import Subset
 
@@ -13,6 +14,7 @@ __all__ = [
     "Dataset",
     "Subset",
     "TsvFile",
+    "aspect_ratios",
     "check_data",
     "concat_tsv",
     "decode_image",

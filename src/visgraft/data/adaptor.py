@@ -56,9 +56,7 @@ class AdaptedDataset(Dataset):
         return None
 
     def encoded(self, index: int) -> bytes:
-        file = io.BytesIO()
-        Image.fromarray(self.image(index)).save(file, "PNG", compress_level=1)
-        return file.getvalue()
+        return encode_png(self.image(index))
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         image, label = self._item(index)
@@ -121,6 +119,12 @@ class AdaptedDataset(Dataset):
                     raise DataError(f"{self.location(index)} has the label {label}. Labels must be 0 to {limit - 1}.")
                 highest = max(highest, label)
         return names or [str(number) for number in range(highest + 1)]
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    """A file for pixels that came without one."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def read_item(items: Any, index: int) -> Any:

@@ -36,6 +36,7 @@ class Annotation:
         text: A caption, or None.
         spans: For each box, the half-open character ranges of `text` that name it. None without a caption.
         extras: The further fields of a caption, such as its ids and its answer.
+        box_extras: Further fields with one entry a box.
     """
 
     boxes: NDArray[np.float32]
@@ -47,6 +48,7 @@ class Annotation:
     text: str | None
     spans: list[Spans] | None
     extras: dict[str, Any] = field(default_factory=dict)
+    box_extras: dict[str, Any] = field(default_factory=dict)
 
 
 class AnnotationTable:
@@ -63,6 +65,7 @@ class AnnotationTable:
         self._texts: list[str | None] = []
         # As JSON, which is small and gives each reader a copy of its own.
         self._extras: list[str] = []
+        self._box_extras: dict[int, str] = {}
         self._corners = array("f")
         self._areas = array("d")
         self._crowd = array("b")
@@ -74,13 +77,21 @@ class AnnotationTable:
         return len(self._texts)
 
     def add_image(
-        self, place: str, height: Any = None, width: Any = None, text: Any = None, extras: dict[str, Any] | None = None
+        self,
+        place: str,
+        height: Any = None,
+        width: Any = None,
+        text: Any = None,
+        extras: dict[str, Any] | None = None,
+        box_extras: dict[str, Any] | None = None,
     ) -> None:
         """Start the next image. A missing or zero size, as some labelling tools write, counts as not stated."""
         if text is not None and not isinstance(text, str):
             raise DataError(f"{place}: the caption is {reprlib.repr(text)}. It must be text.")
         size = [round(_number(height or 0, "height", place)), round(_number(width or 0, "width", place))]
         self._sizes.extend(size if min(size) > 0 else (0, 0))
+        if box_extras:
+            self._box_extras[len(self)] = json.dumps(box_extras)
         self._texts.append(text)
         self._extras.append(
             json.dumps(_checked_extras(extras, text or "", place), separators=(",", ":")) if extras else ""
@@ -129,6 +140,7 @@ class AnnotationTable:
             text=text,
             spans=None if text is None else [self._spans(box) for box in range(first, stop)],
             extras=json.loads(extras) if (extras := self._extras[index]) else {},
+            box_extras=json.loads(box_extras) if (box_extras := self._box_extras.get(index)) else {},
         )
 
     def size(self, index: int) -> Size | None:

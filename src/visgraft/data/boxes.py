@@ -76,6 +76,7 @@ class BoxDataset(Dataset):
             text=annotation.text,
             spans=annotation.spans,
             extras=annotation.extras,
+            box_extras=annotation.box_extras,
         )
         return trainable_boxes(sample, ignored=annotation.crowd)
 

@@ -17,11 +17,14 @@ from PIL import Image
 from visgraft.core.console import log, progress
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import PathLike, write_json, write_text
+from visgraft.core.sample import Sample
+from visgraft.data.adaptor import encode_png
 from visgraft.data.annotation import Annotation, Size
 from visgraft.data.boxes import upright_annotation
 from visgraft.data.dataset import Dataset
 from visgraft.data.decode import decode_stored, turn_upright
 from visgraft.data.lineidx import index_paths
+from visgraft.data.pack_extras import ExtrasPacker, annotation_of, has_own_samples
 from visgraft.data.pack_folder import replacing_pack
 from visgraft.data.sources import read_splits
 from visgraft.data.tsv import write_tsv
@@ -61,6 +64,7 @@ def pack_dataset(
     with replacing_pack(Path(out), [name for packer in packers for name in packer.file_names()]) as folder:
         for packer in packers:
             packer.write(folder)
+            packer.extras.warn(packer.dataset.source)
     return {Path(out) / f"{packer.name}.yaml": len(packer.dataset) for packer in packers}
 
 
@@ -76,8 +80,10 @@ class _SplitPacker:
     def __init__(self, name: str, dataset: Dataset, shards: int, max_side: int | None, quality: int) -> None:
         self.name, self.dataset, self._max_side, self._quality = name, dataset, max_side, quality
         self._has_boxes = dataset.annotation(0) is not None
-        self._has_captions = not self._has_boxes and bool(getattr(dataset, "captions", None) or dataset[0].text)
-        labelled = dataset.labels is not None or self._has_captions or self._has_boxes
+        self.extras = ExtrasPacker()
+        self._has_own_samples = has_own_samples(dataset)
+        described = self._has_own_samples or getattr(dataset, "captions", None) or dataset[0].text or dataset[0].extras
+        labelled = dataset.labels is not None or self._has_boxes or described
         self._kinds = ["img", "label", "hw"] if labelled else ["img", "hw"]
         count = min(shards, len(dataset))
         bounds = [len(dataset) * shard // count for shard in range(count + 1)]
@@ -131,7 +137,10 @@ class _SplitPacker:
 
     def _pack(self, index: int) -> _Packed:
         dataset = self.dataset
-        key, location, encoded = dataset.key(index), dataset.location(index), dataset.encoded(index)
+        key, location = dataset.key(index), dataset.location(index)
+        # A user's dataset may have a random transform, so its pixels and boxes must come from one reading.
+        own = dataset[index] if self._has_own_samples else None
+        encoded = dataset.encoded(index) if own is None else encode_png(own.image)
         if key != key.strip() or any(mark in "\t\n\r" or "\ud800" <= mark <= "\udfff" for mark in key):
             raise DataError(
                 f"cannot pack {location!r}: a TSV key cannot hold a tab, a line break, bytes that are not UTF-8, "
@@ -140,7 +149,12 @@ class _SplitPacker:
         stored, orientation = decode_stored(encoded, location)
         stored_size = (stored.shape[0], stored.shape[1])
         size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
-        boxes = upright_annotation(dataset, index, stored_size, orientation) if self._has_boxes else None
+        if self._has_boxes:
+            boxes = annotation_of(own) if own else upright_annotation(dataset, index, stored_size, orientation)
+            sample, further = None, self.extras.fields(boxes.extras, boxes.box_extras, own and own.masks)
+        else:
+            boxes, sample = None, own or dataset.sample(index, turn_upright(stored, orientation))
+            further = self.extras.fields(sample.extras, {}, sample.masks)
         if self._max_side is not None and max(size) > self._max_side:
             height, width = (max(round(side * self._max_side / max(size)), 1) for side in size)
             shrunk = Image.fromarray(turn_upright(stored, orientation)).resize(
@@ -154,14 +168,16 @@ class _SplitPacker:
                     boxes, boxes=(boxes.boxes * scale).astype(np.float32), areas=boxes.areas * scale[:2].prod()
                 )
             size = (height, width)
-        label = self._image_label(index) if boxes is None else _box_label(boxes, size, dataset.classes)
+        label = self._image_label(index, sample) if boxes is None else _box_label(boxes, size, dataset.classes)
+        if further:
+            label = (label if isinstance(label, dict) else {"objects": label}) | further
         hw = [{"height": size[0], "width": size[1]}]
         return _Packed(key, pybase64.b64encode(encoded), json.dumps(label), json.dumps(hw))
 
-    def _image_label(self, index: int) -> list[dict[str, str]]:
+    def _image_label(self, index: int, sample: Sample | None) -> list[dict[str, str]]:
         label = {} if self.dataset.labels is None else {"class": self.dataset.classes[self.dataset.labels[index]]}
-        if self._has_captions and (caption := self.dataset[index].text) is not None:
-            label["caption"] = caption
+        if sample is not None and sample.text is not None:
+            label["caption"] = sample.text
         return [label] if label else []
 
 

@@ -119,16 +119,20 @@ def _annotation_bytes(dataset: Dataset, index: int) -> bytes:
 
 def _has_no_stamps(dataset: Dataset) -> bool:
     try:
-        return not len(dataset) or (dataset.stamp(0) is None and dataset.annotation(0) is None)
+        return not len(dataset) or dataset.stamp(0) is None
     except DataError:
         return False
 
 
 def _probe(dataset: Dataset) -> NDArray[np.uint64]:
-    """Digests of a few images of a user's own dataset, or none if a random transform makes them vary."""
+    """Digests of a few images and all boxes of a user's own dataset, or none if a random transform makes them vary."""
     indices = range(0, len(dataset), len(dataset) // _PROBES + 1)
     first, *later = ([_digest(dataset.image(index).tobytes()) for index in indices] for _ in range(3))
-    return np.array(first if all(again == first for again in later) else [], np.uint64)
+    if any(again != first for again in later):
+        return np.zeros(0, np.uint64)
+    has_boxes = len(dataset) and dataset.annotation(0) is not None
+    boxes = [_digest(_annotation_bytes(dataset, index)) for index in range(len(dataset))] if has_boxes else []
+    return np.array(first + boxes, np.uint64)
 
 
 def _digest(content: bytes, more: bytes = b"") -> int:

@@ -1,5 +1,6 @@
 """TSV files of base64 images as datasets."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
-from visgraft.core.sample import Sample
+from visgraft.core.sample import Pixels, Sample
 from visgraft.data.annotation import AnnotationTable
 from visgraft.data.boxes import BoxDataset
 from visgraft.data.class_column import found_classes
@@ -53,13 +54,15 @@ class TsvDataset(_RowImages):
         self._rows, self.source, self.classes = rows, rows.source, classes
         self.labels = labels.names.numbered(classes, classes_origin) if labels.names.codes else None
         self.captions = labels.captions or None
+        self._extras = labels.extras
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, index: int) -> Sample:
-        sample = super().__getitem__(index)
-        return sample if self.captions is None else replace(sample, text=self.captions[index])
+    def sample(self, index: int, image: Pixels) -> Sample:
+        text = None if self.captions is None else self.captions[index]
+        extras = json.loads(self._extras.get(range(len(self))[index], "{}"))
+        return replace(super().sample(index, image), text=text, extras=extras)
 
 
 class TsvBoxDataset(_RowImages, BoxDataset):

@@ -14,6 +14,8 @@ from visgraft.data.tsv_rows import TsvRows
 # The one class of GLIP's grounding labels, whose boxes are named by the caption alone.
 _ANY_OBJECT = "object"
 _CELLS_REMEMBERED = 100_000
+# Where a pack keeps a sample's further fields. Other tools ignore these keys.
+EXTRAS_KEY, BOX_EXTRAS_KEY = "visgraft_extras", "visgraft_box_extras"
 
 
 @dataclass
@@ -22,6 +24,7 @@ class ImageLabels:
 
     names: ClassColumn = field(default_factory=ClassColumn)
     captions: list[str | None] = field(default_factory=list)
+    extras: dict[int, str] = field(default_factory=dict)  # As JSON, by sample index.
 
 
 def read_image_labels(rows: TsvRows, labelmap: dict[int, str]) -> ImageLabels | None:
@@ -35,7 +38,7 @@ def read_image_labels(rows: TsvRows, labelmap: dict[int, str]) -> ImageLabels | 
             continue
         place = rows.place(files, index)
         record = _parse(cell, place)
-        if "bboxes" in record or any("rect" in item for item in record["objects"]):
+        if "bboxes" in record or BOX_EXTRAS_KEY in record or any("rect" in item for item in record["objects"]):
             return None
         names = list(dict.fromkeys(naming.name(item, place) for item in record["objects"] if "class" in item))
         if len(names) > 1:
@@ -46,9 +49,11 @@ def read_image_labels(rows: TsvRows, labelmap: dict[int, str]) -> ImageLabels | 
             unlabelled = unlabelled or place
             if record["objects"] and record.get("caption") is None:
                 problem = problem or f'{place}: the label has no "class", "rect" or "caption". Rename its fields.'
+        if extras := _mapping(record, EXTRAS_KEY, place):
+            labels.extras[index] = json.dumps(extras)
         if (caption := record.get("caption")) is not None:
             labels.captions += [*repeat(None, index - len(labels.captions)), str(caption)]
-        elif len(names) == 1 and len(codes) < _CELLS_REMEMBERED:
+        elif len(names) == 1 and not extras and len(codes) < _CELLS_REMEMBERED:
             codes[cell] = labels.names.codes[-1]
     if problem or (unlabelled and labels.names.codes):
         raise DataError(problem or f"{unlabelled} has no class, though other rows do. Label or remove the row.")
@@ -74,7 +79,8 @@ def read_box_labels(rows: TsvRows, labelmap: dict[int, str]) -> tuple[Annotation
             size = size if all(size) else from_file
         if not isinstance(caption := record.get("caption"), str | None):
             raise DataError(f"{place}: the caption is {reprlib.repr(caption)}. It must be text.")
-        table.add_image(size_place, *size, text=caption)
+        extras, box_extras = (_mapping(record, key, place) for key in (EXTRAS_KEY, BOX_EXTRAS_KEY))
+        table.add_image(size_place, *size, text=caption, extras=extras, box_extras=box_extras)
         boxes = [item for item in record["objects"] if "rect" in item]
         tags += sum("class" in item and "rect" not in item for item in record["objects"])
         for item in boxes or _grounding_objects(record, place):
@@ -119,6 +125,12 @@ def _parse(cell: str, place: str) -> dict[str, Any]:
     objects = [item if isinstance(item, dict) else {"class": item} for item in objects]
     captions = (item["caption"] for item in objects if "caption" in item and "rect" not in item)
     return {"caption": next(captions, None), **value, "objects": objects}
+
+
+def _mapping(record: dict[str, Any], key: str, place: str) -> dict[str, Any]:
+    if not isinstance(value := record.get(key, {}), dict):
+        raise DataError(f'{place}: "{key}" is {reprlib.repr(value)}. It must map names to values.')
+    return value
 
 
 def _grounding_objects(record: dict[str, Any], place: str) -> list[dict[str, Any]]:
