@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from visgraft.cli import data_tsv
+from visgraft.cli import data_preview, data_tsv
 from visgraft.core.errors import DataError
 
-app = typer.Typer(help="Check datasets, and pack them into TSV files.", no_args_is_help=True)
+app = typer.Typer(help="Check and preview datasets, and pack them into TSV files.", no_args_is_help=True)
 
 
 @app.command()
@@ -35,5 +35,5 @@ def check(
         raise DataError(" ".join(report.errors))
 
 
-for command in (data_tsv.pack, data_tsv.index, data_tsv.concat, data_tsv.remove):
+for command in (data_preview.preview, data_tsv.pack, data_tsv.index, data_tsv.concat, data_tsv.remove):
     app.command()(command)
