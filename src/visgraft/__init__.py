@@ -15,6 +15,7 @@ _HOMES = {
     "collate": "core.padding",
     "resize_masks": "core.padding",
     "ground": "loading.grounding",
+    "offload": "loading.wrap",
     "Registry": "core.registry",
     "setup": "core.world",
     "read_weights": "weights.read",

@@ -8,7 +8,6 @@ from report_support import Page
 from training_support import COLOURS, train
 
 import visgraft
-from visgraft.training.reporting import write_run_report
 
 
 @pytest.fixture
@@ -21,8 +20,6 @@ def reported(monkeypatch, tmp_path):
         def write(folder, loop, inputs, *rest):
             meanwhile(folder)
             write_results(folder, loop, inputs, *rest)
-            if not rest:
-                write_run_report(folder, loop, inputs, None)
 
         monkeypatch.setattr(module, "_write_results", write)
         train(data, tmp_path / "run", *overrides, **arguments)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import Workers, describe_metrics
+from visgraft.cli.options import TrustCode, Workers, describe_metrics
 
 
 def train(
@@ -36,6 +36,7 @@ def train(
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as optim.clip=1. Repeatable.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Fine-tune a classifier on labels, or a detector on boxes. The same command again continues it."""
     from visgraft.core.world import current_world
@@ -44,7 +45,7 @@ def train(
     result = train(
         data, model, weights=weights, out=out, config=config, val=val, epochs=epochs, batch_size=batch_size,
         image_size=image_size, lr=lr, seed=seed, workers=workers, device=device, freeze=freeze or None,
-        overrides=overrides or (),
+        overrides=overrides or (), trust_code=trust_code,
     )  # fmt: skip
     if current_world().is_main:
         print(f"{result.folder}: {describe_metrics(result.metrics)}")

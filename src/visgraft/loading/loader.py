@@ -1,7 +1,6 @@
 """Batches of augmented images, filled by threads."""
 
 import math
-import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from copy import copy
@@ -16,18 +15,18 @@ from visgraft.core.batch import Batch
 from visgraft.core.checks import one_of, whole_number
 from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError
+from visgraft.core.machine import default_workers
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.shapes import aspect_ratios
 from visgraft.loading.drafts import Draft, Workshop
 from visgraft.loading.prefetch import in_order
-from visgraft.loading.source import CACHE_MODES, PixelSource, processes_on_this_machine
+from visgraft.loading.source import CACHE_MODES, PixelSource
 from visgraft.loading.transfer import copied_ahead
 
 # Scaled decoding pays only on big photos, so no JPEG is reduced below this shorter side.
 _SMALLEST_REDUCED_SIDE = 512
-_MOST_DEFAULT_WORKERS = 12
 
 
 class Loader:
@@ -138,9 +137,3 @@ def decoded_side(pipeline: Pipeline) -> int | None:
     """The shorter side down to which a JPEG may be reduced while decoding, or None if every pixel counts."""
     side = pipeline._engine.source_side()
     return None if math.isinf(side) else max(math.ceil(side), _SMALLEST_REDUCED_SIDE)
-
-
-def default_workers() -> int:
-    """This process's share of the cores that it may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cores // processes_on_this_machine(), 1), _MOST_DEFAULT_WORKERS)

@@ -1,6 +1,5 @@
 """A dataset's pixels, through the cache that suits its size."""
 
-import os
 from contextlib import suppress
 
 import numpy as np
@@ -8,17 +7,13 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import cache_folder
+from visgraft.core.machine import processes_on_this_machine
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.loading.cache import ENTRY_OVERHEAD, DiskCache, MemoryCache, PixelCache, disk_budget, memory_budget
 
 CACHE_MODES = ("auto", "memory", "disk", "off")
 _PROBES = 8
-
-
-def processes_on_this_machine() -> int:
-    """They share its cores, memory and disk. torchrun sets the variable."""
-    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
 class PixelSource:

@@ -52,7 +52,7 @@ def write_provenance(
     diff_name = "git.diff" if first is None else f"git.restart-{len(first['restarts']) + 1}.diff"
     start = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": _without_secrets(sys.argv),
+        "command": without_secrets(sys.argv),
         "working_directory": str(Path.cwd()),
         "git": _git_state(Path(folder) / diff_name),
         "versions": _versions(),
@@ -92,7 +92,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def _without_secrets(command: list[str]) -> list[str]:
+def without_secrets(command: list[str]) -> list[str]:
     """Hide the login and query of URLs, and the values of options such as --token."""
     words = []
     for previous, word in zip(["", *command], command, strict=False):

@@ -28,7 +28,7 @@ from visgraft.training.stepper import Stepper
 _LOAD_OPTIONS = {"weights_ema": "ema", "checksum": "checksum", "rename": "rename", "skip": "skip"}
 
 
-def graft(config: Config, weights: Any, inputs: Inputs) -> Graft:
+def graft(config: Config, weights: Any, inputs: Inputs, trust_code: bool) -> Graft:
     """The model with its starting weights. `weights` stands in for `model.weights` when it is a live mapping."""
     settings = config.model
     source = weights if weights is not None else settings.weights or settings.pretrained
@@ -37,7 +37,12 @@ def graft(config: Config, weights: Any, inputs: Inputs) -> Graft:
         options["keep_classes"] = settings.keep_classes
     if options and source is False:
         raise ConfigError(f"the option {min(options)} is for loading weights, but model.pretrained is false.")
-    options |= {"weights": source, "image_size": config.image_size, "options": settings.options}
+    options |= {
+        "weights": source,
+        "image_size": config.image_size,
+        "options": settings.options,
+        "trust_code": trust_code,
+    }
     assert settings.name is not None
     if inputs.has_boxes:
         return graft_detector(settings.name, classes=inputs.train.classes, **options)

@@ -65,7 +65,7 @@ def _depths(model: nn.Module) -> dict[str, int]:
 
 
 def match_state_layout(optimizer: Optimizer) -> None:
-    """Checkpoints store tensors contiguously, but fused optimisers walk state and parameter as if laid out alike."""
+    """Fused optimisers walk state and parameter as if laid out alike, and a run may continue in another layout."""
     for parameter, state in optimizer.state.items():
         for name, value in state.items():
             if isinstance(value, torch.Tensor) and value.ndim > 1 and value.shape == parameter.shape:

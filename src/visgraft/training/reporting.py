@@ -21,7 +21,7 @@ from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.report.pictures import try_picture
 from visgraft.report.results import ClassifierResults
-from visgraft.runs.provenance import _without_secrets
+from visgraft.runs.provenance import without_secrets
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop
 from visgraft.training.reporting_boxes import detector_results
@@ -123,4 +123,4 @@ def _rows(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 def _shareable(text: str) -> str:
     """Reports get passed around, and a URL of weights may hold a login or a signature."""
-    return _without_secrets([text])[0]
+    return without_secrets([text])[0]

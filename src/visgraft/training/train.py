@@ -55,6 +55,7 @@ def train(
     device: str | torch.device | None = None,
     freeze: str | Sequence[str] | None = None,
     overrides: Iterable[str] = (),
+    trust_code: bool = False,
 ) -> Result:
     """Fine-tune a model on `data`, or continue the run in `out`. The arguments are those of `visgraft train`.
 
@@ -63,6 +64,7 @@ def train(
         weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
         config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
         overrides: Any setting by its dotted name, such as "optim.clip=1".
+        trust_code: Let a model file that is given as `model` import the code that it names.
     """
     if isinstance(model, torch.nn.Module):
         raise ConfigError("model must be a name, so that the run can build it again. Register it in models.MODELS.")
@@ -80,10 +82,10 @@ def train(
     tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
     folder = default_folder(settings) if out is None else Path(out).expanduser()
     with _deterministic(settings.deterministic), torch.enable_grad():
-        return _run(settings, data, val, tensors, folder)
+        return _run(settings, data, val, tensors, folder, trust_code)
 
 
-def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path) -> Result:
+def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_code: bool) -> Result:
     given = given_names(config)
     world = setup(config.seed, config.device, config.precision)
     record = world.on_main(lambda: inspect_folder(folder))
@@ -102,7 +104,7 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path) -> Res
         recipe_detect.resolve_model(config, world)
     else:
         recipe.resolve_model(config, world, has_own_weights=tensors is not None)
-    grafted = graft(config, tensors, inputs)
+    grafted = graft(config, tensors, inputs, trust_code)
     fingerprints = inputs.fingerprints | {"weights": _weights_fingerprint(grafted)}
     if record:
         require_same_inputs(record, fingerprints, inputs.counts, folder)

@@ -5,6 +5,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from visgraft.core.errors import WeightsError
+from visgraft.core.extras import require_extra
 from visgraft.weights.formats.protobuf import message_class, read_entries
 from visgraft.weights.formats.stored import Stored, Unreadable, check_unpacked_size, damaged, tensor_from_array
 
@@ -31,10 +33,8 @@ def read_nnabla_protobuf(file: IO[bytes], size: int) -> Stored:
 
 def read_nnabla_h5(file: IO[bytes]) -> Stored:
     """HDF5 lists names alphabetically; the attribute `index` restores the order of creation."""
-    try:
-        import h5py
-    except ImportError as error:
-        raise Unreadable('reading HDF5 needs h5py. Run: pip install "visgraft[nnabla]"') from error
+    require_extra("nnabla", "reading NNabla's HDF5 files", "h5py", error=WeightsError)
+    import h5py
 
     datasets: dict[str, Any] = {}
 
