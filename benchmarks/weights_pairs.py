@@ -36,6 +36,7 @@ class Case(NamedTuple):
     tolerance: float = 2e-5
     run_source: Callable = output
     run_target: Callable = output
+    differs: str | None = None  # How the two libraries compute different things from the same layers.
 
 
 def tv(name, **options):
@@ -153,7 +154,7 @@ ROUND_2 = [
         tm("beit_base_patch16_224", **SMALL_TIMM),
         224,
     ),
-    *both_ways(hf("SwiftFormer"), tm("swiftformer_xs"), 224),
+    *both_ways(hf("SwiftFormer"), tm("swiftformer_xs"), differs="softmax against a unit norm in attention"),
     *both_ways(hf("Levit", "ForImageClassificationWithTeacher"), tm("levit_128"), 224),
     *both_ways(hf("Hiera", depths=[1, 2, 7, 2]), tm("hiera_tiny_224"), 224),
     *both_ways(
@@ -186,11 +187,47 @@ ROUND_2 = [
     ),
 ]
 
+EFFICIENTNET = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 64}
+ROUND_3 = [
+    *both_ways(hf("EfficientNet", **EFFICIENTNET), tm("tf_efficientnet_b0")),
+    *both_ways(tv("efficientnet_b2"), tm("efficientnet_b2")),
+    *both_ways(
+        tv("regnet_y_1_6gf"), hf("RegNet", depths=[2, 6, 17, 2], hidden_sizes=[48, 120, 336, 888], groups_width=24)
+    ),
+    *both_ways(tv("vgg11"), tm("vgg11"), 224),
+    *both_ways(hf("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]), tm("resnet18")),
+    *on_features(
+        hf("Dinov2WithRegisters", "Model", **SMALL_DINO),
+        tm("vit_small_patch14_reg4_dinov2", img_size=56, **SMALL_TIMM),
+        size=56,
+    ),
+    *on_features(hf("ViTMSN", "Model", **SMALL_VIT), tm("vit_tiny_patch16_224", num_classes=0), size=224),
+    *on_features(
+        hf("Dinov2", "Model", use_swiglu_ffn=True, **SMALL_DINO),
+        tm("vit_giant_patch14_dinov2", img_size=56, depth=12, **SMALL_TIMM),
+        size=56,
+    ),
+]
+
+MOBILEVIT_XXS = {"hidden_sizes": [64, 80, 96], "neck_hidden_sizes": [16, 16, 24, 48, 64, 80, 320], "expand_ratio": 2.0}
+ROUND_4 = [
+    *both_ways(hf("EfficientNet", **EFFICIENTNET | {"depth_coefficient": 1.1}), tm("tf_efficientnet_b1")),
+    *both_ways(hf("MobileViT", **MOBILEVIT_XXS), tm("mobilevit_xxs"), 128),
+    *both_ways(tv("efficientnet_b1"), tm("efficientnet_b1")),
+    *both_ways(tv("mnasnet0_75"), tm("mnasnet_075")),
+    *both_ways(
+        tv("regnet_x_800mf"),
+        hf("RegNet", layer_type="x", depths=[1, 3, 7, 5], hidden_sizes=[64, 128, 288, 672], groups_width=16),
+    ),
+]
+
 GROUPS = {
     "Real weights": REAL,
     "Random weights, used while building the matcher": TUNED,
     "Round 1": ROUND_1,
     "Round 2": ROUND_2,
+    "Round 3": ROUND_3,
+    "Round 4": ROUND_4,
 }
 
 
@@ -207,6 +244,11 @@ def run(case):
         return "refused", str(refusal).split(": ", 1)[1].splitlines()[0]
     with torch.no_grad():
         error = (case.run_target(target, inputs) - case.run_source(source, inputs)).abs().max().item()
+    if case.differs and error > case.tolerance:
+        try:
+            visgraft.load_weights(target, shuffled(source), check=(inputs, source))
+        except visgraft.WeightsError:
+            return "loads; only `check` refuses it", case.differs
     return plan.status if error <= case.tolerance else "WRONG", f"{error:.0e}"
 
 

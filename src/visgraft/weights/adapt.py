@@ -76,6 +76,7 @@ class Adapter:
 
     def _resize_positions(self, pair: Pair, have: Shape, want: Shape) -> tuple[list[str], Shape]:
         old, new = (tuple(size for size in shape[:-1] if size != 1) for shape in (have, want))
+        options: list[tuple[int, ...]]
         if len(old) == len(new) == 2:
             options = [(0, *old, *new)]
         else:

@@ -73,7 +73,9 @@ def first_divergence(ours: list[Call], theirs: list[Call], tolerance: float) -> 
             continue
         twin = twins[call.weight].popleft()
         title = f"The first layer that diverges is {call.name} ({twin.name} in the reference)"
-        if _differ(call.input, twin.input, tolerance):
+        # One model may pad apart what the other pads inside the layer.
+        ends_alike = call.output and twin.output and not _differ(call.output, twin.output, tolerance)
+        if not ends_alike and _differ(call.input, twin.input, tolerance):
             causes = f", so look at what runs just before it: {first_few(unchecked, 8)}" if unchecked else ""
             return f"{title}. Its input differs already{causes}"
         if _differ(call.output, twin.output, tolerance):

@@ -183,17 +183,18 @@ def _skipped(
 
 def _ties(target: _Side, source: _Side) -> tuple[dict[str, str], set[str]]:
     """Where the model has one tensor under several names: each name's stand-in, and the file's needless copies."""
-    in_file = {path: name for name, path in source.paths.items()}
+    by_path = {path: name for name, path in source.paths.items()}
+    in_file = {name: by_path.get(path) or by_path.get(path[1:]) for name, path in target.paths.items()}
     names_of: dict[int, list[str]] = {}
     for name, tensor in target.tensors.items():
         names_of.setdefault(id(tensor), []).append(name)
     stand_ins, copies = {}, set()
     for names in names_of.values():
-        first, *others = sorted(names, key=lambda name: target.paths[name] not in in_file)
+        first, *others = sorted(names, key=lambda name: in_file[name] is None)
         for name in others:
             stand_ins[name] = first
-            if copy := in_file.get(target.paths[name]):
-                original = in_file[target.paths[first]]
+            copy, original = in_file[name], in_file[first]
+            if copy and original and copy != original:
                 if not torch.equal(source.tensors[copy], source.tensors[original]):
                     raise Refusal(
                         f"{first} and {name} are one tensor in the model and differ in the file",

@@ -41,6 +41,11 @@ PAIRS = {
     "torchvision swin": (lambda: models.SwinTransformer([4, 4], 8, [2, 2], [1, 2], [2, 2], num_classes=10), timm_swin),
     "convnext": (lambda: hf("ConvNext", hidden_sizes=WIDTHS, depths=[2, 1, 3, 1], layer_norm_eps=1e-6), timm_convnext),
     "mobilenet v3": (models.mobilenet_v3_small, lambda: timm.create_model("mobilenetv3_small_100", bn_eps=1e-3)),
+    # The first block has no expansion, so there timm's "bn1" is another norm than in all the others.
+    "efficientnet": (
+        lambda: hf("EfficientNet", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
+        lambda: timm.create_model("tf_efficientnet_b0", num_classes=10),
+    ),
     "regnet": (models.regnet_x_400mf, lambda: timm.create_model("regnetx_004_tv")),
     "beit": (
         lambda: hf(

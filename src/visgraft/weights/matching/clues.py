@@ -1,7 +1,9 @@
 """Evidence from how layers are named: the same words, the renaming seen in other blocks, a norm named for its layer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import cache, partial
+from itertools import product
 
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.partition import Cell, Partition
@@ -11,6 +13,8 @@ from visgraft.weights.matching.words import Path, common_depth, shared_depth, te
 _LARGEST_CELL = 32
 
 Score = Callable[[Layer, Layer], int]
+# The block that holds a layer, with its numbers blanked, and the layer's name within it.
+Name = tuple[Path, Path]
 
 
 def split_by_same_segments(partition: Partition) -> bool:
@@ -32,24 +36,44 @@ def _labels(path: Path) -> Path:
 
 def split_by_rules(partition: Partition) -> bool:
     """Pair layers as the same names were paired in other blocks, if those blocks all agree."""
-    seen: Counter[tuple[tuple[Path, Path], tuple[Path, Path]]] = Counter()
+    examples: dict[tuple[Name, Name], list[tuple[Path, Path]]] = defaultdict(list)
     depths = {_depths(cell) for cell in partition.open_cells()}
     for source, target in partition.image.items():
         for source_depth, target_depth in depths:
             if source_depth < len(source.path) and target_depth < len(target.path):
-                seen[_in_any_block(source.path, source_depth), _in_any_block(target.path, target_depth)] += 1
+                names = _in_any_block(source.path, source_depth), _in_any_block(target.path, target_depth)
+                examples[names].append((source.path[:source_depth], target.path[:target_depth]))
+    in_file, in_model = {layer.path for layer in partition.source}, {layer.path for layer in partition.target}
+
+    @cache
+    def rules(sources: tuple[Name, ...], targets: tuple[Name, ...]) -> set[tuple[Name, Name]]:
+        # In a block that lacks its first layer, "bn1" is the second norm. Such a block shows by having more of the
+        # rival names on one side than on the other, and teaches nothing.
+        return {
+            names
+            for names in product(sources, targets)
+            for theirs, ours in examples.get(names, ())
+            if sum(theirs + rest in in_file for _, rest in sources)
+            == sum(ours + rest in in_model for _, rest in targets)
+        }
 
     changed = False
     for cell in partition.open_cells():
-
-        def was_seen(source: Layer, target: Layer, depths: tuple[int, int] = _depths(cell)) -> int:
-            return seen[_in_any_block(source.path, depths[0]), _in_any_block(target.path, depths[1])] > 0
-
-        changed |= _pair_clear_winners(partition, cell, was_seen, "other blocks")
+        if len(cell.source) <= _LARGEST_CELL:
+            source_depth, target_depth = _depths(cell)
+            sources = {layer: _in_any_block(layer.path, source_depth) for layer in cell.source}
+            targets = {layer: _in_any_block(layer.path, target_depth) for layer in cell.target}
+            known = rules(tuple(sources.values()), tuple(targets.values()))
+            seen = {pair for pair in product(sources, targets) if (sources[pair[0]], targets[pair[1]]) in known}
+            changed |= _pair_clear_winners(partition, cell, partial(_is_among, seen), "other blocks")
     return changed
 
 
-def _in_any_block(path: Path, depth: int) -> tuple[Path, Path]:
+def _is_among(pairs: set[tuple[Layer, Layer]], source: Layer, target: Layer) -> int:
+    return (source, target) in pairs
+
+
+def _in_any_block(path: Path, depth: int) -> Name:
     return template(path[:depth]), path[depth:]
 
 

@@ -67,8 +67,8 @@ def _can_be_output(last: Layer, target: Sequence[Layer]) -> bool:
 
 
 def _in_repeated_blocks(layers: Sequence[Layer]) -> set[Layer]:
-    templates = Counter(template(layer.path) for layer in layers)
-    return {layer for layer in layers if len(layer.path) > 2 and templates[template(layer.path)] > 1}
+    kinds = Counter((template(layer.path), layer.signature) for layer in layers)
+    return {layer for layer in layers if len(layer.path) > 2 and kinds[template(layer.path), layer.signature] > 1}
 
 
 def lacking_on(layers: Sequence[Layer], other_side: Sequence[Layer], *said: str) -> list[Layer]:
@@ -155,14 +155,15 @@ def adapt_signatures(source: Sequence[Layer], target: Sequence[Layer]) -> None:
     """Where the file lacks a layer's shape but has one that can be made into it, look for that one instead."""
     available = Counter(layer.signature for layer in source)
     wanted = Counter(layer.signature for layer in target)
-    first = next((layer for layer in target if len(layer.shape) == 4 and "weight" in layer.signature.roles), None)
+    kernels = {layer: layer.parts["weight"][0].shape for layer in target if "weight" in layer.signature.roles}
+    colours = next((kernel[1] for layer, kernel in kernels.items() if len(kernel) == 4 and len(layer.shape) > 1), 3)
     positions = {layer.signature for layer in source if is_positions(layer)}
     for layer in target:
         roles, shape = layer.signature
         if available[layer.signature] >= wanted[layer.signature]:
             continue
         options: list[Signature] = []
-        if layer is first:
+        if colours != 3 and len(kernels.get(layer, ())) == 4 and shape[1:2] == (colours,) and layer.groups == 1:
             options = [Signature(roles, (shape[0], 3, *shape[2:]))]
         elif is_positions(layer):
             same_width = [other for other in positions if other.shape[-1] == shape[-1] and not wanted[other]]

@@ -91,11 +91,12 @@ def require_harmless(source: Sequence[Layer], used: Collection[Layer], *, head_l
         elif any(member in paired for member in family):
             continue
         elif blocks:
-            if is_midway or blocks[-1] not in later:
+            if is_midway or not (blocks[-1] in later or blocks[-1][-1].endswith("_")):
                 raise _no_place(module, layers)
         elif len(layers) <= _LARGEST_STRAY_MODULE and any(_width(layer) in widths for layer in layers):
             is_early = bool(words(module[len(root) :]) & _BEFORE_THE_BLOCKS) and "head" not in words(module)
-            if head_loaded or is_early:
+            # Some networks add their class token only in their last blocks, and lose it with those.
+            if head_loaded or (is_early and not (pruned and "cls" in said)):
                 raise _no_place(module, layers)
 
 

@@ -70,7 +70,7 @@ def split_by_definition_order(partition: Partition) -> bool:
         inner = [cut for cut in cuts if cut < len(target)]
         if _are_twin_lists(target) or any(
             _interleave(source[cut - 1].path, source[cut].path, spans)
-            or _side_by_side(partition, target[cut - 1], target[cut])
+            or side_by_side(partition, target[cut - 1], target[cut])
             for cut in inner
         ):
             continue
@@ -86,7 +86,7 @@ def split_by_creation_order(partition: Partition) -> bool:
     changed = False
     for cell in partition.open_cells():
         source, target = sorted(cell.source, key=lambda layer: layer.position), list(cell.target)
-        if not any(_side_by_side(partition, *neighbours) for neighbours in pairwise(target)):
+        if not any(side_by_side(partition, *neighbours) for neighbours in pairwise(target)):
             changed |= _cut(partition, source, target, range(1, len(target) + 1))
     return changed
 
@@ -114,7 +114,7 @@ def _interleave(earlier: Path, later: Path, spans: dict[Path, tuple[int, int]]) 
     return first is not None and second is not None and first[1] > second[0]
 
 
-def _side_by_side(partition: Partition, earlier: Layer, later: Layer) -> bool:
+def side_by_side(partition: Partition, earlier: Layer, later: Layer) -> bool:
     """Whether `earlier` cannot feed `later`. They are then branches, which an author defines in any order."""
     if len(later.shape) < 2:
         return False
