@@ -96,7 +96,8 @@ class AdaptedSamples(AdaptedDataset):
                 )
 
     def _add_boxes(self, sample: Sample, boxes: Any, place: str) -> None:
-        self._table.add_image(place, *sample.image.shape[:2], text=sample.text)
+        height, width, _ = sample.image.shape
+        self._table.add_image(place, height, width, sample.text)
         for position, box in enumerate(boxes.tolist()):
             # The table's own class names are not used: the labels are numbers already.
             self._table.add_box(place, "object", box, spans=sample.spans[position] if sample.spans else None)
