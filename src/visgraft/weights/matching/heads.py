@@ -68,7 +68,13 @@ def _can_be_output(last: Layer, target: Sequence[Layer]) -> bool:
 
 def _in_repeated_blocks(layers: Sequence[Layer]) -> set[Layer]:
     kinds = Counter((template(layer.path), layer.signature) for layer in layers)
-    return {layer for layer in layers if len(layer.path) > 2 and kinds[template(layer.path), layer.signature] > 1}
+    places = Counter((template(layer.path[:-1]), layer.path[-1:]) for layer in layers)
+    return {
+        layer
+        for layer in layers
+        if len(layer.path) > 2
+        if kinds[template(layer.path), layer.signature] > 1 or places[template(layer.path[:-1]), layer.path[-1:]] > 1
+    }
 
 
 def lacking_on(layers: Sequence[Layer], other_side: Sequence[Layer], *said: str) -> list[Layer]:
