@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from visgraft.augment.backends.reference.upload import upload
 from visgraft.augment.params import LENGTH, OFFSET, SCALED, SIZE, START, Flags, Floats, Integers
 from visgraft.augment.steps import BILINEAR, FILL, MATRIX, WARP_BITS, Filter
 
@@ -32,7 +33,7 @@ def reframe(pixels: Tensor, axes: Integers, kind: Filter) -> Tensor:
 def flip(batch: Tensor, flips: Flags) -> Tensor:
     for axis in range(2):
         if flips[:, axis].any():
-            flipped = torch.tensor(flips[:, axis]).to(batch.device)
+            flipped = upload(flips[:, axis], batch.device)
             batch = torch.where(flipped[:, None, None, None], batch.flip(2 + axis), batch)
     return batch
 
@@ -40,9 +41,9 @@ def flip(batch: Tensor, flips: Flags) -> Tensor:
 def warp(batch: Tensor, arguments: Floats) -> Tensor:
     count, channels, height, width = batch.shape
     device, one = batch.device, 1 << WARP_BITS
-    matrices = torch.tensor(arguments[:, MATRIX : MATRIX + 6] * one).long().to(device).view(count, 2, 3, 1, 1)
-    fill = torch.tensor(arguments[:, FILL : FILL + channels, None, None]).to(device, torch.float32)
-    blends = torch.tensor(arguments[:, BILINEAR, None, None, None]).long().to(device)
+    matrices = upload(arguments[:, MATRIX : MATRIX + 6] * one, device, torch.int64).view(count, 2, 3, 1, 1)
+    fill = upload(arguments[:, FILL : FILL + channels, None, None], device, torch.float32)
+    blends = upload(arguments[:, BILINEAR, None, None, None], device, torch.int64)
     columns, rows = torch.arange(width, device=device), torch.arange(height, device=device)[:, None]
     # Blending starts from the pixel whose centre lies before the point; without it, all weight is on one pixel.
     points = matrices[:, :, 0] * columns + matrices[:, :, 1] * rows + matrices[:, :, 2] - blends * (one // 2)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from visgraft.augment.backends.reference.geometry import warp
+from visgraft.augment.backends.reference.upload import upload
 from visgraft.augment.params import Floats, Integers
 from visgraft.augment.steps import (
     AMOUNT,
@@ -30,7 +31,7 @@ def apply_steps(batch: Tensor, steps: Integers, arguments: Floats) -> Tensor:
             if step == Step.NONE:
                 continue
             takers = np.flatnonzero(steps[:, position] == step)
-            chosen = slice(None) if len(takers) == len(batch) else torch.tensor(takers).to(batch.device)
+            chosen = slice(None) if len(takers) == len(batch) else upload(takers, batch.device)
             own = arguments[takers, position]
             if step in (Step.WARP, Step.ERASE):
                 batch[chosen] = (warp if step == Step.WARP else _erase)(batch[chosen], own)
@@ -41,7 +42,7 @@ def apply_steps(batch: Tensor, steps: Integers, arguments: Floats) -> Tensor:
 
 def _column(batch: Tensor, arguments: Floats, first: int, count: int = 1) -> Tensor:
     """Some of each image's arguments, shaped to act on its channels."""
-    return torch.tensor(arguments[:, first : first + count, None, None]).to(batch.device, torch.float32)
+    return upload(arguments[:, first : first + count, None, None], batch.device, torch.float32)
 
 
 def _blend(batch: Tensor, other: Tensor | float, arguments: Floats) -> Tensor:
@@ -72,7 +73,8 @@ def _turn_hue(batch: Tensor, arguments: Floats) -> Tensor:
         (green - blue) * unit,
         torch.where(green == brightest, (blue - red) * unit + 2, (red - green) * unit + 4),
     )
-    phases = (sixths + 6 * _column(batch, arguments, AMOUNT) + batch.new_tensor([5, 3, 1])[:, None, None]) % 6
+    starts = torch.arange(5, 0, -2, device=batch.device)[:, None, None]
+    phases = (sixths + 6 * _column(batch, arguments, AMOUNT) + starts) % 6
     return brightest - chroma * torch.minimum(phases, 4 - phases).clamp(0, 1)
 
 
@@ -120,7 +122,7 @@ def _blur(batch: Tensor, arguments: Floats) -> Tensor:
     for axis in (2, 3):
         length = batch.shape[axis]
         mirrored = np.pad(np.arange(length), reach, mode="reflect")
-        padded = batch.index_select(axis, torch.tensor(mirrored).to(batch.device))
+        padded = batch.index_select(axis, upload(mirrored, batch.device))
         batch = torch.zeros_like(batch)
         for tap in range(len(offsets)):
             batch += padded.narrow(axis, tap, length) * weights[:, tap, None]
@@ -133,7 +135,7 @@ def _erase(batch: Tensor, arguments: Floats) -> Tensor:
     rows, columns = torch.arange(height, device=batch.device)[:, None], torch.arange(width, device=batch.device)
     fill = _column(batch, arguments, FILL, channels)
     if arguments[:, NOISE].any():
-        seeds = torch.tensor(arguments[:, NOISE_SEED, None]).long().to(batch.device)
+        seeds = upload(arguments[:, NOISE_SEED, None], batch.device, torch.int64)
         noise = _noise(seeds + torch.arange(batch[0].numel(), device=batch.device))
         fill = fill + noise.view(batch.shape) * _column(batch, arguments, NOISE, channels)
     return torch.where((rows >= top) & (rows < bottom) & (columns >= left) & (columns < right), fill, batch)
