@@ -25,7 +25,8 @@ _SWITCHED = (
 )  # fmt: skip
 _AUGMENTING = (
     *_SWITCHED, color.ColorJitter, color.Sharpness, color.GaussianBlur, crop.RandomSizeCrop, affine.RandomAffine,
-    affine.RandomRotation, policy.RandAugment, policy.TrivialAugment, erase.RandomErasing, mix.MixUp, mix.CutMix,
+    affine.RandomRotation, policy.RandAugment, policy.TrivialAugment, erase.RandomErasing, erase.CutOut, mix.MixUp,
+    mix.CutMix,
 )  # fmt: skip
 
 
