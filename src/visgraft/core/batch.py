@@ -3,6 +3,8 @@
 from collections.abc import Callable, MutableMapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from types import UnionType
 from typing import Any
 
 import torch
@@ -58,29 +60,30 @@ class Batch:
 
     def to(self, device: torch.device | str, *, non_blocking: bool = False) -> "Batch":
         """A batch with every tensor on `device`, however deeply it is nested."""
-        return self._map(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+        return map_tensors(self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
         """A batch with every tensor in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
-        return self._map(lambda tensor: tensor.pin_memory())
+        return map_tensors(self, lambda tensor: tensor.pin_memory())
 
     def _values(self) -> dict[str, Any]:
         return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) is not None}
 
-    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
-        return replace(self, **_map_tensors(self._values(), change))
 
-
-def _map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if isinstance(value, torch.Tensor):
+def map_tensors(value: Any, change: Callable[[Any], Any], *, kinds: type | UnionType = torch.Tensor) -> Any:
+    """`value` with each tensor, or each of `kinds`, changed, through any nest of batches, dicts, lists and tuples."""
+    if isinstance(value, kinds):
         return change(value)
+    within = partial(map_tensors, change=change, kinds=kinds)
+    if isinstance(value, Batch):
+        return replace(value, **within(value._values()))
     if isinstance(value, MutableMapping):
         # A copy keeps the type, such as a tokenizer's output or a defaultdict.
         changed = copy(value)
-        changed.update({name: _map_tensors(item, change) for name, item in value.items()})
+        changed.update({name: within(item) for name, item in value.items()})
         return changed
     if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(_map_tensors(item, change) for item in value)
+        return value._make(map(within, value))
     if type(value) in (list, tuple):
-        return type(value)(_map_tensors(item, change) for item in value)
+        return type(value)(map(within, value))
     return value

@@ -1,11 +1,12 @@
 """Copies batches to a device one ahead of their use, so that the copy overlaps the step before."""
 
 from collections.abc import Generator, Iterable
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 
-from visgraft.core.batch import Batch, _map_tensors
+from visgraft.core.batch import map_tensors
 
 Tag = TypeVar("Tag")
 
@@ -14,23 +15,31 @@ def copied_ahead(items: Iterable[tuple[Tag, Any]], device: torch.device) -> Gene
     """Yield each (tag, value) with the tensors of the value on `device`, ready for use on the current stream."""
     if device.type != "cuda":
         for tag, value in items:
-            yield tag, _each_tensor(value, lambda tensor: tensor.to(device))
+            yield tag, moved(value, device)
         return
 
-    stream = torch.cuda.Stream(device)
+    stream = _copy_stream(device)
 
     def arrived(tag: Tag, value: Any, copied: torch.cuda.Event) -> tuple[Tag, Any]:
         current = torch.cuda.current_stream(device)
         current.wait_event(copied)
         # The allocator would otherwise hand this memory to the next copy while the step still reads it.
-        _each_tensor(value, lambda tensor: tensor.record_stream(current))
+        map_tensors(value, lambda tensor: tensor.record_stream(current))
         return tag, value
 
-    pending = None
-    for tag, value in items:
+    pending, source = None, iter(items)
+    while True:
+        try:
+            tag, value = next(source)
+        except StopIteration:
+            break
+        except Exception:
+            # An error belongs to the next step, and must not cost this one.
+            if pending:
+                yield arrived(*pending)
+            raise
         with torch.cuda.stream(stream):
-            moved = _each_tensor(value, lambda tensor: tensor.to(device, non_blocking=True))
-        started = (tag, moved, stream.record_event())
+            started = (tag, moved(value, device), stream.record_event())
         if pending:
             yield arrived(*pending)
         pending = started
@@ -38,5 +47,20 @@ def copied_ahead(items: Iterable[tuple[Tag, Any]], device: torch.device) -> Gene
         yield arrived(*pending)
 
 
-def _each_tensor(value: Any, change: Any) -> Any:
-    return value._map(change) if isinstance(value, Batch) else _map_tensors(value, change)
+def moved(value: Any, device: torch.device) -> Any:
+    """`value` with its tensors on `device`. The host does not wait for a copy to CUDA."""
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        if device.type != "cuda" or not tensor.is_cpu:
+            return tensor.to(device)
+        # A copy from pageable memory may wait for the stream. `pin_memory()` refuses expanded tensors.
+        pinned = tensor if tensor.is_pinned() else torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+        return pinned.to(device, non_blocking=True)
+
+    return map_tensors(value, move)
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """Freed memory is kept for the stream that had it, so a new stream in each epoch would hoard batches."""
+    return torch.cuda.Stream(device)
