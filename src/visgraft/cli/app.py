@@ -1,9 +1,12 @@
 """The `visgraft` command. Each command imports the library inside its function, which keeps `--help` quick."""
 
+import io
 import sys
+from typing import Annotated
 
 import typer
 
+from visgraft import __version__
 from visgraft.cli import data, evaluate, export, predict, train, weights
 from visgraft.core.errors import VisgraftError
 
@@ -22,8 +25,23 @@ app.add_typer(weights.app, name="weights")
 app.add_typer(data.app, name="data")
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"visgraft {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     """Run the command line. A user's mistake ends with one message and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # File names that are not valid text keep their bytes.
     try:
         app(prog_name="visgraft")
     except VisgraftError as error:

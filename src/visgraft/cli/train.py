@@ -39,6 +39,7 @@ def train(
     trust_code: TrustCode = False,
 ) -> None:
     """Fine-tune a classifier on labels, or a detector on boxes. The same command again continues it."""
+    from visgraft.core.console import printable
     from visgraft.core.world import current_world
     from visgraft.training.train import train
 
@@ -48,4 +49,4 @@ def train(
         overrides=overrides or (), trust_code=trust_code,
     )  # fmt: skip
     if current_world().is_main:
-        print(f"{result.folder}: {describe_metrics(result.metrics)}")
+        print(printable(f"{result.folder}: {describe_metrics(result.metrics)}"))

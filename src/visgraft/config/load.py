@@ -64,14 +64,14 @@ def format_config(config: object) -> str:
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 2**30
     text = io.StringIO()
-    yaml.dump(_plain(config, "config"), text)
+    yaml.dump(plain_values(config, "config"), text)
     return text.getvalue()
 
 
 def save_config(config: object, path: PathLike) -> None:
     """Write a config atomically: as JSON if `path` ends in .json, or else as YAML."""
     if os.fspath(path).lower().endswith(".json"):
-        write_json(path, _plain(config, "config"))
+        write_json(path, plain_values(config, "config"))
     else:
         write_text(path, format_config(config))
 
@@ -97,7 +97,8 @@ def _copy(value: Any, depth: int) -> Any:
     return [_copy(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
-def _plain(value: Any, key: str) -> Any:
+def plain_values(value: Any, key: str) -> Any:
+    """`value` as it is after a save and a load. `key` names it in errors."""
     if isinstance(value, BaseModel):
         value = value.model_dump(by_alias=True, round_trip=True)
     elif dataclasses.is_dataclass(value):
@@ -107,9 +108,9 @@ def _plain(value: Any, key: str) -> Any:
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {_plain(name, key): _plain(item, f"{key}.{name}") for name, item in value.items()}
+        return {plain_values(name, key): plain_values(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item, f"{key}.{index}") for index, item in enumerate(value)]
+        return [plain_values(item, f"{key}.{index}") for index, item in enumerate(value)]
     if value is None or type(value) in (str, int, float, bool):
         return value
     try:

@@ -1,6 +1,7 @@
 """A run folder for a training loop: save, resume and log."""
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from numbers import Real
@@ -52,7 +53,7 @@ class Run:
         keep = whole_number("keep", keep, 1)
         if every_seconds is not None and not (isinstance(every_seconds, Real) and every_seconds >= 0):
             raise ConfigError(f"every_seconds must be a number, 0 or more, not {every_seconds!r}.")
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - this form never raises
         self._every_seconds = every_seconds
         self._every_steps = None if every_steps is None else whole_number("every_steps", every_steps, 1)
         self._world = world or current_world()

@@ -16,12 +16,18 @@ _HARMLESS = (
     "workers", "device", "deterministic", "tensorboard", "data.path", "data.val", "data.cache", "data.cache_gib",
     "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep",
 )  # fmt: skip
+# For these, null is a choice. For the others it leaves the choice to the recipe.
+_NULL_MEANS_OFF = ("early_size", "model.freeze_stages", "optim.clip")
 _WAY_OUT = "Nothing was changed. Use {} to continue it, or another --out to start a new run."
 
 
 def given_names(config: Config) -> list[str]:
     """The dotted names of the settings that the user chose."""
-    return [name for name, (section, field) in _places(config).items() if field in section.model_fields_set]
+    return [
+        name
+        for name, (section, field) in _places(config).items()
+        if field in section.model_fields_set and (getattr(section, field) is not None or name in _NULL_MEANS_OFF)
+    ]
 
 
 def continued_config(config: Config, record: RunRecord, folder: Path) -> Config:
@@ -34,8 +40,9 @@ def continued_config(config: Config, record: RunRecord, folder: Path) -> Config:
     changes = []
     for name, (section, field) in _places(config).items():
         now, then = getattr(section, field), getattr(*stored_places[name])
-        is_open = now is None and (name == "seed" or name not in record.given)
-        if name in _HARMLESS:
+        is_open = name == "seed" and now is None
+        # Weights may move as data may, since they too are known by their fingerprint.
+        if name in _HARMLESS or (name == "model.weights" and now and then):
             setattr(stored_places[name][0], field, now)
         elif name in chosen and now != then and not is_open:
             changes.append(f"{name} was {then!r} and is now {'not set' if now is None else repr(now)}")
@@ -51,10 +58,12 @@ def require_same_inputs(
 ) -> None:
     """Raise if the data or the starting weights are not those that the run began with."""
     for name, fingerprint in fingerprints.items():
-        if fingerprint == record.fingerprints[name]:
+        if fingerprint == record.fingerprints.get(name, fingerprint):
             continue
         if name == "weights":
             change = "the starting weights have changed"
+        elif name == "normalisation":
+            change = "the mean or std that comes with the starting weights has changed"
         else:
             then, now = record.counts[name], counts[name]
             how = f"it had {then} images and now has {now}" if then != now else "an image, name or label differs"

@@ -40,7 +40,7 @@ class Result:
 
 def train(
     data: Any = None,
-    model: str | None = None,
+    model: PathLike | None = None,
     *,
     weights: Any = None,
     out: PathLike | None = None,
@@ -69,20 +69,26 @@ def train(
     if isinstance(model, torch.nn.Module):
         raise ConfigError("model must be a name, so that the run can build it again. Register it in models.MODELS.")
     arguments = {
-        "data.path": as_text(data), "data.val": as_text(val), "model.name": model, "model.freeze": freeze,
+        "data.path": as_text(data), "data.val": as_text(val), "model.name": as_text(model) or model,
         "model.weights": as_text(weights), "model.pretrained": weights if isinstance(weights, bool) else None,
         "epochs": epochs, "batch_size": batch_size, "image_size": image_size, "optim.lr": lr, "seed": seed,
-        "workers": workers, "device": None if device is None else str(device),
+        "workers": workers, "device": None if device is None else str(device), "model.freeze": freeze,
     }  # fmt: skip
-    settings = gather_config(config, arguments, overrides)
+    tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
+    settings = gather_config(config, arguments, overrides, has_tensors=tensors is not None)
     data = settings.data.path if data is None or as_text(data) is not None else data
     val = settings.data.val if val is None or as_text(val) is not None else val
     if data is None:
         raise ConfigError("there is no data to train on. Give a folder of images, or `demo`.")
-    tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
-    folder = default_folder(settings) if out is None else Path(out).expanduser()
+    folder = default_folder(settings) if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 - never raises
     with _deterministic(settings.deterministic), torch.enable_grad():
-        return _run(settings, data, val, tensors, folder, trust_code)
+        try:
+            return _run(settings, data, val, tensors, folder, trust_code)
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                "the device ran out of memory. Free it and run the same command, or start again in a new --out with "
+                "--set optim.accumulate=4, a smaller --batch-size or a smaller --image-size."
+            ) from error
 
 
 def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_code: bool) -> Result:
@@ -94,20 +100,25 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_
         world = setup(config.seed, config.device, config.precision)
 
     inputs = open_inputs(data, val, config, world)
+    metrics = None
     if record:
         require_same_inputs(record, inputs.fingerprints, inputs.counts, folder)
-        if metrics := world.on_main(lambda: _finished_metrics(folder)):
-            log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
-            return Result(folder, metrics)
+        metrics = world.on_main(lambda: _finished_metrics(folder))
+    # Weights of the user's own may have changed, and only loading them shows it.
+    has_own_weights = tensors is not None or "model.weights" in given or Path(config.model.name or "").is_absolute()
+    if metrics and not has_own_weights:
+        return _already_finished(folder, metrics)
 
     if inputs.has_boxes:
         recipe_detect.resolve_model(config, world)
     else:
         recipe.resolve_model(config, world, has_own_weights=tensors is not None)
     grafted = graft(config, tensors, inputs, trust_code)
-    fingerprints = inputs.fingerprints | {"weights": _weights_fingerprint(grafted)}
+    fingerprints = inputs.fingerprints | _model_fingerprints(grafted)
     if record:
         require_same_inputs(record, fingerprints, inputs.counts, folder)
+    if metrics:
+        return _already_finished(folder, metrics)
     if inputs.has_boxes:
         config = recipe_detect.resolve(config, grafted, world)
     else:
@@ -123,12 +134,17 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_
     return Result(folder, loop.chosen["metrics"])
 
 
-def _weights_fingerprint(grafted: Graft) -> str:
+def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
+    log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
+    return Result(folder, metrics)
+
+
+def _model_fingerprints(grafted: Graft) -> dict[str, str]:
     """Of the tensors that were loaded. The others follow from the seed, and may round otherwise on another machine."""
-    if grafted.plan is None:
-        return fingerprint_tensors(grafted.module.state_dict())
-    new = set(grafted.plan.initialised)
-    return fingerprint_tensors({name: value for name, value in grafted.module.state_dict().items() if name not in new})
+    new = set(grafted.plan.initialised if grafted.plan is not None else ())
+    loaded = {name: value for name, value in grafted.module.state_dict().items() if name not in new}
+    scaling = {name: torch.tensor(getattr(grafted.preprocessing, name)).float() for name in ("mean", "std")}
+    return {"weights": fingerprint_tensors(loaded), "normalisation": fingerprint_tensors(scaling)}
 
 
 def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
@@ -141,6 +157,14 @@ def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
         len(inputs.val), loop.total_steps, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
         world.seed,
     )  # fmt: skip
+    for entry in loop.config.model.unfreeze:
+        if entry.epoch >= (loop.config.epochs or 0):
+            log.warning(
+                "model.unfreeze waits for %d epochs to be done, but the run has %d, so %r stays frozen.",
+                entry.epoch, loop.config.epochs, entry.pattern,
+            )  # fmt: skip
+    if inputs.fingerprints["train"] == inputs.fingerprints["val"]:
+        log.warning("the validation data is the training data, so its figures say nothing about new images.")
 
 
 def _open_folder(
