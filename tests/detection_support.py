@@ -45,6 +45,9 @@ def publish(folder, kind="detr"):
     with torch.no_grad():
         for parameter in model.parameters():  # As initialised, all queries give nearly one answer.
             parameter.add_(torch.randn_like(parameter) * 0.1)
+        for name, buffer in model.named_buffers():
+            if "backbone" in name and buffer.is_floating_point():
+                buffer.add_(torch.rand_like(buffer) * 0.2)
     model.save_pretrained(folder)
     is_square = SETTINGS[kind] is _REAL_TIME
     size = {"height": 64, "width": 64} if is_square else {"shortest_edge": 64, "longest_edge": 106}

@@ -71,7 +71,7 @@ def test_the_backbone_is_frozen_unless_the_user_says_otherwise(scenes, detr, tmp
         assert backbone / max(moved.values()) == pytest.approx(0.1 if overrides else 0, rel=0.1)
 
 
-@pytest.mark.parametrize("step", [1, 3, 5])
+@pytest.mark.parametrize("step", [2, 3, 5])
 def test_resuming_is_exact(scenes, detr, tmp_path, unbroken, step):
     take_step = Stepper.step
 

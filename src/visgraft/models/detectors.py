@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from visgraft.core.errors import ModelError
 from visgraft.models.blueprint import Blueprint
+from visgraft.models.frozen_norm import normalise_in_place
 from visgraft.models.spec import Preprocessing
 from visgraft.weights.checkpoint import Checkpoint
 
@@ -140,6 +141,7 @@ def construct(name: str, options: Mapping[str, Any]) -> TransformersDetector:
     if settings.get("num_labels") == 0:
         raise ModelError(f"{name} is a detector, which cannot do without its head. Give one class or more.")
     model = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class](config_class(**settings))
+    normalise_in_place(model)
     # transformers freezes some backbones by itself, which would overrule `model.freeze`.
     for parameter_name, parameter in model.named_parameters():
         if "backbone" in parameter_name.split("."):

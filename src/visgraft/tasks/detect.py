@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Detection:
         require_detect_extra()
         self.spec = spec
         self._normalisers, self._layout = detector.normalisers, layout
+        self._best = partial(_best, one_class_a_query=detector.has_no_object_class)
 
     def op_defaults(self) -> dict[str, Any]:
         own = self.spec.preprocessing
@@ -76,7 +78,7 @@ class Detection:
     @torch.no_grad()
     def detect(self, model: nn.Module, batch: Batch) -> list[Found]:
         """Each image's `boxes` in its original pixels, `box_labels` and `confidences`, from the likeliest down."""
-        return [_best(*model(image), target["original_size"]) for image, target in _one_by_one(batch)]
+        return [self._best(*model(image), target["original_size"]) for image, target in _one_by_one(batch)]
 
     @torch.no_grad()
     def evaluate(self, model: nn.Module, loader: Loader, world: World | None, device: torch.device) -> Evaluation:
@@ -88,7 +90,7 @@ class Detection:
                 for image, target in _one_by_one(batch.to(device, non_blocking=True)):
                     index, size = target["index"], tuple(target["original_size"])
                     scores, boxes, sums = model(image, None, [target])
-                    own.append((index, size, _best(scores, boxes, size), sums.tolist(), len(target["labels"])))
+                    own.append((index, size, self._best(scores, boxes, size), sums.tolist(), len(target["labels"])))
                 advance()
         rows = [row for part in (world.gather(own) if world else [own]) for row in part]
         indices, sizes, found, losses, box_counts = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
@@ -119,13 +121,12 @@ def _one_by_one(batch: Batch) -> Iterator[tuple[Tensor, dict[str, Any]]]:
         yield batch.images[position : position + 1, :, :height, :width].clone(), batch.targets[position]
 
 
-def _best(scores: Tensor, boxes: Tensor, size: Size) -> Found:
-    """The likeliest pairs of a query and a class, so that a query in doubt can offer its second guess too."""
-    class_count = scores.shape[2]
-    best, pairs = scores.flatten().sort(descending=True, stable=True)
-    best, pairs = best[:MOST_DETECTIONS], pairs[:MOST_DETECTIONS]
-    corners = boxes[0, pairs // class_count].clamp(0, 1) * boxes.new_tensor([size[1], size[0]] * 2)
-    found = {"boxes": corners, "box_labels": pairs % class_count, "confidences": best}
+def _best(scores: Tensor, boxes: Tensor, size: Size, one_class_a_query: bool) -> Found:
+    """As in transformers: under a softmax a query offers its likeliest class, and under sigmoids any number."""
+    confidences, labels = scores[0].topk(1 if one_class_a_query else scores.shape[2], dim=1)
+    kept = confidences.flatten().argsort(descending=True, stable=True)[:MOST_DETECTIONS]
+    corners = boxes[0, kept // labels.shape[1]].clamp(0, 1) * boxes.new_tensor([size[1], size[0]] * 2)
+    found = {"boxes": corners, "box_labels": labels.flatten()[kept], "confidences": confidences.flatten()[kept]}
     return {name: values.cpu().numpy().copy() for name, values in found.items()}
 
 
