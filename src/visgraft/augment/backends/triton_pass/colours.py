@@ -1,5 +1,7 @@
 """The steps that need no other pixel, as Triton functions on a row of pixels that is held as four channels."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -19,8 +21,8 @@ RED_WEIGHT, GREEN_WEIGHT, BLUE_WEIGHT = map(tl.constexpr, steps.GREY_WEIGHTS)
 # A step's row of the table holds its arguments, its kind, and the number of contrast steps before it.
 KIND, TURN, ROW = map(tl.constexpr, range(steps.ARGUMENTS, steps.ARGUMENTS + 3))
 
-Value = tl.tensor
-Values = tl.tuple
+Value: TypeAlias = tl.tensor
+Values: TypeAlias = tl.tuple
 
 
 @triton.jit
