@@ -8,6 +8,7 @@ from scipy.stats import beta
 
 from visgraft import VisgraftError
 from visgraft import augment as A
+from visgraft.augment import mixing
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (40, 50, 3), dtype=np.uint8)
 RANDOM = [A.RandomResizedCrop(16), A.HorizontalFlip(), A.ColorJitter(0.4, 0.4, 0.4, 0.1), A.Sharpness()]
@@ -78,6 +79,15 @@ def test_soft_labels_are_each_classs_share_of_the_pixels(name):
     out, soft = A.Pipeline([ops[name], A.Rescale()])(images, labels=labels)
     torch.testing.assert_close(out.mean((2, 3)), soft)
     assert ((soft > 0).sum(1) == 2).float().mean() > 0.8 and len(soft.amax(1).unique()) > 15
+
+
+def test_mixing_for_an_accelerator_gives_the_same_batch():
+    mixes = A.Pipeline([A.MixUp(p=0.7), A.CutMix(p=0.7)])._engine.draw([PHOTO] * 9, 0, 0, range(9)).mixes
+    images = torch.rand(9, 3, 40, 50)
+    expected = images.clone()
+    mixing.mix_images(expected, mixes)
+    mixing._mix_all_at_once(images, mixes)
+    torch.testing.assert_close(images, expected)
 
 
 @pytest.mark.parametrize("alpha", [0.05, 0.2, 1.0, 8.0, 500.0])

@@ -118,7 +118,7 @@ class Engine:
 
 def can_offload(outline: Params) -> bool:
     """An erased box may hold values that uint8 cannot, so none may come before the cut."""
-    return not any("RandomErasing" in one_pass.ops for one_pass in outline.passes[:-1])
+    return not any({"RandomErasing", "CutOut"} & {*one_pass.ops} for one_pass in outline.passes[:-1])
 
 
 def split_for_offload(passes: Sequence[Pass]) -> tuple[list[Pass], Pass]:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from visgraft.augment.backends.reference.upload import upload
 from visgraft.augment.params import Mix
 from visgraft.core.errors import PipelineError
 
@@ -25,8 +26,24 @@ def join_mixes(parts: Sequence[Sequence[Mix]]) -> list[Mix]:
 
 def mix_images(images: Tensor, mixes: Sequence[Mix]) -> None:
     """Change NCHW `images` in place."""
-    if not mixes:
-        return
+    if mixes:
+        (_mix_one_by_one if images.is_cpu else _mix_all_at_once)(images, mixes)
+
+
+def _mix_all_at_once(images: Tensor, mixes: Sequence[Mix]) -> None:
+    """On an accelerator, launches cost more than copies."""
+    device, mixed = images.device, images.float()
+    partners = mixed.roll(1, 0)
+    rows, columns = torch.arange(images.shape[2], device=device)[:, None], torch.arange(images.shape[3], device=device)
+    for mix in mixes:
+        top, left, bottom, right = upload(mix.boxes[:, :, None, None], device, torch.int64).split(1, dim=1)
+        pasted = (rows >= top) & (rows < bottom) & (columns >= left) & (columns < right)
+        shares = upload(mix.shares[:, None, None, None], device, torch.float32)
+        mixed = torch.where(pasted, partners, mixed.lerp(partners, shares))
+    images.copy_(mixed.round() if images.dtype == torch.uint8 else mixed)
+
+
+def _mix_one_by_one(images: Tensor, mixes: Sequence[Mix]) -> None:
     # Going backwards, each image's partner is still unchanged, except the first one's.
     last = images[-1].clone()
     for sample in reversed(range(len(images))):
@@ -57,5 +74,5 @@ def mix_labels(labels: Tensor | None, mixes: Sequence[Mix], area: int, num_class
     partners = labels.roll(1, 0)
     for mix in mixes:
         shares = mix.shares + (mix.boxes[:, 2:] - mix.boxes[:, :2]).prod(axis=1) / area
-        labels = labels.lerp(partners, torch.tensor(shares[:, None]).to(labels))
+        labels = labels.lerp(partners, upload(shares[:, None], labels.device, labels.dtype))
     return labels

@@ -38,7 +38,7 @@ class Pipeline:
 
     Args:
         ops: Applied in order. Without Rescale or Normalize, values stay on 0..255.
-        backend: "numba" (fused CPU kernels), "torch" (any device), or "auto": numba for images on the CPU.
+        backend: "numba" (fused CPU kernels), "torch" (any device), "triton" (CUDA), or "auto".
         layout: "nchw", "nhwc", or "channels_last", which is NCHW in shape and NHWC in memory.
         dtype: float32, float16, bfloat16 or uint8, as a torch dtype or its name.
     """

@@ -15,6 +15,7 @@ from torch import nn
 
 from visgraft.augment import (
     CenterCrop,
+    CutOut,
     Normalize,
     Pipeline,
     RandomCrop,
@@ -73,7 +74,7 @@ class Classification:
             resize = Resize(enlarged if own.crop_mode == "squash" else max(enlarged), own.interpolation)
             ops = [resize, CenterCrop(own.size), *ops]
         # Erasing fills with the mean colour or with noise, so it comes after the normalisation.
-        at = next((position for position, op in enumerate(ops) if isinstance(op, RandomErasing)), len(ops))
+        at = next((position for position, op in enumerate(ops) if isinstance(op, RandomErasing | CutOut)), len(ops))
         return Pipeline([*ops[:at], Rescale(), Normalize(own.mean, own.std), *ops[at:]], layout=self._layout)
 
     def outputs(self, model: nn.Module, images: torch.Tensor) -> torch.Tensor:
