@@ -32,3 +32,8 @@ def test_odd_names_reach_standard_output(photos, tmp_path, monkeypatch):
     shutil.copy(photos / "val/red/0.png", photo)
     assert output_of(*train_command(photos, out, "epochs=1")[3:]).startswith(b"~no-such-user-")
     assert b"\ncaf\xe9.png," in output_of("predict", (tmp_path / out).rename("run"), photo, "--trust-code")
+
+
+def test_a_config_in_the_home_of_an_unknown_user_is_just_missing():
+    with pytest.raises(visgraft.VisgraftError, match="~no-such-user"):
+        visgraft.load_config("~no-such-user/job.yaml")

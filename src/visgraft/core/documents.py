@@ -1,6 +1,7 @@
 """YAML 1.2 and JSON as plain data: mappings, lists, text, numbers, booleans and None."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +42,7 @@ def read_document(path: PathLike) -> Any:
     is_json = Path(path).suffix.lower() == ".json"
     limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 - this form never raises
             content = file.read(limit + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error

@@ -34,8 +34,8 @@ def gather_config(
     values = in_file.model_dump(exclude_unset=True)
     for name, value in arguments.items():
         if value is not None:
-            section, _, field = name.rpartition(".")
-            (values.setdefault(section, {}) if section else values)[field] = value
+            heading, _, field = name.rpartition(".")
+            (values.setdefault(heading, {}) if heading else values)[field] = value
     # A run begins with the values that it will store, such as lists for tuples, since it continues with those.
     config = load_config(plain_values(values, "config"), overrides, Config)
     # The stored settings must mean the same from any working directory.

@@ -28,6 +28,7 @@ from visgraft.training.inputs import Inputs, open_inputs
 from visgraft.training.loop import Loop
 from visgraft.training.reporting import write_run_report
 from visgraft.training.request import as_text, default_folder, gather_config
+from visgraft.weights.download import DownloadError
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,15 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_
         recipe_detect.resolve_model(config, world)
     else:
         recipe.resolve_model(config, world, has_own_weights=tensors is not None)
-    grafted = graft(config, tensors, inputs, trust_code)
+    try:
+        grafted = graft(config, tensors, inputs, trust_code)
+    except DownloadError as error:
+        if has_own_weights or config.model.weights is None:
+            raise
+        # The recipe chose these weights, so the user may not know how to do without them.
+        raise DownloadError(
+            f"{error} Give that with --weights FILE, or start from random weights with --set model.pretrained=false."
+        ) from error
     fingerprints = inputs.fingerprints | _model_fingerprints(grafted)
     if record:
         require_same_inputs(record, fingerprints, inputs.counts, folder)
