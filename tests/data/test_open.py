@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from image_sets import contents, make_classes, make_files
 
+from visgraft import VisgraftError
 from visgraft.core.errors import DataError
 from visgraft.data.csv_out import write_csv
 from visgraft.data.open import open_dataset, open_for_evaluation, open_splits
@@ -135,3 +136,8 @@ def test_boxes_are_divided_and_renumbered_by_name(shared_data):
         val.classes[label] for label in val[0].box_labels
     ]
     assert (turned.annotation(0).box_labels + val.annotation(0).box_labels == len(val.classes) - 1).all()
+
+
+def test_a_misspelt_option_is_refused(photos):
+    with pytest.raises(VisgraftError, match="Did you mean split"):
+        open_dataset(photos, splt="val")

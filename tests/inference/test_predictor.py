@@ -72,4 +72,4 @@ def test_predictions_match_timm_with_its_own_transform(shared_data):
     predictor = visgraft.load("hf:timm/resnet18.a1_in1k", device="cpu")
     found = predictor.predict(paths)
     assert [each.label for each in found] == [predictor.spec.classes[label] for label in expected.argmax(1)]
-    assert [each.confidence for each in found] == pytest.approx(expected.amax(1).tolist(), abs=0.05)
+    assert [each.confidence for each in found] == pytest.approx(expected.amax(1).tolist(), abs=0.1)

@@ -51,6 +51,12 @@ def test_probe_trains_the_head_and_full_trains_everything(photos, tmp_path, star
     assert changed == {name.split(".")[0] for name in start} and sides == [160] and config.optim.layer_decay < 1
 
 
+def test_a_probe_with_no_head_to_fit_is_refused(photos, tmp_path, start):
+    with pytest.raises(visgraft.VisgraftError, match="nothing would be trained"):
+        fine_tune(photos, tmp_path / "run", start, "preset=probe", freeze="fc")
+    assert not (tmp_path / "run").exists()
+
+
 def test_the_rate_follows_the_size_of_the_weights(photos, tmp_path, start):
     small = {name: value / 4 if value.ndim > 1 else value for name, value in start.items()}
     rates = [fine_tune(photos, tmp_path / str(id(each)), each, epochs=0)[0].optim.lr for each in (start, small)]

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -11,7 +10,7 @@ from ruamel.yaml import YAML
 from visgraft.core.checks import whole_number
 from visgraft.core.documents import read_document
 from visgraft.core.errors import ConfigError, PipelineError, suggest
-from visgraft.core.files import PathLike, write_json, write_text
+from visgraft.core.files import PathLike, expanded, write_json, write_text
 
 FORMAT_VERSION = 1
 _OPTIONS = ("backend", "layout", "dtype")
@@ -38,7 +37,7 @@ def split_config(config: Any) -> tuple[list[Any], dict[str, Any]]:
 
 def write_config(config: Mapping[str, Any], path: PathLike) -> None:
     """JSON if the name ends in .json, and else YAML."""
-    path = Path(path).expanduser()
+    path = expanded(path)
     if path.suffix.lower() == ".json":
         write_json(path, config)
         return

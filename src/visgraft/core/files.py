@@ -16,6 +16,11 @@ PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 
+def expanded(path: PathLike) -> Path:
+    """The path with `~` spelled out. Unlike `Path.expanduser`, it leaves an unknown user's name as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a hidden path beside `path` to write to; it replaces `path` only if the block ends without an error.

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from visgraft.core.errors import DataError, suggest
+from visgraft.core.errors import ConfigError, DataError, suggest
+from visgraft.core.files import expanded
 from visgraft.data import coco, tsv_dataset, voc
 from visgraft.data.dataset import Dataset
 from visgraft.data.demo import demo_folder
@@ -16,11 +17,14 @@ from visgraft.data.table import TABLE_SUFFIXES, open_table_splits
 
 Splits = dict[str | None, Dataset]
 
+_COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
 _KINDS = "a folder of images, a label table (.csv), a TSV dataset (.tsv or .yaml), a COCO .json or a Pascal VOC folder"
 
 
 def read_splits(data: Any, **columns: str | None) -> Splits:
     """The splits that `data` itself names, in the order train, val, test. Data without splits is under None."""
+    for name in columns.keys() - set(_COLUMN_OPTIONS):
+        raise ConfigError(f"there is no option {name!r}.{suggest(name, [*_COLUMN_OPTIONS, 'split', 'val_fraction'])}")
     splits: Splits
     if isinstance(data, Dataset):
         splits = {None: data}
@@ -40,8 +44,8 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
     text = os.fspath(data)
     if not text:
         raise DataError(f"the path of the data is empty. Give {_KINDS}.")
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - this one never raises
-    if os.path.exists(path):  # noqa: PTH110 - nor does this
+    path = expanded(text)
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return path
     if text == "demo":
         return demo_folder()

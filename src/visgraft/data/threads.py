@@ -1,15 +1,14 @@
 """A pass over every sample of a dataset, on threads."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from visgraft.core.console import progress
+from visgraft.core.machine import default_workers
 
 _CHUNK = 16
-_MAX_THREADS = 16
 
 Result = TypeVar("Result")
 
@@ -18,10 +17,7 @@ def map_samples(
     work: Callable[[int], Result], indices: Sequence[int], title: str, workers: int | None = None
 ) -> Iterator[Result]:
     """Yield `work(index)` in order, under a progress bar. Little is queued, so memory is flat and Ctrl-C quick."""
-    if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(cores, _MAX_THREADS)
-    workers = max(workers, 1)
+    workers = default_workers() if workers is None else max(workers, 1)
     starts = deque(range(0, len(indices), _CHUNK))
     running: deque[Future[list[Result]]] = deque()
     with progress(title, len(indices)) as advance, ThreadPoolExecutor(workers) as pool:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.extras import require_extra
-from visgraft.core.files import PathLike, atomic_path
+from visgraft.core.files import PathLike, atomic_path, expanded
 from visgraft.inference.export_metadata import OUTPUTS, describe
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
@@ -57,7 +57,7 @@ class _Logits(nn.Module):
 
 def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> Exported:
     """Write a run folder, a model file or "hf:org/name" to `out`. If anything fails, `out` stays as it was."""
-    path = Path(out).expanduser()
+    path = expanded(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise ConfigError(f"cannot export to {out}. Give --out a file that ends in .onnx.")
     require_extra("onnx", "export", "onnx", "onnxruntime", "onnxscript")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from visgraft.core.console import log
 from visgraft.core.errors import RunError
-from visgraft.core.files import PathLike
+from visgraft.core.files import PathLike, expanded
 
 __all__ = ["LastCheckpoint", "find_last_checkpoint"]
 
@@ -26,7 +26,7 @@ class LastCheckpoint(NamedTuple):
 
 def find_last_checkpoint(folder: PathLike) -> LastCheckpoint | None:
     """The checkpoint that `last_checkpoint` names, or else the newest by its name. None if there is none."""
-    folder = Path(folder).expanduser()
+    folder = expanded(folder)
     try:
         named = _read_pointer(folder / _POINTER)
         found = _follow(folder, named) if named else None

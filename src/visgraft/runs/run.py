@@ -1,17 +1,15 @@
 """A run folder for a training loop: save, resume and log."""
 
 import math
-import os
 import time
 from collections.abc import Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Any, Self
 
 from visgraft.core.checks import whole_number
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, RunError, WriteError, first_few, suggest
-from visgraft.core.files import PathLike
+from visgraft.core.files import PathLike, expanded
 from visgraft.core.random_state import capture_random_state, restore_random_state, seed_generators
 from visgraft.core.rng import derive_seed
 from visgraft.core.world import World, current_world
@@ -53,7 +51,7 @@ class Run:
         keep = whole_number("keep", keep, 1)
         if every_seconds is not None and not (isinstance(every_seconds, Real) and every_seconds >= 0):
             raise ConfigError(f"every_seconds must be a number, 0 or more, not {every_seconds!r}.")
-        self.folder = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - this form never raises
+        self.folder = expanded(folder).absolute()
         self._every_seconds = every_seconds
         self._every_steps = None if every_steps is None else whole_number("every_steps", every_steps, 1)
         self._world = world or current_world()

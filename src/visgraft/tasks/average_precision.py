@@ -51,7 +51,7 @@ def average_precision(
         scorer.accumulate()
     # By threshold and class; -1 for a class with nothing to find.
     precision = scorer.eval["precision"][..., 0, 0].mean(axis=1)
-    present = np.flatnonzero(precision[0] >= 0)
+    present = np.flatnonzero(precision[0] >= 0).tolist()
     counts = np.bincount([row["category_id"] for row in wanted if not row["iscrowd"] and row["area"] >= 0], minlength=1)
     per_class = {classes[label]: _figures(precision[:, label]) | {"boxes": int(counts[label])} for label in present}
     return _figures(precision[:, present]) | {"count": len(truths), "per_class": per_class}

@@ -22,9 +22,9 @@ def require_usable_boxes(dataset: Dataset) -> None:
         near, far = np.split(annotation.boxes[(annotation.boxes != 0).any(axis=1)], 2, axis=1)
         count += len(near)
         farthest = max(farthest, far.max(initial=0))
-        inverted += np.count_nonzero((far < near).any(axis=1))
+        inverted += int((far < near).any(axis=1).sum())
         if annotation.size is not None:
-            overhanging += np.count_nonzero((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1))
+            overhanging += int((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1).sum())
     where = f"boxes in {dataset.source}"
     if not count:
         raise DataError(f"none of these {len(dataset)} images of {dataset.source} has a box. Give annotated images.")

@@ -9,6 +9,7 @@ from torch import nn
 from visgraft.augment import Pipeline
 from visgraft.augment.declared import build_ops
 from visgraft.config.schema import Config
+from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
@@ -20,7 +21,7 @@ from visgraft.tasks.detect import Detection
 from visgraft.tasks.placement import place
 from visgraft.tasks.task import Task
 from visgraft.training.freezing import FreezeSchedule
-from visgraft.training.head_fit import fit_head
+from visgraft.training.head_fit import fit_head, fittable_head
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop
 from visgraft.training.stepper import Stepper
@@ -84,7 +85,15 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
     stepper = Stepper(model, task, config, world, config.epochs * len(train_loader))
     fit = None
     if config.model.fit_head and isinstance(early_task, Classification):
-        fit = partial(fit_head, model, early_task, inputs.train, world, piece, config.workers)
+        if head := fittable_head(model, early_task, world.device):
+            fit = partial(fit_head, model, head, early_task, inputs.train, world, piece, config.workers)
+        elif config.epochs:
+            log.info("The model has no trainable linear head to fit first, so fine-tuning starts at once.")
+        else:
+            raise ConfigError(
+                f"{config.model.name} has no trainable linear head to fit, and there are no epochs, so nothing would "
+                "be trained. Give --epochs, or leave the head out of --freeze."
+            )
     return Loop(config, world, task, stepper, freezing, train_loader, early_loader, val_loader, fit)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from visgraft.core.console import log, progress
+from visgraft.core.console import progress
 from visgraft.core.rng import permutation
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
@@ -22,17 +22,24 @@ _PENALTY = 0.03
 _SMALL_PROBLEM = 1e8
 
 
-def fit_head(
-    model: nn.Module, task: Classification, dataset: Dataset, world: World, batch_size: int, workers: int | None
-) -> bool:
-    """Set the head by L-BFGS, equally on every rank. False if the model has no linear head that may be trained."""
-    model.eval()
-    example = task.example(world.device)
-    head = find_head(model, example=example)
-    if head is None or not head.weight.requires_grad or not _gives_the_scores(model, task, head, example):
-        log.info("The model has no trainable linear head to fit first, so fine-tuning starts at once.")
-        return False
+def fittable_head(model: nn.Module, task: Classification, device: torch.device) -> Layer | None:
+    """The linear layer that gives the scores, if there is one and it may be trained."""
+    example = task.example(device)
+    head = find_head(model.eval(), example=example)
+    return head if head and head.weight.requires_grad and _gives_the_scores(model, task, head, example) else None
 
+
+def fit_head(
+    model: nn.Module,
+    head: Layer,
+    task: Classification,
+    dataset: Dataset,
+    world: World,
+    batch_size: int,
+    workers: int | None,
+) -> None:
+    """Set the head by L-BFGS, equally on every rank."""
+    model.eval()
     dataset = _manageable_part(dataset, world.seed)
     loader = Loader(
         dataset, task.evaluation_pipeline(), batch_size, shuffle=False, workers=workers, cache="off",
@@ -55,7 +62,6 @@ def fit_head(
         head.weight.copy_(weight.view_as(head.weight))
         if head.bias is not None:
             head.bias.copy_(bias)
-    return True
 
 
 @torch.no_grad()

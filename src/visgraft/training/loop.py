@@ -33,7 +33,7 @@ class Loop:
     train_loader: Loader
     early_loader: Loader  # For the first `early_epochs`.
     val_loader: Loader
-    fit_head: Callable[[], bool] | None
+    fit_head: Callable[[], None] | None
 
     def __post_init__(self) -> None:
         self.total_steps = self.stepper.total_steps
@@ -82,7 +82,9 @@ class Loop:
                     advance(note=f"epoch {epoch + 1}/{self.config.epochs}  loss {journal.latest_loss:.3f}")
 
     def _start(self, run: Run) -> None:
-        is_fitted = self.fit_head is not None and self.fit_head()
+        is_fitted = self.fit_head is not None
+        if self.fit_head:
+            self.fit_head()
         if self.stepper.ema:
             self.stepper.ema.module.load_state_dict(self.stepper.model.state_dict())
         if is_fitted or not self.total_steps:

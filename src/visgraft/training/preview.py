@@ -16,7 +16,7 @@ from visgraft.augment.pipeline import Pipeline
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.core.errors import ConfigError
-from visgraft.core.files import atomic_path
+from visgraft.core.files import atomic_path, expanded
 from visgraft.core.world import World, setup
 from visgraft.data.open import open_splits
 from visgraft.inference.draw import draw_boxes
@@ -49,7 +49,7 @@ def write_preview(config: Config, path: Path, count: int) -> int:
     with closing(loader.epoch(0)) as batches:
         batch = next(batches)
     grid = _grid([_tile(batch, position, dataset.classes) for position in range(len(batch))])
-    with atomic_path(path.expanduser()) as partial:
+    with atomic_path(expanded(path)) as partial:
         grid.save(partial, _FORMATS[path.suffix.lower()])
     return len(batch)
 

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from visgraft.config.load import Source, save_config
 from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, RunError
-from visgraft.core.files import PathLike, write_json
+from visgraft.core.files import PathLike, expanded, write_json
 from visgraft.core.world import World, setup
 from visgraft.models.build import Graft
 from visgraft.models.file import save_model
@@ -81,7 +81,7 @@ def train(
     val = settings.data.val if val is None or as_text(val) is not None else val
     if data is None:
         raise ConfigError("there is no data to train on. Give a folder of images, or `demo`.")
-    folder = default_folder(settings) if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 - never raises
+    folder = default_folder(settings) if out is None else expanded(out)
     with _deterministic(settings.deterministic), torch.enable_grad():
         try:
             return _run(settings, data, val, tensors, folder, trust_code)
@@ -158,7 +158,7 @@ def _model_fingerprints(grafted: Graft) -> dict[str, str]:
 
 def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
     if grafted.plan is not None:
-        log.info("%s", grafted.plan)
+        log.info("%s", replace(grafted.plan, notes=()))  # Loading has shown the notes already.
     world = loop.world
     log.info(
         "Training %s at %dx%d on %d images of %d classes, validating on %d: %d steps on %s%s (%s), seed %d.",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.core import event
 
 from visgraft.augment import params
 from visgraft.augment import steps as step_table
@@ -13,6 +14,7 @@ from visgraft.augment.backends.fused.canvas import Target
 from visgraft.augment.backends.fused.simd import start_of
 from visgraft.augment.backends.fused.sweep import plan, render_image
 from visgraft.augment.backends.fused.whole import TABLE_SIZE
+from visgraft.core.console import log
 
 
 def _compile() -> Any:
@@ -39,10 +41,20 @@ def _compile() -> Any:
         return version_number
 
     try:
-        return njit(nogil=True, cache=True)(run_pass)
+        return njit(nogil=True, error_model="numpy", cache=True)(run_pass)
     except RuntimeError:
         # Neither the package's folder nor the user's cache can be written, as in some containers.
-        return njit(nogil=True)(run_pass)
+        return njit(nogil=True, error_model="numpy")(run_pass)
+
+
+class _CompileNotice(event.Listener):
+    def on_start(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"] is run_pass:
+            log.info("Compiling the image kernels for this processor. They are kept for later runs.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
 
 
 run_pass = _compile()
+event.register("numba:compile", _CompileNotice())

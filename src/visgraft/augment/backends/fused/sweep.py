@@ -75,7 +75,8 @@ def plan(window: Any, channels: int, steps: Any) -> tuple[Shape, int, int, int]:
     return shape, lag, slots, whole.TABLE_SIZE + 3 * _MARGIN + (copies * slots + 1) * channels * shape.pitch
 
 
-@njit(error_model="numpy")
+# Each level of calls compiles all below it once more, so this one is inlined.
+@njit(inline="always")
 def render_image(
     address: int, is_bytes: bool, extents: Any, channels: int, window: Any, flips: Any, kind: int, steps: Any,
     arguments: Any, target: Target, scratch: Any, counts: Any,
