@@ -167,9 +167,11 @@ class Predictor:
             options["val_fraction"] = self._trained_on["val_fraction"]
             on_error = on_error or self._trained_on["on_error"]
             if split is None and not self._trained_on["val"]:
-                data = open_splits(data, **(options | columns))[1]
+                options |= columns
+                data = open_splits(data, **options)[1]
                 options = columns = {}
-        dataset = open_for_evaluation(data, self.spec.classes, split=split, **(options | columns))
+        options |= columns
+        dataset = open_for_evaluation(data, self.spec.classes, split=split, **options)
         if self.spec.task == "detect":
             if dataset.labels is not None:
                 raise DataError(f"{dataset.source} has no boxes, but the model is a detector. Give COCO or VOC data.")

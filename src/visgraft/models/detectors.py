@@ -60,7 +60,8 @@ class TransformersDetector(nn.Module):
             inputs["labels"] = [_as_label(target, frame) for target, frame in zip(targets, frames, strict=True)]
         output = self.model(**inputs)
 
-        logits, centres, sides = output.logits.float(), *output.pred_boxes.float().split(2, dim=-1)
+        logits = output.logits.float()
+        centres, sides = output.pred_boxes.float().split(2, dim=-1)
         scores = logits.softmax(dim=-1)[..., :-1] if self.has_no_object_class else logits.sigmoid()
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
         if padding_mask is not None and not self._takes_mask:
@@ -140,7 +141,8 @@ def construct(name: str, options: Mapping[str, Any]) -> TransformersDetector:
     settings = {renamed.get(key, key): _copied(value) for key, value in options.items() if key != "image_size"}
     if settings.get("num_labels") == 0:
         raise ModelError(f"{name} is a detector, which cannot do without its head. Give one class or more.")
-    model = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class](config_class(**settings))
+    model_class: Any = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class]
+    model = model_class(config_class(**settings))
     normalise_in_place(model)
     # transformers freezes some backbones by itself, which would overrule `model.freeze`.
     for parameter_name, parameter in model.named_parameters():

@@ -78,7 +78,7 @@ class Detection:
     @torch.no_grad()
     def detect(self, model: nn.Module, batch: Batch) -> list[Found]:
         """Each image's `boxes` in its original pixels, `box_labels` and `confidences`, from the likeliest down."""
-        return [self._best(*model(image), target["original_size"]) for image, target in _one_by_one(batch)]
+        return [self._best(*self.outputs(model, image), each["original_size"]) for image, each in _one_by_one(batch)]
 
     @torch.no_grad()
     def evaluate(self, model: nn.Module, loader: Loader, world: World | None, device: torch.device) -> Evaluation:

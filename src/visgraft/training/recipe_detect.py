@@ -1,12 +1,11 @@
-"""The default recipe for detection. docs/detection.md gives the reasons and the measurements."""
-
-from typing import Any
+"""The default recipe for detection. docs/detection.md gives the reasons."""
 
 from visgraft.config.schema import Config
 from visgraft.core.errors import ConfigError
 from visgraft.core.world import World
 from visgraft.models.build import Graft
 from visgraft.models.detector_head import class_tensors
+from visgraft.training.defaults import fill, replace_defaults
 
 MODEL = "hf:facebook/detr-resnet-50"
 
@@ -32,30 +31,17 @@ def resolve(config: Config, grafted: Graft, world: World) -> Config:
     is_pretrained = model.pretrained or model.weights is not None
     is_sgd = optim.name.lower().endswith("sgd")
     # A detector learns from steps more than from images, so batches are small.
-    _fill(config, seed=world.seed, epochs=4, batch_size=max(2, world.size), augment=["HorizontalFlip"])
-    _fill(model, fit_head=False, batchnorm="hold" if is_pretrained else "update")
-    _fill(optim, lr=1e-4 * (20 if is_sgd else 1), weight_decay=1e-4, label_smoothing=0.0)
-    _replace_defaults(config, validate_every=2)
-    _replace_defaults(optim, clip=None if is_sgd else 0.1, warmup=0.05)
+    fill(config, seed=world.seed, epochs=4, batch_size=max(2, world.size), augment=["HorizontalFlip"])
+    fill(model, fit_head=False, batchnorm="hold" if is_pretrained else "update")
+    fill(optim, lr=1e-4 * (20 if is_sgd else 1), weight_decay=1e-4, label_smoothing=0.0)
+    replace_defaults(config, validate_every=2)
+    replace_defaults(optim, clip=None if is_sgd else 0.1, warmup=0.05)
     names = [name for name, _ in grafted.module.named_parameters()]
     # Adam moves each weight by about the learning rate a step, which would take a new head thousands of steps.
     scales = {name.rpartition(".")[0]: 20.0 for name in class_tensors(names) if is_pretrained and not is_sgd}
     if is_pretrained and any(_BACKBONE in name.split(".") for name in names):
         scales[_BACKBONE] = 0.1
         if model.freeze_stages is None:
-            _replace_defaults(model, freeze=[_BACKBONE])
-    _replace_defaults(optim, lr_scales=scales)
+            replace_defaults(model, freeze=[_BACKBONE])
+    replace_defaults(optim, lr_scales=scales)
     return config
-
-
-def _fill(section: Any, **values: Any) -> None:
-    for name, value in values.items():
-        if getattr(section, name) is None:
-            setattr(section, name, value)
-
-
-def _replace_defaults(section: Any, **values: Any) -> None:
-    """For settings where None, or nothing, is a choice that a user can make."""
-    for name, value in values.items():
-        if name not in section.model_fields_set:
-            setattr(section, name, value)
