@@ -31,10 +31,10 @@ def resolve(config: Config, grafted: Graft, world: World) -> Config:
     is_pretrained = model.pretrained or model.weights is not None
     is_sgd = optim.name.lower().endswith("sgd")
     # A detector learns from steps more than from images, so batches are small.
-    fill(config, seed=world.seed, epochs=3, batch_size=max(2, world.size), augment=["HorizontalFlip"])
+    fill(config, seed=world.seed, epochs=4, batch_size=max(2, world.size), augment=["HorizontalFlip"])
     fill(model, fit_head=False, batchnorm="hold" if is_pretrained else "update")
     fill(optim, lr=1e-4 * (20 if is_sgd else 1), weight_decay=1e-4, label_smoothing=0.0)
-    replace_defaults(config, validate_every=3)
+    replace_defaults(config, validate_every=4)
     replace_defaults(optim, clip=None if is_sgd else 0.1, warmup=0.05)
     names = [name for name, _ in grafted.module.named_parameters()]
     # Adam moves each weight by about the learning rate a step, which would take a new head thousands of steps.
