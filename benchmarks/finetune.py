@@ -100,8 +100,9 @@ def main():
                 )
                 runs.append((json.loads((out / "summary.json").read_text())["metrics"]["accuracy"], seconds, memory))
             accuracies, times, memories = zip(*runs, strict=True)
+            listed = ", ".join(f"{each:.3f}" for each in accuracies)
             print(
-                f"{name}: accuracy {statistics.mean(accuracies):.3f} ({', '.join(f'{each:.3f}' for each in accuracies)}) "
+                f"{name}: accuracy {statistics.mean(accuracies):.3f} ({listed}) "
                 f"in {statistics.mean(times):.0f} s, {max(memories):.2f} GB"
                 + (f": {baseline / statistics.mean(times):.1f}x sooner" if baseline else ""),
                 flush=True,

@@ -39,9 +39,7 @@ def main():
         },
         5,
     )
-    print(
-        f"--help {seconds['help']:.3f} s, import torch {seconds['torch']:.2f} s: {seconds['help'] / seconds['torch']:.3f}"
-    )
+    print("--help {help:.3f} s, import torch {torch:.2f} s:".format(**seconds), seconds["help"] / seconds["torch"])
 
     import visgraft
 

@@ -52,6 +52,8 @@ def test_a_runs_own_data_is_evaluated_on_its_held_out_part(tmp_path):
     predictor = visgraft.load(result.folder / "model.safetensors", device="cpu", trust_code=True)
     assert predictor.evaluate(data) == result.metrics and result.metrics["count"] == 9
     assert predictor.evaluate(data, split="train")["count"] == 21
+    assert predictor.evaluate(shutil.copytree(data, tmp_path / "copy")) == result.metrics
+    assert predictor.evaluate(draw_photos(tmp_path / "other", 10, seed=5))["count"] == 30
 
 
 def test_a_damaged_image_is_named_or_skipped_on_request(predictor, photos, tmp_path):

@@ -33,11 +33,11 @@ def test_classes_channels_and_size_mean_the_same_everywhere(name, options):
 
 
 def test_an_import_path_in_the_working_directory(tmp_path, monkeypatch):
-    (tmp_path / "my_nets.py").write_text(
+    (tmp_path / "nets_of_my_own.py").write_text(
         "import torch\ndef make(num_classes=2): return torch.nn.Linear(3, num_classes)"
     )
     monkeypatch.chdir(tmp_path)
-    assert build_model("my_nets:make", num_classes=5).out_features == 5
+    assert build_model("nets_of_my_own:make", num_classes=5).out_features == 5
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_an_import_path_in_the_working_directory(tmp_path, monkeypatch):
         ("swin_t", {}, r"torchvision\.models:swin_t"),
         ("microsoft/resnet-50", {}, "hf:microsoft/resnet-50"),
         ("torchvision.models:resnet19", {}, "resnet18"),
-        ("transformers/detr", {}, "name a timm model"),
+        ("transformers/maskformer", {}, "name a timm model"),
         ("build_test_net", {"options": {"widht": 3}}, "Did you mean width"),
         ("resnet10t", {"options": {"colour": 3}}, "colour"),
         ("resnet10t", {"num_classes": -1}, "0 or more"),

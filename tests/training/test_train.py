@@ -195,6 +195,7 @@ def test_an_image_past_the_pixel_limit_is_refused(photos, tmp_path):
         ("model.freeze=*", "nothing to train"),
         ("model.unfreeze=[{epoch: 1, pattern: fc}]", "none of that is frozen"),
         ("image_size=2", "cannot take images of 2x2"),
+        ("augment=flop", "Did you mean flip"),
         ("device=gpu", "unknown device"),
     ],
 )

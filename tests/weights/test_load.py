@@ -170,3 +170,8 @@ def test_a_loaded_model_still_trains():
     load_weights(model, shuffled(small_resnet()))
     model(images()).sum().backward()
     assert model.training and model.conv1.weight.grad.any()
+
+
+def test_weights_that_hold_nan_are_reported(caplog):
+    load_weights(torch.nn.Linear(2, 1), {"weight": torch.tensor([[1, torch.nan]]), "bias": torch.zeros(1)})
+    assert "1 of the tensors" in caplog.text and "NaN" in caplog.text

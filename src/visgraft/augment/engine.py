@@ -92,10 +92,7 @@ class Engine:
         """Images of any sizes at the top left of one tensor, with their boxes, masks and captions following them."""
         images = [sample.image for sample in samples]
         params = self.draw(images, seed, epoch, indices)
-        if params.mixes:
-            raise PipelineError(
-                "MixUp and CutMix need labelled images of one size, not a padded batch. Leave them out."
-            )
+        require_no_mixes(params)
         sizes = params.sizes.tolist()
         size = padded_size(sizes, multiple)
         out = self.allocate(len(images), images[0].shape[2], size, CPU, pinned)
@@ -114,6 +111,11 @@ class Engine:
     def for_bytes(self) -> "Engine":
         """The engine of the CPU's part of an offloaded pipeline, which ends in uint8 NHWC."""
         return replace(self, layout="nhwc", dtype=torch.uint8)
+
+
+def require_no_mixes(params: Params) -> None:
+    if params.mixes:
+        raise PipelineError("MixUp and CutMix need labelled images of one size, not a padded batch. Leave them out.")
 
 
 def can_offload(outline: Params) -> bool:

@@ -8,7 +8,8 @@ Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=16_384)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Patterns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Patterns = Annotated[list[str], _ONE_OR_MANY]
 # YAML reads a bare false as a boolean, and people write it for "off".
 CacheMode = Annotated[
     Literal["auto", "memory", "disk", "off"],
@@ -101,6 +102,6 @@ class Config(_Section):
     tensorboard: bool = False
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
-    augment: list[str | dict[str, Any]] | None = None
+    augment: Annotated[list[str | dict[str, Any]], _ONE_OR_MANY] | None = None
     optim: OptimSettings = OptimSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()

@@ -1,13 +1,13 @@
 """Pictures with boxes drawn on them."""
 
 import colorsys
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
+from visgraft.core.rng import derive_seed
 from visgraft.core.sample import Pixels
 
 _LONGEST_CAPTION = 40
@@ -35,5 +35,5 @@ def draw_boxes(pixels: Pixels, boxes: ArrayLike, names: Sequence[str], scores: A
 
 
 def _colour(name: str) -> tuple[int, ...]:
-    hue = zlib.crc32(name.encode(errors="replace")) / 2**32
+    hue = derive_seed(0, 0, name) / 2**63
     return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.6, 1.0))

@@ -13,17 +13,16 @@ from visgraft.core.checks import whole_number
 from visgraft.core.console import log, progress
 from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError, DataError, ModelError
-from visgraft.core.files import PathLike
+from visgraft.core.files import PathLike, expanded
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
-from visgraft.data.open import open_for_evaluation, open_splits
 from visgraft.data.screening import screen
+from visgraft.inference.held_out import evaluation_data
 from visgraft.inference.images import GivenImages
 from visgraft.loading.loader import Loader
 from visgraft.models.detectors import resized
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec, describe_fault
-from visgraft.runs.record import read_record
 from visgraft.tasks.box_checks import require_usable_boxes
 from visgraft.tasks.classify import Classification
 from visgraft.tasks.detect import Detection
@@ -73,9 +72,8 @@ def load(
     module, spec = read_model(model, trust_code=trust_code)
     if image_size is not None:
         spec = _at_size(module, spec, whole_number("image_size", image_size, 1))
-    path = Path(model).expanduser()
-    record = read_record(path if path.is_dir() else path.parent) if path.exists() else None
-    return Predictor(module, spec, chosen, record.settings["data"] if record else {})
+    path = expanded(model)
+    return Predictor(module, spec, chosen, path if path.is_dir() else path.parent if path.exists() else None)
 
 
 def _at_size(module: nn.Module, spec: ModelSpec, side: int) -> ModelSpec:
@@ -99,9 +97,9 @@ class Predictor:
         spec: Its description: `classes`, `preprocessing`, and how it is built.
     """
 
-    def __init__(self, module: nn.Module, spec: ModelSpec, device: torch.device, trained_on: dict[str, Any]) -> None:
+    def __init__(self, module: nn.Module, spec: ModelSpec, device: torch.device, folder: Path | None) -> None:
         self.module, self.spec = module, spec
-        self._device, self._trained_on = device, trained_on
+        self._device, self._folder = device, folder
         layout = place(module, device)
         self._task: Classification | Detection = (
             Detection(spec, module, layout=layout) if spec.task == "detect" else Classification(spec, layout=layout)
@@ -161,17 +159,7 @@ class Predictor:
         it reads it as the run did, and takes only the part that the run held out.
         With the `world` of `visgraft.setup`, the processes share the work, and all get the result.
         """
-        options: dict[str, Any] = {}
-        if self._is_training_data(data):
-            options = {name: self._trained_on[name] for name in self._trained_on if name.endswith("_column")}
-            options["val_fraction"] = self._trained_on["val_fraction"]
-            on_error = on_error or self._trained_on["on_error"]
-            if split is None and not self._trained_on["val"]:
-                options |= columns
-                data = open_splits(data, **options)[1]
-                options = columns = {}
-        options |= columns
-        dataset = open_for_evaluation(data, self.spec.classes, split=split, **options)
+        dataset, on_error = evaluation_data(data, self.spec.classes, self._folder, split, on_error, columns)
         if self.spec.task == "detect":
             if dataset.labels is not None:
                 raise DataError(f"{dataset.source} has no boxes, but the model is a detector. Give COCO or VOC data.")
@@ -179,14 +167,10 @@ class Predictor:
         elif dataset.labels is None:
             raise DataError(f"{dataset.source} has boxes, but the model is a classifier. Give class folders.")
         log.info("Evaluating on %d images from %s.", len(dataset), dataset.source)
-        loader = self._loader(dataset, batch_size, workers, on_error or "raise", world)
+        loader = self._loader(dataset, batch_size, workers, on_error, world)
         evaluation = self._task.evaluate(self.module, loader, world, self._device)
         self._require_finite(evaluation.predictions["confidences"])
         return evaluation.metrics
-
-    def _is_training_data(self, data: Any) -> bool:
-        known = self._trained_on.get("path")
-        return bool(known) and isinstance(data, str | Path) and Path(data).resolve() == Path(str(known)).resolve()
 
     def _loader(
         self, dataset: Dataset, batch_size: int, workers: int | None, on_error: str, world: World | None = None

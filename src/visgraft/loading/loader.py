@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from visgraft.augment.engine import can_offload
+from visgraft.augment.engine import can_offload, require_no_mixes
 from visgraft.augment.pipeline import Pipeline
 from visgraft.core.batch import Batch
 from visgraft.core.checks import one_of, whole_number
@@ -85,6 +85,8 @@ class Loader:
 
         has_boxes = len(self.dataset) > 0 and self.dataset.annotation(0) is not None
         is_padded = whole_number("pad_multiple", pad_multiple, 1) > 1 or pad or has_boxes
+        if is_padded:
+            require_no_mixes(pipeline._engine.outline())
         # Boxes and `original_size` are in the pixels of the whole photo.
         self.min_side = decoded_side(pipeline) if reduce_large and not is_padded else None
         if cache is None or isinstance(cache, bool):

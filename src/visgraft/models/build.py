@@ -103,7 +103,7 @@ def graft_model(
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
     blueprint = _resolve(name, weights, given, trust_code, load_options)
     if detectors.is_detector(blueprint.name):
-        raise ModelError(f"{name} is a detector, which trains on boxes. Give COCO, VOC or TSV data, or a classifier.")
+        raise ModelError(f"{name} is a detector, where a classifier is due. It trains only on data with boxes.")
     preprocessing = _preprocessing(blueprint, timm_models.with_common_names(given).get("image_size"))
     blueprint = replace(blueprint, options=blueprint.options | {"image_size": list(preprocessing.size)})
     module = construct(blueprint.name, blueprint.options)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import ModelError
+from visgraft.core.extras import require_extra
 from visgraft.data.annotation import Annotation
 
 MOST_DETECTIONS = 100
@@ -19,11 +20,7 @@ _THRESHOLDS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}
 
 def require_detect_extra() -> None:
     """Raise now, and not at the first validation."""
-    try:
-        import pycocotools  # noqa: F401
-        import scipy  # noqa: F401
-    except ImportError as error:
-        raise ModelError(f"detection needs {error.name}. Run: pip install 'visgraft[detect]'") from error
+    require_extra("detect", "detection", "pycocotools", "scipy", error=ModelError)
 
 
 def average_precision(

@@ -27,7 +27,9 @@ def require_usable_boxes(dataset: Dataset) -> None:
             overhanging += int((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1).sum())
     where = f"boxes in {dataset.source}"
     if not count:
-        raise DataError(f"none of these {len(dataset)} images of {dataset.source} has a box. Give annotated images.")
+        raise DataError(
+            f"none of these {len(dataset)} images of {dataset.source} has a box. Annotate more, or give --val."
+        )
     if farthest <= 2:
         raise DataError(f"all {where} end before pixel 2, so they look normalised. Multiply them by the image's size.")
     if inverted > _SYSTEMATIC_SHARE * count:

@@ -15,23 +15,19 @@ from torch import nn
 
 from visgraft.augment import (
     CenterCrop,
-    CutOut,
-    Normalize,
     Pipeline,
     RandomCrop,
-    RandomErasing,
-    RandomResizedCrop,
-    Rescale,
     Resize,
 )
 from visgraft.augment.ops.base import Op
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
-from visgraft.core.errors import ConfigError, ModelError
+from visgraft.core.errors import ModelError
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.models.folding import foldable_pairs, folded
 from visgraft.models.spec import ModelSpec
+from visgraft.tasks.pipelines import normalised, resizes
 from visgraft.tasks.task import Evaluation
 
 
@@ -65,17 +61,14 @@ class Classification:
         return self.training_pipeline([])
 
     def training_pipeline(self, ops: Sequence[Op]) -> Pipeline:
-        """`ops`, then the model's normalisation. If no op sets a size, images are first framed as for evaluation."""
+        """`ops`, then the model's normalisation. If no op resizes, images are first framed as for evaluation."""
         own = self.spec.preprocessing
-        if any(isinstance(op, Normalize | Rescale) for op in ops):
-            raise ConfigError("leave Normalize and Rescale out of `augment`: the model's own normalisation is added.")
-        if not any(isinstance(op, RandomResizedCrop | Resize | CenterCrop | RandomCrop) for op in ops):
+        if not resizes(ops):
             enlarged = [math.floor(side / own.crop_fraction) for side in own.size]
             resize = Resize(enlarged if own.crop_mode == "squash" else max(enlarged), own.interpolation)
-            ops = [resize, CenterCrop(own.size), *ops]
-        # Erasing fills with the mean colour or with noise, so it comes after the normalisation.
-        at = next((position for position, op in enumerate(ops) if isinstance(op, RandomErasing | CutOut)), len(ops))
-        return Pipeline([*ops[:at], Rescale(), Normalize(own.mean, own.std), *ops[at:]], layout=self._layout)
+            is_cropped = any(isinstance(op, CenterCrop | RandomCrop) for op in ops)
+            ops = [resize, *([] if is_cropped else [CenterCrop(own.size)]), *ops]
+        return normalised(ops, own, self._layout)
 
     def outputs(self, model: nn.Module, images: torch.Tensor) -> torch.Tensor:
         """float32 (count, classes) logits."""

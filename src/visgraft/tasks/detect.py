@@ -10,11 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from visgraft.augment import Normalize, Pipeline, Rescale, Resize
+from visgraft.augment import Pipeline, Resize
 from visgraft.augment.ops.base import Op
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
-from visgraft.core.errors import ConfigError
 from visgraft.core.world import World
 from visgraft.data.annotation import Annotation, Size
 from visgraft.data.boxes import upright_annotation
@@ -24,6 +23,7 @@ from visgraft.loading.loader import Loader
 from visgraft.models.detectors import TransformersDetector
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.average_precision import MOST_DETECTIONS, average_precision, require_detect_extra
+from visgraft.tasks.pipelines import normalised, resizes
 from visgraft.tasks.task import Evaluation
 
 Found = dict[str, NDArray[Any]]
@@ -52,12 +52,8 @@ class Detection:
 
     def training_pipeline(self, ops: Sequence[Op]) -> Pipeline:
         """`ops`, then the model's normalisation. If no op resizes, images are also resized as for evaluation."""
-        own = self.spec.preprocessing
-        if any(isinstance(op, Normalize | Rescale) for op in ops):
-            raise ConfigError("leave Normalize and Rescale out of `augment`: the model's own normalisation is added.")
-        if not any(map(_resizes, ops)):
-            ops = [Resize(**self.op_defaults()), *ops]
-        return Pipeline([*ops, Rescale(), Normalize(own.mean, own.std)], layout=self._layout)
+        framed = ops if resizes(ops) else [Resize(**self.op_defaults()), *ops]
+        return normalised(framed, self.spec.preprocessing, self._layout)
 
     def outputs(self, model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
         return model(images)
@@ -104,14 +100,6 @@ class Detection:
 
         loss = (np.sum(losses, axis=0) / self._normalisers(len(rows), sum(box_counts))).sum()
         return Evaluation(world.on_main(score) if world else score(), float(loss), predictions)
-
-
-def _resizes(op: Any) -> bool:
-    """Whether the op, or one nested in it, sets the size."""
-    if isinstance(op, list | tuple):
-        return any(map(_resizes, op))
-    nested = [value for value in getattr(op, "__dict__", {}).values() if isinstance(value, list | tuple)]
-    return "Resize" in type(op).__name__ or any(map(_resizes, nested))
 
 
 def _one_by_one(batch: Batch) -> Iterator[tuple[Tensor, dict[str, Any]]]:

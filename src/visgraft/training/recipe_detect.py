@@ -25,8 +25,13 @@ def resolve(config: Config, grafted: Graft, world: World) -> Config:
     """A copy of `config` that says what the run will do."""
     config = config.model_copy(deep=True)
     model, optim = config.model, config.optim
-    if model.fit_head or optim.label_smoothing:
-        name = "model.fit_head" if model.fit_head else "optim.label_smoothing"
+    for_classifiers = {
+        "preset": config.preset != "default",
+        "model.fit_head": model.fit_head,
+        "optim.label_smoothing": optim.label_smoothing,
+        "optim.class_weights": optim.class_weights not in (None, "none"),
+    }
+    if name := next(filter(for_classifiers.get, for_classifiers), None):
         raise ConfigError(f"{name} is for classification, but the data has boxes. Leave it out.")
     is_pretrained = model.pretrained or model.weights is not None
     is_sgd = optim.name.lower().endswith("sgd")

@@ -100,10 +100,14 @@ def load_weights(
             raise Refusal("the model is on the meta device, which holds no values", "Build it on a real device.")
         if check is not None:
             verify(model, values(plan, model, checkpoint), check, tolerance)
+    broken = 0
     # Inference mode also lets us fill a model that was built in it.
     with torch.inference_mode():
         for tensor, value in values(plan, model, checkpoint):
             tensor.copy_(value)
+            broken += tensor.is_floating_point() and tensor.numel() > 0 and bool(tensor.max().isnan())
+    if broken:
+        log.warning("%d of the tensors loaded from %s hold NaN. Use an earlier checkpoint.", broken, checkpoint.name)
     for note in plan.notes:
         log.info("%s", printable(note))
     return replace(plan, verified=check is not None)
