@@ -63,6 +63,13 @@ def test_backends_agree_on_any_pipeline(first, rest, shapes, channels, layout, s
     torch.testing.assert_close(fused.images, plain.images, atol=0.05, rtol=0)
 
 
+@pytest.mark.parametrize("width", [224, 221])
+def test_a_batch_too_large_for_the_caches_equals_its_parts(width):
+    images, pipeline = noise([(224, width)] * 12), A.Pipeline([A.VerticalFlip(), A.Sharpness(), A.Normalize(0.5, 0.2)])
+    parts = [pipeline([image], indices=[index]) for index, image in enumerate(images)]
+    assert torch.equal(pipeline(images), torch.cat(parts))
+
+
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_backends_agree_on_long_chains_of_every_step(channels):
     recipe = [A.RandomResizedCrop((33, 29)), A.RandAugment(6, interpolation="bilinear"), A.Normalize(0.5, 0.25)]

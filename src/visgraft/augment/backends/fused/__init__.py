@@ -16,6 +16,9 @@ from visgraft.augment.inputs import Image, sizes_of
 from visgraft.augment.params import Integers, Pass, Scaling
 from visgraft.augment.steps import Step
 
+# An output of more pixels than this would not stay in the caches anyway.
+_STREAMED_PIXELS = 500_000
+
 
 def render(images: Sequence[Image], passes: Sequence[Pass], scaling: Scaling, out: torch.Tensor) -> None:
     """Apply the passes and write the results into `out`, whose memory is NCHW or NHWC."""
@@ -70,5 +73,6 @@ def _run(sources: Any, one_pass: Pass, scaling: Scaling, targets: Integers, to_b
         np.ascontiguousarray(one_pass.arguments),
         targets,
         to_bytes,
+        not to_bytes and int(one_pass.sizes.prod(axis=1).sum()) > _STREAMED_PIXELS,
         np.concatenate([scaling.scale, scaling.shift], dtype=np.float32),
     )

@@ -15,12 +15,14 @@ from visgraft.augment.backends.fused.simd import (
     advance,
     clamp,
     helper,
+    is_aligned,
     load,
     load_pixels,
     pointer_to,
     reverse,
     store,
     store_pixels,
+    stream,
 )
 from visgraft.augment.steps import MAX_CHANNELS
 
@@ -40,6 +42,7 @@ class Target(NamedTuple):
 
     address: int
     is_bytes: bool
+    streams: bool  # Past the caches, which spares reading each line before it is written.
     row_stride: int
     plane_stride: int
     scaling: Pointer  # MAX_CHANNELS scales, then as many shifts.
@@ -94,7 +97,7 @@ def write_row(row: Pointer, y: int, shape: Shape, target: Target, spare: Pointer
         out = spare if target.is_bytes else advance(pointer_to(target.address, np.float32), first)
         if is_planar:
             scale, shift = target.scaling[plane], target.scaling[MAX_CHANNELS + plane]
-            _write_plane(advance(row, plane * shape.pitch), out, shape.width, scale, shift)
+            _write_plane(advance(row, plane * shape.pitch), out, shape.width, scale, shift, target.streams)
         else:
             _interleave(row, out, shape, target.scaling)
         if target.is_bytes:
@@ -103,10 +106,14 @@ def write_row(row: Pointer, y: int, shape: Shape, target: Target, spare: Pointer
 
 
 @helper
-def _write_plane(plane: Pointer, out: Pointer, width: int, scale: Any, shift: Any) -> None:
+def _write_plane(plane: Pointer, out: Pointer, width: int, scale: Any, shift: Any, streams: bool) -> None:
     whole = width - width % LANES
-    for x in range(0, whole, LANES):
-        store(out, x, load(plane, x) * scale + shift)
+    if streams and is_aligned(out):
+        for x in range(0, whole, LANES):
+            stream(out, x, load(plane, x) * scale + shift)
+    else:
+        for x in range(0, whole, LANES):
+            store(out, x, load(plane, x) * scale + shift)
     if whole < width:
         # The row is finished, so its last vector can be scaled where it lies.
         store(plane, whole, load(plane, whole) * scale + shift)

@@ -11,7 +11,7 @@ from numba.core import event
 from visgraft.augment import params
 from visgraft.augment import steps as step_table
 from visgraft.augment.backends.fused.canvas import Target
-from visgraft.augment.backends.fused.simd import start_of
+from visgraft.augment.backends.fused.simd import finish_streaming, start_of
 from visgraft.augment.backends.fused.sweep import plan, render_image
 from visgraft.augment.backends.fused.whole import TABLE_SIZE
 from visgraft.core.console import log
@@ -25,7 +25,7 @@ def _compile() -> Any:
 
     def run_pass(
         sources: Any, from_bytes: bool, extents: Any, channels: int, windows: Any, flips: Any, kind: int, steps: Any,
-        arguments: Any, targets: Any, to_bytes: bool, scaling: Any,
+        arguments: Any, targets: Any, to_bytes: bool, streams: bool, scaling: Any,
     ) -> int:  # fmt: skip
         """`sources` are addresses. Each row of `targets` is an address, a row stride and a plane stride."""
         room = 0
@@ -33,11 +33,13 @@ def _compile() -> Any:
             room = max(room, plan(windows[sample], channels, steps[sample])[3])
         scratch, counts = np.zeros(room, np.float32), np.empty(TABLE_SIZE, np.int64)
         for sample in range(len(sources)):
-            target = Target(targets[sample, 0], to_bytes, targets[sample, 1], targets[sample, 2], start_of(scaling))
+            address, row_stride, plane_stride = targets[sample, 0], targets[sample, 1], targets[sample, 2]
+            target = Target(address, to_bytes, streams, row_stride, plane_stride, start_of(scaling))
             render_image(
                 sources[sample], from_bytes, extents[sample], channels, windows[sample], flips[sample], kind,
                 steps[sample], arguments[sample], target, scratch, counts,
             )  # fmt: skip
+        finish_streaming()
         return version_number
 
     try:

@@ -15,6 +15,7 @@ from visgraft.augment.backends.fused.simd import (
     load,
     maximum,
     minimum,
+    neighbours,
     store,
     where_at_least,
 )
@@ -23,16 +24,25 @@ from visgraft.augment.steps import BOX, FILL, GREY_WEIGHTS, NOISE, NOISE_MEAN, N
 
 @helper
 def stretch(row: Pointer, count: int, factor: float, offset: float) -> None:
-    """`value * factor + offset` on `count` elements, which serves brightness and both kinds of contrast."""
+    """`value * factor + offset` on `count` elements, which serves both kinds of contrast."""
     for x in range(0, count, LANES):
         store(row, x, clamp(load(row, x) * factor + offset, 0, 255))
 
 
 @helper
+def brighten(row: Pointer, count: int, factor: float) -> None:
+    """Nothing that comes in is negative, so half a clamp is enough."""
+    for x in range(0, count, LANES):
+        store(row, x, minimum(load(row, x) * factor, 255))
+
+
+@helper
 def saturate(row: Pointer, pitch: int, factor: float) -> None:
+    rest = 1 - factor
+    weights = np.float32(GREY_WEIGHTS[0] * rest), np.float32(GREY_WEIGHTS[1] * rest), np.float32(GREY_WEIGHTS[2] * rest)
     for x in range(0, pitch, LANES):
         red, green, blue = load_planes(row, x, pitch)
-        grey = grey_of(red, green, blue) * (1 - factor)
+        grey = red * weights[0] + green * weights[1] + blue * weights[2]
         red, green, blue = red * factor + grey, green * factor + grey, blue * factor + grey
         store_planes(row, x, pitch, clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255))
 
@@ -66,16 +76,17 @@ def posterize(row: Pointer, count: int, band: float) -> None:
 
 
 @helper
-def sharpen(above: Pointer, middle: Pointer, below: Pointer, sums: Pointer, shape: Shape, factor: float) -> None:
-    """Write the sharpened `middle` row over `above`, which no later row needs. `sums` is a spare row with margins."""
+def sharpen(above: Pointer, middle: Pointer, below: Pointer, shape: Shape, factor: float) -> None:
+    """Write the sharpened `middle` row over `above`, which no later row needs."""
     count = shape.colours * shape.pitch
-    for x in range(0, count, LANES):
-        store(sums, x, load(above, x) + load(middle, x) + load(below, x))
     around = (1 - factor) / 13
     own = factor + 4 * around
+    before = sums = load(above, 0) + load(middle, 0) + load(below, 0)
     for x in range(0, count, LANES):
-        block = load(sums, x - 1) + load(sums, x) + load(sums, x + 1)
-        store(above, x, clamp(block * around + load(middle, x) * own, 0, 255))
+        # The last of these loads reach one vector past the rows, for a lane that is an edge or padding.
+        after = load(above, x + LANES) + load(middle, x + LANES) + load(below, x + LANES)
+        store(above, x, clamp((neighbours(before, sums, after) + sums) * around + load(middle, x) * own, 0, 255))
+        before, sums = sums, after
     for colour in range(shape.colours):
         for edge in (colour * shape.pitch, colour * shape.pitch + shape.width - 1):
             above[edge] = middle[edge]

@@ -83,9 +83,9 @@ def _read(builder: Any, pointer: Any, index: Any, element: Any, count: int) -> A
     return builder.load(builder.bitcast(place, loaded.as_pointer()), align=1, typ=loaded)
 
 
-def _write(builder: Any, pointer: Any, index: Any, values: Any) -> None:
+def _write(builder: Any, pointer: Any, index: Any, values: Any) -> Any:
     place = builder.gep(pointer, [index], source_etype=values.type.element)
-    builder.store(values, builder.bitcast(place, values.type.as_pointer()), align=1)
+    return builder.store(values, builder.bitcast(place, values.type.as_pointer()), align=1)
 
 
 def _widen(builder: Any, values: Any) -> Any:
@@ -129,6 +129,48 @@ def store(typing: Any, pointer: Any, index: Any, values: Any) -> Any:
         _write(builder, args[0], args[1], args[2])
 
     return types.void(pointer, types.intp, _vector), generate
+
+
+@intrinsic
+def stream(typing: Any, pointer: Any, index: Any, values: Any) -> Any:
+    """Like `store`, but past the caches, to a place that `is_aligned`. `finish_streaming` must follow."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        written = _write(builder, *args)
+        written.align = 4 * LANES
+        written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(pointer, types.intp, _vector), generate
+
+
+@intrinsic
+def finish_streaming(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
+def is_aligned(typing: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.icmp_unsigned(
+            "==", builder.and_(builder.ptrtoint(args[0], _INT32), _INT32(4 * LANES - 1)), _INT32(0)
+        )
+
+    return types.boolean(pointer), generate
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Ask for the cache line at `address`, which need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.void(types.intp), generate
 
 
 @intrinsic
@@ -181,6 +223,17 @@ def rotate(typing: Any, values: Any, count: Any) -> Any:
         return _shuffle(builder, args[0], args[0], [(count.literal_value + at) % LANES for at in range(LANES)])
 
     return _vector(_vector, count), generate
+
+
+@intrinsic
+def neighbours(typing: Any, before: Any, values: Any, after: Any) -> Any:
+    """For three vectors in a row, the sum of each middle lane's left and right neighbour."""
+
+    def emit(builder: Any, left: Any, middle: Any, right: Any) -> Any:
+        lefts = _shuffle(builder, left, middle, range(LANES - 1, 2 * LANES - 1))
+        return builder.fadd(lefts, _shuffle(builder, middle, right, range(1, LANES + 1)))
+
+    return _vector(_vector, _vector, _vector), _lanewise(emit)
 
 
 @intrinsic

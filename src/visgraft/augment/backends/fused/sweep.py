@@ -20,12 +20,13 @@ from visgraft.augment.backends.fused.resample import (
     overshoots,
     pack_columns,
 )
-from visgraft.augment.backends.fused.simd import LANES, Pointer, advance, helper, pointer_to, start_of
+from visgraft.augment.backends.fused.simd import LANES, Pointer, advance, helper, pointer_to, prefetch, start_of
 from visgraft.augment.params import COLUMNS, LENGTH, OFFSET, ROWS, SCALED, SIZE, START
 from visgraft.augment.steps import AMOUNT, ARGUMENTS, Step
 
 # Room before and after the spare row, for loads that reach past it and for the mirrored ends of the widest blur.
 _MARGIN = whole.TABLE_SIZE + 2 * LANES
+_ROWS_AHEAD = 2
 
 
 class Workspace(NamedTuple):
@@ -140,7 +141,7 @@ def _sweeps(
                     y, slot, below = y - 1, slot - 2, row
                     row = _row(slots, slot, space, size)
                     if 0 <= y < shape.height:
-                        _sharpen(row, _row(slots, slot + 1, space, size), below, y, shape, given[AMOUNT], space.spare)
+                        _sharpen(row, _row(slots, slot + 1, space, size), below, y, shape, given[AMOUNT])
                 elif 0 <= y < shape.height:
                     _apply_step(step, given, row, y, shape)
             if y >= 0 and end == len(steps):
@@ -166,6 +167,10 @@ def _read_row(source: Source, shape: Shape, y: int, row: Pointer, spare: Pointer
         starts, weights = source.column_starts, source.column_weights
         filter_across(source.blended, starts, weights, source.groups, source.vectors, shape.channels, spare)
     if source.is_bytes and not source.groups:
+        # The processor's own prefetching does not follow rows that go upwards.
+        ahead = source.corner + first + _ROWS_AHEAD * (-source.stride if source.flip_rows else source.stride)
+        for offset in range(0, shape.channels * shape.width, 64):
+            prefetch(ahead + offset)
         split(as_bytes, row, shape, source.flip_columns)
     else:
         split(spare if source.groups else as_floats, row, shape, source.flip_columns)
@@ -177,7 +182,7 @@ def _read_row(source: Source, shape: Shape, y: int, row: Pointer, spare: Pointer
 def _apply_step(step: int, arguments: Pointer, row: Pointer, y: int, shape: Shape) -> None:
     amount, count = np.float32(arguments[AMOUNT]), shape.colours * shape.pitch
     if step == Step.BRIGHTNESS.value:
-        rows.stretch(row, count, amount, np.float32(0))
+        rows.brighten(row, count, amount)
     elif step == Step.SOLARIZE.value:
         rows.solarize(row, count, amount)
     elif step == Step.POSTERIZE.value:
@@ -191,11 +196,9 @@ def _apply_step(step: int, arguments: Pointer, row: Pointer, y: int, shape: Shap
 
 
 @helper
-def _sharpen(
-    above: Pointer, middle: Pointer, below: Pointer, y: int, shape: Shape, factor: float, spare: Pointer
-) -> None:
+def _sharpen(above: Pointer, middle: Pointer, below: Pointer, y: int, shape: Shape, factor: float) -> None:
     if 0 < y < shape.height - 1:
-        rows.sharpen(above, middle, below, spare, shape, factor)
+        rows.sharpen(above, middle, below, shape, factor)
     else:
         copy(middle, above, 0, shape.channels * shape.pitch)
 
