@@ -221,6 +221,19 @@ ROUND_4 = [
     ),
 ]
 
+SMALL_AIM = {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 3, "num_attention_heads": 2}
+ROUND_5 = [
+    *both_ways(hf("HGNetV2"), tm("hgnetv2_b4", head_hidden_size=None), 64, 2e-4),
+    *on_features(hf("DINOv3ConvNext", "Model"), tm("convnext_tiny", num_classes=0), pooled, run_timm=output),
+    *on_features(
+        hf("Aimv2Vision", "Model", use_head=False, **SMALL_AIM),
+        tm("aimv2_large_patch14_224", embed_dim=128, depth=3, num_heads=2),
+        size=224,
+    ),
+    *both_ways(tv("inception_v3", init_weights=False, aux_logits=False), tm("inception_v3"), 96),
+    *both_ways(tv("resnext50_32x4d"), tm("resnext50_32x4d")),
+]
+
 GROUPS = {
     "Real weights": REAL,
     "Random weights, used while building the matcher": TUNED,
@@ -228,6 +241,7 @@ GROUPS = {
     "Round 2": ROUND_2,
     "Round 3": ROUND_3,
     "Round 4": ROUND_4,
+    "Round 5": ROUND_5,
 }
 
 

@@ -176,6 +176,8 @@ def test_mistakes_are_named_before_anything_is_written(scenes, photos, detr, tmp
         (normalised, [], "look normalised"),
         (photos, [], "is a detector"),
         (scenes, ["optim.label_smoothing=0.1"], "is for classification"),
+        (scenes, ["preset=probe"], "preset is for classification"),
+        (scenes, ["augment=[MixUp]"], "not a padded batch"),
     ):
         with pytest.raises(VisgraftError, match=message):
             train(data, detr, tmp_path / "run", *overrides)

@@ -30,6 +30,8 @@ from visgraft.training.reporting import write_run_report
 from visgraft.training.request import as_text, default_folder, gather_config
 from visgraft.weights.download import DownloadError
 
+_COMPUTING = ("resize", "channels")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -124,7 +126,8 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_
             f"{error} Give that with --weights FILE, or start from random weights with --set model.pretrained=false."
         ) from error
     fingerprints = inputs.fingerprints | _model_fingerprints(grafted)
-    if record:
+    # Random weights follow from the seed, but may round otherwise on another machine.
+    if record and config.model.pretrained:
         require_same_inputs(record, fingerprints, inputs.counts, folder)
     if metrics:
         return _already_finished(folder, metrics)
@@ -149,9 +152,12 @@ def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
 
 
 def _model_fingerprints(grafted: Graft) -> dict[str, str]:
-    """Of the tensors that were loaded. The others follow from the seed, and may round otherwise on another machine."""
-    new = set(grafted.plan.initialised if grafted.plan is not None else ())
-    loaded = {name: value for name, value in grafted.module.state_dict().items() if name not in new}
+    """Of the tensors that were copied. Those that were drawn or computed may round otherwise on another machine."""
+    made: set[str] = set()
+    if grafted.plan is not None:
+        computed = (each for each in grafted.plan.entries if any(step.startswith(_COMPUTING) for step in each.steps))
+        made = {*grafted.plan.initialised, *(each.target for each in computed)}
+    loaded = {name: value for name, value in grafted.module.state_dict().items() if name not in made}
     scaling = {name: torch.tensor(getattr(grafted.preprocessing, name)).float() for name in ("mean", "std")}
     return {"weights": fingerprint_tensors(loaded), "normalisation": fingerprint_tensors(scaling)}
 
