@@ -86,7 +86,7 @@ def main():
     describe_machine("timm")
     with tempfile.TemporaryDirectory() as scratch:
         data = write_crops(options.data, Path(scratch, "crops")) if options.crops else options.data
-        baseline = None
+        baseline, ours = None, {}
         for name in options.only:
             if name == "timm":
                 baseline, memory, printed = timed_process("-c", TIMM_FINE_TUNE, data)
@@ -103,10 +103,12 @@ def main():
             listed = ", ".join(f"{each:.3f}" for each in accuracies)
             print(
                 f"{name}: accuracy {statistics.mean(accuracies):.3f} ({listed}) "
-                f"in {statistics.mean(times):.0f} s, {max(memories):.2f} GB"
-                + (f": {baseline / statistics.mean(times):.1f}x sooner" if baseline else ""),
+                f"in {statistics.mean(times):.0f} s, {max(memories):.2f} GB",
                 flush=True,
             )
+            ours[name] = statistics.mean(times)
+        if baseline:
+            print(", ".join(f"{name}: {baseline / seconds:.1f}x sooner" for name, seconds in ours.items()))
 
 
 if __name__ == "__main__":

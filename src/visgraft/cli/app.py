@@ -1,7 +1,9 @@
 """The `visgraft` command. Each command imports the library inside its function, which keeps `--help` quick."""
 
 import io
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -42,6 +44,9 @@ def main() -> None:
     """Run the command line. A user's mistake ends with one message and exit status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # File names that are not valid text keep their bytes.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        # torch maps large activations afresh at every step, and huge pages spare most of the faults that follow.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         app(prog_name="visgraft")
     except VisgraftError as error:
