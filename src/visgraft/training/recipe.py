@@ -61,7 +61,7 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
             replace_defaults(model, freeze_stages=len(stages) - 1 - max(2, round(len(stages) / 6)))
         if config.image_size is None:
             replace_defaults(config, early_size=_smaller_size(grafted))
-    fill(config, early_epochs=config.epochs * 3 // 4 if config.early_size else 0)
+    fill(config, early_epochs=config.epochs - config.epochs // 4 if config.early_size else 0)
     height, width = grafted.preprocessing.size
     fill(config, image_size=height if height == width else None)
 
