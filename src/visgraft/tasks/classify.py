@@ -133,7 +133,7 @@ class Classification:
             rows[indices] = part
         labels, confidences, sample_losses, correct = rows.T
         metrics = {"accuracy": int(np.count_nonzero(correct)) / len(rows), "count": len(rows)}
-        predictions = {"predicted": labels.astype(np.int64), "confidences": confidences}
+        predictions: dict[str, NDArray[Any]] = {"predicted": labels.astype(np.int64), "confidences": confidences}
         return Evaluation(metrics, float(sample_losses.mean(dtype=np.float64)), predictions)
 
 

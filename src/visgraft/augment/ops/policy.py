@@ -73,7 +73,7 @@ class RandAugment(_Policy):
             self._add_one(params, numbers[:, 2 * turn : 2 * turn + 2], self.magnitude / (self.num_magnitude_bins - 1))
 
     def _most_shift(self, params: Params) -> Floats:
-        return params.sizes[:, ::-1] * (150 / 331)
+        return params.sizes[:, ::-1].astype(np.float64) * (150 / 331)
 
 
 class TrivialAugment(_Policy):

@@ -11,17 +11,21 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 8
 
 Pointer = Any
 Vector = Any
 
+# Numba's own annotation keeps the first parameter, which callers never pass.
+intrinsic: Any = extending.intrinsic
+
 # Helpers hold no arrays of their own, so they need no reference counts, and Python never calls them.
-helper = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_HELPER_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper: Any = njit(error_model="numpy", **_HELPER_OPTIONS)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)
