@@ -166,7 +166,6 @@ def test_a_pipeline_survives_pickling_and_copying():
         (lambda: A.Pipeline([A.RandomErasing(value="random")]), "after Normalize"),
         (lambda: A.Pipeline([lambda image: image / 2])([PHOTO]), "float64"),
         (lambda: A.Pipeline([torch.nn.Identity()]), "not an op"),
-        (lambda: A.Pipeline([A.RandomErasing(value=-9), A.Sharpness()]), "beyond black or white"),
         (lambda: A.GaussianBlur(4), "odd"),
         (lambda: A.Solarize(0.5), "0..255 scale"),
         (lambda: A.RandAugment(magnitude=31), "up to 30"),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from visgraft.augment.steps import ARGUMENTS, FILL, MAX_CHANNELS, Filter, Step
+from visgraft.augment.steps import ARGUMENTS, MAX_CHANNELS, Filter, Step
 from visgraft.core.errors import PipelineError
 from visgraft.core.sample import Pixels
 
@@ -104,7 +104,7 @@ class Params:
         self.passes = [Pass.identity(sizes)]
         self.scaling = Scaling()
         self.mixes: list[Mix] = []
-        self.rescaled = self.normalized = self._has_wild_values = False
+        self.rescaled = self.normalized = False
         self.op = ""
         self._chosen: Flags | None = None
 
@@ -161,11 +161,6 @@ class Params:
         """
         if colour and self.normalized:
             raise PipelineError(f"{self.op} cannot follow Normalize, which leaves no black or white. Put it before.")
-        if colour and self._has_wild_values:
-            raise PipelineError(f"{self.op} cannot follow erasing with a value beyond black or white. Put it before.")
-        if not colour:
-            fills = arguments[:, :, FILL : FILL + MAX_CHANNELS]
-            self._has_wild_values |= bool(fills.min() < -1e-6 or fills.max() > 255 + 1e-6)
         current = self._pass_before(_Stage.CLOSED)
         kinds = self._where_chosen(np.broadcast_to(steps, arguments.shape[:2]), Step.NONE)
         current.steps = np.concatenate([current.steps, kinds], axis=1, dtype=np.int64)

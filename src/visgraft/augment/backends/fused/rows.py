@@ -24,16 +24,9 @@ from visgraft.augment.steps import BOX, FILL, GREY_WEIGHTS, NOISE, NOISE_MEAN, N
 
 @helper
 def stretch(row: Pointer, count: int, factor: float, offset: float) -> None:
-    """`value * factor + offset` on `count` elements, which serves both kinds of contrast."""
+    """`value * factor + offset` on `count` elements, which serves brightness and both kinds of contrast."""
     for x in range(0, count, LANES):
         store(row, x, clamp(load(row, x) * factor + offset, 0, 255))
-
-
-@helper
-def brighten(row: Pointer, count: int, factor: float) -> None:
-    """Nothing that comes in is negative, so half a clamp is enough."""
-    for x in range(0, count, LANES):
-        store(row, x, minimum(load(row, x) * factor, 255))
 
 
 @helper

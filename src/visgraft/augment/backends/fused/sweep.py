@@ -182,7 +182,7 @@ def _read_row(source: Source, shape: Shape, y: int, row: Pointer, spare: Pointer
 def _apply_step(step: int, arguments: Pointer, row: Pointer, y: int, shape: Shape) -> None:
     amount, count = np.float32(arguments[AMOUNT]), shape.colours * shape.pitch
     if step == Step.BRIGHTNESS.value:
-        rows.brighten(row, count, amount)
+        rows.stretch(row, count, amount, np.float32(0))
     elif step == Step.SOLARIZE.value:
         rows.solarize(row, count, amount)
     elif step == Step.POSTERIZE.value:
