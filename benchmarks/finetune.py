@@ -8,9 +8,13 @@ import argparse
 import json
 import statistics
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from measure import describe_machine, timed_process
+from PIL import Image
+
+import visgraft
 
 TIMM_FINE_TUNE = """
 import sys, timm, torch
@@ -47,29 +51,24 @@ OURS = {
 }
 
 
-def write_crops(source, folder, most_a_class=(120, 60)):
-    """Crops of the boxes of the five commonest classes. Every third photo gives the validation crops."""
-    from collections import Counter
-
-    from PIL import Image
-
-    import visgraft
-
+def write_crops(source, folder, classes=12, most_a_class=(120, 60)):
+    """Crops of the boxes of the commonest classes. A photo's crops stay together, so none is seen in training."""
     dataset = visgraft.open_dataset(source)
-    common = Counter(label for sample in dataset for label in sample.box_labels.tolist()).most_common(5)
+    photos = []
+    for sample in dataset:
+        boxes = zip(sample.boxes.round().astype(int).tolist(), sample.box_labels.tolist(), strict=True)
+        photos.append([(box, label) for box, label in boxes if min(box[2] - box[0], box[3] - box[1]) >= 8])
+    # By photos and not by boxes, or a class that fills one photo could not be in both splits.
+    common = dict(Counter(label for boxes in photos for label in {label for _, label in boxes}).most_common(classes))
     written = Counter()
-    for index, sample in enumerate(dataset):
+    for index, boxes in enumerate(photos):
         is_val = index % 3 == 2
-        for box, label in zip(sample.boxes.round().astype(int).tolist(), sample.box_labels.tolist(), strict=True):
+        for box, label in boxes:
             place = folder / ("val" if is_val else "train") / dataset.classes[label]
-            if (
-                label in dict(common)
-                and min(box[2] - box[0], box[3] - box[1]) >= 8
-                and written[place] < most_a_class[is_val]
-            ):
+            if label in common and written[place] < most_a_class[is_val]:
                 place.mkdir(parents=True, exist_ok=True)
                 written[place] += 1
-                Image.fromarray(sample.image).crop(box).save(place / f"{written[place]}.png")
+                Image.fromarray(dataset[index].image).crop(box).save(place / f"{written[place]}.png")
     print(", ".join(f"{place.relative_to(folder)} {count}" for place, count in sorted(written.items())))
     return folder
 

@@ -22,7 +22,8 @@ from visgraft.inference.images import GivenImages
 from visgraft.loading.loader import Loader
 from visgraft.models.detectors import resized
 from visgraft.models.file import read_model
-from visgraft.models.spec import ModelSpec, describe_fault
+from visgraft.models.spec import ModelSpec
+from visgraft.models.trial import require_size
 from visgraft.tasks.box_checks import require_usable_boxes
 from visgraft.tasks.classify import Classification
 from visgraft.tasks.detect import Detection
@@ -79,13 +80,7 @@ def load(
 def _at_size(module: nn.Module, spec: ModelSpec, side: int) -> ModelSpec:
     own = spec.preprocessing
     preprocessing = resized(own, side) if spec.task == "detect" else replace(own, size=(side, side))
-    try:
-        with torch.no_grad():
-            module(torch.zeros(1, len(own.mean), side, side))
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise ModelError(
-            f"{spec.model} cannot take images of {side}x{side}: {describe_fault(error)}. Try another --image-size."
-        ) from error
+    require_size(module, spec.model, len(own.mean), side)
     return replace(spec, preprocessing=preprocessing)
 
 

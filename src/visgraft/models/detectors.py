@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from visgraft.core.errors import ModelError
+from visgraft.core.extras import require_extra
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.frozen_norm import normalise_in_place
 from visgraft.models.spec import Preprocessing
@@ -205,10 +206,9 @@ def _as_label(target: Mapping[str, Any], frame: Tensor) -> dict[str, Tensor]:
 
 
 def _config_class(name: str) -> Any:
-    try:
-        from transformers import CONFIG_MAPPING
-    except ImportError as error:
-        raise ModelError(f"{name} needs transformers. Run: pip install 'visgraft[detect]'") from error
+    require_extra("detect", name, "transformers", error=ModelError)
+    from transformers import CONFIG_MAPPING
+
     if name.removeprefix(_PREFIX) not in CONFIG_MAPPING:
         raise ModelError(f"this version of transformers lacks {name}. Run: pip install --upgrade transformers")
     return CONFIG_MAPPING[name.removeprefix(_PREFIX)]

@@ -16,9 +16,10 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from visgraft.core.errors import ModelError
 from visgraft.models import factories, timm_models
 from visgraft.models.blueprint import Blueprint
-from visgraft.models.head import HEAD_NAMES, run_without_effect
+from visgraft.models.head import HEAD_NAMES
 from visgraft.models.spec import describe_fault
 from visgraft.models.transformers_models import TransformersClassifier
+from visgraft.models.trial import run_without_effect
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from visgraft.models.head import run_without_effect
+from visgraft.models.trial import run_without_effect
 
 Pair = tuple[nn.Conv2d, nn.BatchNorm2d]
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
+from visgraft.models.trial import run_without_effect
 from visgraft.weights.target import unwrap
 
 Layer = nn.Linear | nn.Conv2d
@@ -52,17 +52,6 @@ def resized(layer: Layer, *, inputs: int | None = None, outputs: int | None = No
         return nn.Linear(inputs or layer.in_features, outputs, bias)
     geometry = {name: getattr(layer, name) for name in ("kernel_size", "stride", "padding", "dilation", "padding_mode")}
     return nn.Conv2d(inputs or layer.in_channels, outputs, bias=bias, **geometry)
-
-
-def run_without_effect(module: nn.Module, example: Tensor) -> object:
-    """Run the model once, leaving its statistics and each layer's mode as they were."""
-    modes = {layer: layer.training for layer in module.modules()}
-    try:
-        with torch.no_grad():
-            return module.eval()(example)
-    finally:
-        for layer, training in modes.items():
-            layer.training = training
 
 
 def _last_layer(module: nn.Module) -> Layer | None:

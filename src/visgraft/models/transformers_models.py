@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from visgraft.core.errors import ModelError, suggest
+from visgraft.core.extras import require_extra
 from visgraft.models.blueprint import Blueprint
 
 PREFIX = "transformers/"
@@ -108,11 +109,10 @@ def _height_and_width(size: int | Mapping[str, int]) -> tuple[int, int]:
 
 
 def _config_class(name: str) -> Any:
-    try:
-        from transformers import CONFIG_MAPPING
-        from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
-    except ImportError as error:
-        raise ModelError(f"{name} needs transformers. Run: pip install transformers") from error
+    require_extra("detect", name, "transformers", error=ModelError)
+    from transformers import CONFIG_MAPPING
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+
     model_type = name.removeprefix(PREFIX)
     # A config that holds other configs can name any model to download, and timm_wrapper passes options on unseen.
     known = [kind for kind in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES if kind != "timm_wrapper"]

@@ -4,17 +4,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
 from visgraft.augment import Pipeline
 from visgraft.augment.declared import build_ops
 from visgraft.config.schema import Config
 from visgraft.core.console import log
-from visgraft.core.errors import ConfigError, ModelError
+from visgraft.core.errors import ConfigError
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft, graft_detector, graft_model
 from visgraft.models.spec import ModelSpec
+from visgraft.models.trial import blaming_the_size
 from visgraft.runs.tensorboard import require_tensorboard
 from visgraft.tasks.classify import Classification, class_weights
 from visgraft.tasks.detect import Detection
@@ -78,7 +78,8 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
     val_loader = loader(inputs.val, task.evaluation_pipeline(), piece, shuffle=False, cache_bytes=budgets[1])
     examples = (_first_image(each) for each in (early_loader, train_loader, val_loader))
     for example in {example.shape: example for example in examples}.values():
-        _try_model(model, task, example.to(world.device))
+        with torch.no_grad(), blaming_the_size(grafted.name, example):
+            task.outputs(model.eval(), example.to(world.device))
     if config.tensorboard:
         require_tensorboard()
 
@@ -125,14 +126,3 @@ def _cache_budgets(config: Config, inputs: Inputs) -> list[int | None]:
     """The user's budget, shared between training and validation by their sizes."""
     gib, counts = config.data.cache_gib, inputs.counts.values()
     return [None if gib is None else int(gib * 2**30 * count / sum(counts)) for count in counts]
-
-
-def _try_model(model: nn.Module, task: Task, images: torch.Tensor) -> None:
-    try:
-        with torch.no_grad():
-            task.outputs(model.eval(), images)
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise ModelError(
-            f"{task.spec.model} cannot take images of {images.shape[2]}x{images.shape[3]}: "
-            f"{str(error).strip().partition(chr(10))[0]} Try another --image-size."
-        ) from error

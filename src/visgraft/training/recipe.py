@@ -5,14 +5,13 @@ import statistics
 from typing import Any
 
 import numpy as np
-import torch
 
 from visgraft.config.schema import Config
 from visgraft.core.errors import ModelError
 from visgraft.core.world import World
 from visgraft.models.build import Graft
-from visgraft.models.head import run_without_effect
 from visgraft.models.stages import list_stages
+from visgraft.models.trial import require_size
 from visgraft.training.defaults import fill, replace_defaults
 from visgraft.training.inputs import Inputs
 
@@ -109,8 +108,8 @@ def _smaller_size(grafted: Graft) -> int | None:
     if height != width or side < 128:
         return None
     try:
-        run_without_effect(grafted.module, torch.zeros(1, len(grafted.preprocessing.mean), side, side))
-    except (RuntimeError, AssertionError, ValueError):
+        require_size(grafted.module, grafted.name, len(grafted.preprocessing.mean), side)
+    except ModelError:
         return None
     return side
 
