@@ -37,7 +37,7 @@ def make_data(root: Path, count: int) -> None:
 
 def measure(path: str) -> dict[str, float]:
     """Open and divide the data as training does, then read every training file."""
-    from visgraft.data import open_splits
+    from visgraft.data.open import open_splits
 
     process = psutil.Process()
     baseline = process.memory_info().rss

@@ -69,9 +69,13 @@ def test_predictions_match_timm_with_its_own_transform(shared_data):
     paths = sorted((shared_data / "flowers/val").glob("*/*.jpg"))[::9]
     model = timm.create_model("resnet18", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    resize, crop, to_tensor, normalize = transform.transforms
+    images = [Image.open(path).convert("RGB") for path in paths]
     with torch.no_grad():
-        expected = model(torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])).softmax(1)
+        expected = model(torch.stack([transform(image) for image in images])).softmax(1)
+        # Pillow rounds and clips after each axis, which moves a confidence by up to 0.07. Tensors are resized whole.
+        exact = model(torch.stack([normalize(crop(resize(to_tensor(each))).clamp(0, 1)) for each in images])).softmax(1)
     predictor = visgraft.load("hf:timm/resnet18.a1_in1k", device="cpu")
     found = predictor.predict(paths)
     assert [each.label for each in found] == [predictor.spec.classes[label] for label in expected.argmax(1)]
-    assert [each.confidence for each in found] == pytest.approx(expected.amax(1).tolist(), abs=0.1)
+    assert [each.confidence for each in found] == pytest.approx(exact.amax(1).tolist(), abs=0.002)

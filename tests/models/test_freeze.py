@@ -11,7 +11,8 @@ import torchvision
 from torch import nn
 
 from visgraft import VisgraftError, freeze, unfreeze
-from visgraft.models import freeze_stages, list_stages, matching_parameters
+from visgraft.models import freeze_stages, list_stages
+from visgraft.models.freeze import matching_parameters
 
 
 def block():

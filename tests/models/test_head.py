@@ -4,7 +4,8 @@ import torch
 import torchvision
 from torch import nn
 
-from visgraft.models import build_model, find_head
+from visgraft.models import build_model
+from visgraft.models.head import find_head
 
 
 @pytest.mark.parametrize(

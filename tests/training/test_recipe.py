@@ -6,6 +6,7 @@ from training_support import lines_of, train, weights_of
 
 import visgraft
 from visgraft.config.schema import OptimSettings
+from visgraft.data.views import Subset
 from visgraft.tasks.classify import class_weights
 from visgraft.training.optimizers import build_optimizer
 from visgraft.training.stepper import Stepper
@@ -107,6 +108,6 @@ def test_mixing_erasing_and_tensorboard_work_in_a_run(photos, tmp_path):
 @pytest.mark.hub
 def test_one_epoch_on_part_of_the_flowers(shared_data, tmp_path):
     splits = [visgraft.open_dataset(shared_data / "flowers", split) for split in ("train", "val")]
-    few, checked = (visgraft.data.Subset(split, np.arange(0, len(split), 5)) for split in splits)
+    few, checked = (Subset(split, np.arange(0, len(split), 5)) for split in splits)
     assert visgraft.train(few, val=checked, epochs=1, seed=0, out=tmp_path).metrics["accuracy"] >= 0.88
     assert visgraft.load_config(tmp_path / "config.yaml").model.weights == "hf:facebook/dinov2-small"

@@ -54,6 +54,15 @@ def test_the_report_shows_the_final_models_mistakes(reported, mislabelled, tmp_p
     assert len(page.all("polyline")[0]["points"].split()) == 24
 
 
+def test_the_validation_curves_begin_at_the_fitted_head_even_when_written_again(reported, photos, tmp_path):
+    settings = ("epochs=2", "model.fit_head=true")
+    lines = [each["points"] for each in reported(photos, *settings).all("polyline")]
+    training, validation_loss, accuracy, _ = ([float(point.split(",")[0]) for point in each.split()] for each in lines)
+    assert len(accuracy) == 3 and validation_loss == accuracy and accuracy[0] < training[0]
+    (tmp_path / "run" / "summary.json").unlink()
+    assert [each["points"] for each in reported(photos, *settings).all("polyline")] == lines
+
+
 def test_lost_images_and_spoilt_logs_do_not_cost_the_results(reported, mislabelled, tmp_path):
     def spoil(folder):
         (mislabelled / "val/red/blue.png").unlink()

@@ -4,8 +4,7 @@ from visgraft.models.build import Graft, build_model, graft_model
 from visgraft.models.channels import make_divisible
 from visgraft.models.factories import MODELS
 from visgraft.models.file import read_model, save_model
-from visgraft.models.freeze import freeze, freeze_stages, matching_parameters, unfreeze
-from visgraft.models.head import find_head
+from visgraft.models.freeze import freeze, freeze_stages, unfreeze
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.models.stages import list_stages
 
@@ -15,13 +14,11 @@ __all__ = [
     "ModelSpec",
     "Preprocessing",
     "build_model",
-    "find_head",
     "freeze",
     "freeze_stages",
     "graft_model",
     "list_stages",
     "make_divisible",
-    "matching_parameters",
     "read_model",
     "save_model",
     "unfreeze",

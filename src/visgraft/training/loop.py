@@ -15,7 +15,7 @@ from visgraft.loading.loader import Loader
 from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
 from visgraft.runs.tensorboard import TensorBoardLog
-from visgraft.tasks.task import Evaluation, Task
+from visgraft.tasks.task import Task
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.journal import Journal, require_finite
 from visgraft.training.stepper import Stepper
@@ -39,7 +39,12 @@ class Loop:
         self.total_steps = self.stepper.total_steps
         # The final model so far: its step, metrics and predictions, and its weights unless they are the live ones.
         self.chosen: dict[str, Any] = {}
-        self._progress = {"started": False}
+        self._progress: dict[str, Any] = {"started": False}
+
+    @property
+    def start_figures(self) -> dict[str, float]:
+        """Those of a validation before the first step, named as in `metrics.jsonl`, which has no line for step 0."""
+        return self._progress.get("figures", {})
 
     def finish(self, run: Run) -> None:
         step = run.resume(**self._stateful())
@@ -69,9 +74,7 @@ class Loop:
                     step += 1
                     journal.add(step, loss, epoch=epoch + 1, lr=self.stepper.learning_rate)
                     if step % (len(loader) * self.config.validate_every) == 0 or step == self.total_steps:
-                        evaluation = self._validate(step, f"Epoch {epoch + 1}/{self.config.epochs}")
-                        logged = {f"val_{name}": evaluation.metrics[name] for name in self.task.logged_metrics}
-                        journal.add_to_latest(val_loss=evaluation.loss, **logged)
+                        journal.add_to_latest(**self._validate(step, f"Epoch {epoch + 1}/{self.config.epochs}"))
                     stopping = self.world.any(stop.signal)
                     if stopping or step == self.total_steps or run.due(step):
                         journal.flush()
@@ -88,12 +91,14 @@ class Loop:
         if self.stepper.ema:
             self.stepper.ema.module.load_state_dict(self.stepper.model.state_dict())
         if is_fitted or not self.total_steps:
-            require_finite(self._validate(0, "Fitted head" if is_fitted else "Start").loss, "validation loss", 0)
+            self._progress["figures"] = self._validate(0, "Fitted head" if is_fitted else "Start")
+            require_finite(self.start_figures["val_loss"], "validation loss", 0)
         self._progress["started"] = True
         if is_fitted:
             self._save(run, 0)
 
-    def _validate(self, step: int, title: str) -> Evaluation:
+    def _validate(self, step: int, title: str) -> dict[str, float]:
+        """Keeps the model if it is the one to save so far, and returns the figures to log."""
         model = self.stepper.evaluated
         self.stepper.share_buffers()
         evaluation = self.task.evaluate(model, self.val_loader, self.world, self.world.device)
@@ -112,7 +117,7 @@ class Loop:
                 **evaluation.predictions,
                 weights=None if is_last else {name: _kept(value) for name, value in model.state_dict().items()},
             )
-        return evaluation
+        return {"val_loss": evaluation.loss} | {f"val_{name}": metrics[name] for name in self.task.logged_metrics}
 
     def _save(self, run: Run, step: int) -> bool:
         # A step with a finite loss can still leave weights that are not, and a run could never go on from those.

@@ -41,7 +41,7 @@ def write_run_report(folder: Path, loop: Loop, inputs: Inputs, plan: WeightPlan 
         metrics=chosen["metrics"],
         steps=loop.total_steps,
         model_step=chosen["step"],
-        curves=_read_curves(folder / "metrics.jsonl"),
+        curves=_read_curves(folder / "metrics.jsonl", loop.start_figures),
         results=(detector_results if inputs.has_boxes else _classifier_results)(chosen, inputs.val),
         data=_data_check(inputs),
         weight_plan=None if plan is None else _shareable(str(plan)),
@@ -79,7 +79,7 @@ def _data_check(inputs: Inputs) -> DataCheck:
     )
 
 
-def _read_curves(path: Path) -> Curves:
+def _read_curves(path: Path, start_figures: Mapping[str, float]) -> Curves:
     """Each logged number over the steps. A line that someone has spoilt is passed over."""
     curves: dict[str, tuple[array, array]] = defaultdict(lambda: (array("d"), array("d")))
     with suppress(OSError), path.open("rb") as file:
@@ -93,6 +93,9 @@ def _read_curves(path: Path) -> Curves:
                 if isinstance(value, int | float) and name != "epoch":
                     curves[name][0].append(step)
                     curves[name][1].append(value)
+    for name, value in start_figures.items():
+        curves[name][0].insert(0, 0)
+        curves[name][1].insert(0, value)
     return curves
 
 
