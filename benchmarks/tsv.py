@@ -28,7 +28,8 @@ import psutil
 from PIL import Image
 
 from visgraft.data.open import open_dataset
-from visgraft.data.tsv import TsvFile, concat_tsv, remove_tsv, write_tsv
+from visgraft.data.tsv import TsvFile
+from visgraft.data.tsv_write import concat_tsv, remove_tsv, write_tsv
 
 SHARDS = 4
 

@@ -7,8 +7,8 @@ from torchvision.datasets import ImageFolder
 
 from visgraft.core.errors import DataError
 from visgraft.data.decode import decode_image
-from visgraft.data.open import fingerprint, open_dataset, open_splits
-from visgraft.data.screening import screen
+from visgraft.data.open import open_dataset, open_splits
+from visgraft.data.screening import fingerprint, screen
 
 PIXELS = noise(0, 3, 4)
 PLANES = torch.from_numpy(PIXELS).permute(2, 0, 1)

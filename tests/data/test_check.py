@@ -6,8 +6,9 @@ from typer.testing import CliRunner
 
 from visgraft.cli.data import app
 from visgraft.core.errors import DataError
-from visgraft.data.check import check_data, screen
-from visgraft.data.open import fingerprint, open_dataset
+from visgraft.data.check import check_data
+from visgraft.data.open import open_dataset
+from visgraft.data.screening import fingerprint, screen
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from image_sets import encode, noise
 from PIL import Image, ImageOps
 
 from visgraft.core.errors import DataError
-from visgraft.data.decode import MAX_FILE_BYTES, decode_image, find_images, read_image
+from visgraft.data.decode import MAX_FILE_BYTES, decode_image, read_image
+from visgraft.data.listing import find_images
 
 PHOTO = encode(noise(0, 64, 96), "JPEG", quality=90)
 

@@ -6,7 +6,8 @@ from image_sets import make_classes
 
 from visgraft.core.errors import WriteError
 from visgraft.data.demo import CLASSES, demo_folder
-from visgraft.data.open import fingerprint, open_dataset, open_splits
+from visgraft.data.open import open_dataset, open_splits
+from visgraft.data.screening import fingerprint
 
 
 def test_the_demo_is_drawn_once_says_so_and_mends_itself(tmp_path, monkeypatch, caplog):

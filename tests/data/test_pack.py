@@ -14,7 +14,7 @@ from visgraft.data import pack
 from visgraft.data.open import open_dataset, open_splits
 from visgraft.data.pack import pack_dataset
 from visgraft.data.sources import read_splits
-from visgraft.data.splits import Subset
+from visgraft.data.views import Subset
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "packed_v1"
 

@@ -4,7 +4,7 @@ from image_sets import noise
 
 from visgraft import Sample, open_dataset
 from visgraft.data import pack_dataset
-from visgraft.data.open import fingerprint
+from visgraft.data.screening import fingerprint
 
 
 def packed(samples, folder):

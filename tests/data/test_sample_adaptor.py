@@ -6,8 +6,8 @@ import torch
 from image_sets import noise
 
 from visgraft import Sample, VisgraftError, open_dataset
-from visgraft.data.open import fingerprint, open_splits
-from visgraft.data.screening import screen
+from visgraft.data.open import open_splits
+from visgraft.data.screening import fingerprint, screen
 from visgraft.data.shapes import aspect_ratios
 
 PIXELS = noise(0, 6, 12)

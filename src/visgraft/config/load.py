@@ -20,8 +20,6 @@ from visgraft.core.documents import MAX_DEPTH, parse_scalar, read_document
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import PathLike, write_json, write_text
 
-__all__ = ["format_config", "load_config", "save_config"]
-
 Schema = TypeVar("Schema")
 Source = PathLike | Mapping[str, Any] | None
 

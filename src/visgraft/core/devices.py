@@ -6,8 +6,6 @@ import torch
 
 from visgraft.core.errors import ConfigError, suggest
 
-__all__ = ["AUTOCAST_TYPES", "pick_device", "pick_precision"]
-
 AUTOCAST_TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 _DEVICES = "Use auto, cpu, cuda, cuda:N or mps."
 

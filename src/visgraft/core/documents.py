@@ -13,8 +13,6 @@ from ruamel.yaml.error import MarkedYAMLError
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import PathLike
 
-__all__ = ["parse_scalar", "parse_yaml", "read_document"]
-
 MAX_YAML_BYTES = 4 * 2**20
 MAX_JSON_BYTES = 64 * 2**20
 MAX_DEPTH = 100

@@ -15,8 +15,6 @@ from visgraft.core.checks import whole_number
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.sample import TARGET_FIELDS, Sample, box_count
 
-__all__ = ["collate", "pad_images", "resize_masks"]
-
 
 def pad_images(images: Iterable[torch.Tensor], multiple: int = 1) -> Batch:
     """Put (channels, height, width) tensors at the top left of one tensor of zeros, whose sides divide by `multiple`.

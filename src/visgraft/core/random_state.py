@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-__all__ = ["DataLoaderDraw", "capture_random_state", "restore_random_state", "seed_generators"]
-
 Item = TypeVar("Item")
 
 

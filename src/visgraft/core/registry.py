@@ -11,8 +11,6 @@ from typing import Any, TypeVar, overload
 
 from visgraft.core.errors import ConfigError, first_few, suggest
 
-__all__ = ["Registry", "import_name"]
-
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 

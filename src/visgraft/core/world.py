@@ -18,8 +18,6 @@ from visgraft.core.devices import AUTOCAST_TYPES, pick_device, pick_precision
 from visgraft.core.errors import ConfigError, RunError, VisgraftError
 from visgraft.core.random_state import seed_generators
 
-__all__ = ["World", "current_world", "pick_device", "setup"]
-
 Value = TypeVar("Value")
 
 # Ranks may wait long for rank 0's own work. A process that dies closes its sockets, which ends the wait at once.

@@ -5,7 +5,8 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_dataset
 from visgraft.data.pack import pack_dataset
 from visgraft.data.shapes import aspect_ratios
-from visgraft.data.tsv import TsvFile, concat_tsv, remove_tsv, write_tsv
+from visgraft.data.tsv import TsvFile
+from visgraft.data.tsv_write import concat_tsv, remove_tsv, write_tsv
 
 __all__ = [
     "DataReport",

@@ -15,8 +15,6 @@ from visgraft.data.decode import decode_stored, read_encoded, turn_upright
 from visgraft.data.header import jpeg_file_size, stored_shape, turned_size
 from visgraft.data.lineidx_check import file_state
 
-__all__ = ["Annotation", "BoxDataset", "upright_annotation"]
-
 _NOTES = {
     "zero_area": "zero-area {boxes}, left out of the samples",
     "inverted": "{boxes} of negative width or height, left out of the samples; check the order of the coordinates",

@@ -11,11 +11,8 @@ import numpy as np
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import class_counts
-from visgraft.data.screening import Skipped, screen
 from visgraft.data.sources import read_splits
 from visgraft.data.threads import map_samples
-
-__all__ = ["DataReport", "Skipped", "check_data", "screen"]
 
 REPORT_VERSION = 1
 

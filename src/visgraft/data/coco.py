@@ -19,8 +19,6 @@ from visgraft.data.listing import visible_entries
 from visgraft.data.split_files import choose_split_files, files_in, first_bytes, subfolder
 from visgraft.data.splits import split_name
 
-__all__ = ["CocoDataset", "is_coco", "open_coco_splits"]
-
 MAX_JSON_BYTES = 8 * 2**30
 
 Id = int | str

@@ -10,9 +10,6 @@ from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels
 from visgraft.data.jpeg import ORIENTATION_TAG, decode_plain_jpeg, read_jpeg_header, reduction
-from visgraft.data.listing import find_images
-
-__all__ = ["decode_image", "find_images", "read_image"]
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30

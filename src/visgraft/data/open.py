@@ -9,12 +9,9 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.dataset import Dataset
-from visgraft.data.screening import fingerprint
 from visgraft.data.sources import Splits, read_splits
 from visgraft.data.splits import held_out, split_name
 from visgraft.data.views import Joined, Relabelled, Subset
-
-__all__ = ["fingerprint", "open_dataset", "open_for_evaluation", "open_splits"]
 
 
 def open_dataset(path: Any, split: str | None = None, *, val_fraction: float = 0.2, **columns: str | None) -> Dataset:

@@ -27,10 +27,8 @@ from visgraft.data.lineidx import index_paths
 from visgraft.data.pack_extras import ExtrasPacker, annotation_of, has_own_samples
 from visgraft.data.pack_folder import replacing_pack
 from visgraft.data.sources import read_splits
-from visgraft.data.tsv import write_tsv
 from visgraft.data.tsv_layout import FORMAT_KEY, FORMAT_VERSION
-
-__all__ = ["pack_dataset"]
+from visgraft.data.tsv_write import write_tsv
 
 _NAME_WITHOUT_SPLIT = "data"
 _SUFFIXES = {"img": ".tsv", "label": ".label.tsv", "hw": ".hw.tsv"}

@@ -6,8 +6,6 @@ from numpy.typing import NDArray
 from visgraft.data.dataset import Dataset
 from visgraft.data.threads import map_samples
 
-__all__ = ["aspect_ratios"]
-
 
 def aspect_ratios(dataset: Dataset) -> NDArray[np.float64]:
     """Width over height of each upright image, for `Sampler(aspects=...)`. It reads headers, not pixels."""

@@ -8,9 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.errors import ConfigError
-from visgraft.data.views import Subset
-
-__all__ = ["SPLITS", "Subset", "held_out", "split_name"]
 
 SPLITS = ("train", "val", "test")
 

@@ -14,9 +14,6 @@ from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.data.lineidx import open_tsv, read_at
 from visgraft.data.lineidx_check import file_state, is_whole_row, load_offsets
-from visgraft.data.tsv_write import concat_tsv, remove_tsv, write_tsv
-
-__all__ = ["TsvFile", "concat_tsv", "remove_tsv", "write_tsv"]
 
 MAX_ROW_BYTES = 2**31 - 2**16
 

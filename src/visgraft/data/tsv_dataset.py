@@ -20,8 +20,6 @@ from visgraft.data.tsv_labels import ImageLabels, read_box_labels, read_image_la
 from visgraft.data.tsv_layout import companions, read_labelmap, read_layout
 from visgraft.data.tsv_rows import TsvRows
 
-__all__ = ["TsvBoxDataset", "TsvDataset", "is_tsv_dataset", "open_tsv_splits"]
-
 _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
 # A cell that starts as the base64 of a JPEG, PNG, GIF, WebP, BMP or TIFF file does, or is too long to be a path.

@@ -14,8 +14,6 @@ from visgraft.data.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.split_files import files_in, first_bytes, read_lines, subfolder
 from visgraft.data.splits import SPLITS, split_name
 
-__all__ = ["VocDataset", "is_voc", "open_voc_splits"]
-
 MAX_XML_BYTES = 16 * 2**20
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

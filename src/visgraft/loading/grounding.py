@@ -16,8 +16,6 @@ from visgraft.core.errors import ConfigError, DataError, first_few
 from visgraft.core.padding import stack_values
 from visgraft.core.sample import EVAL_SPANS
 
-__all__ = ["ground"]
-
 
 def ground(batch: Batch, tokenizer: Any, *, max_tokens: int = 256, strict: bool = False) -> Batch:
     """The batch with `positive_map`, `positive_map_eval` and `answers` filled in. Call it after any augmentation.

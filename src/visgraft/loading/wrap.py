@@ -17,8 +17,6 @@ from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError, PipelineError, first_few, suggest
 from visgraft.loading.transfer import copied_ahead, moved
 
-__all__ = ["offload"]
-
 Column = int | str
 
 # Where a column is when the caller does not say: its position in a tuple or list, and its keys in a dict.

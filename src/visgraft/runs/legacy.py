@@ -8,8 +8,6 @@ from visgraft.core.console import log
 from visgraft.core.errors import RunError
 from visgraft.core.files import PathLike, expanded
 
-__all__ = ["LastCheckpoint", "find_last_checkpoint"]
-
 _POINTER = "last_checkpoint"
 _MAX_POINTER_CHARACTERS = 4096
 # In checkpoint-EPOCH-STEP, the step is the last number.

@@ -22,8 +22,6 @@ from visgraft.core.console import log
 from visgraft.core.errors import RunError
 from visgraft.core.files import PathLike, write_bytes, write_json
 
-__all__ = ["fingerprint_tensors", "write_provenance"]
-
 FORMAT_VERSION = 1
 MAX_DIFF_BYTES = 16 * 2**20
 

@@ -19,8 +19,6 @@ from visgraft.runs.metrics import MetricsLog, encode_line
 from visgraft.runs.stateful import check_stateful, restore_states, take_state
 from visgraft.runs.store import CheckpointStore, Whole
 
-__all__ = ["Run"]
-
 _RANDOM = ".random"  # The dot keeps it apart from the user's keywords.
 _DEFAULT_SECONDS = 60.0
 _DEFAULT_SHARE_OF_TIME = 0.01

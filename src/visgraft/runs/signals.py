@@ -6,8 +6,6 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
-__all__ = ["StopRequest"]
-
 
 class StopRequest:
     """Inside `with StopRequest() as stop:`, a signal only sets `stop.signal`. A second Ctrl-C stops at once.

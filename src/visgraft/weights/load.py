@@ -22,8 +22,6 @@ from visgraft.weights.read import open_checkpoint
 from visgraft.weights.table import printable
 from visgraft.weights.target import tensors_of, unwrap
 
-__all__ = ["load_weights", "match_weights"]
-
 
 def match_weights(
     model: nn.Module,

@@ -16,8 +16,6 @@ from visgraft.core.files import PathLike, write_text
 from visgraft.weights.steps import run_steps
 from visgraft.weights.table import describe
 
-__all__ = ["WeightPlan"]
-
 Status = Literal["exact", "inferred", "verified"]
 Transform = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 

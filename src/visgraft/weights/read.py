@@ -17,8 +17,6 @@ from visgraft.weights.formats.detect import read_file
 from visgraft.weights.formats.stored import Stored, Unreadable
 from visgraft.weights.sources import INDEX_SUFFIX, Location, locate
 
-__all__ = ["Source", "open_checkpoint", "read_weights"]
-
 Source = PathLike | Mapping[str, Any] | Checkpoint | Location
 
 
