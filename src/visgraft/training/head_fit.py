@@ -16,8 +16,9 @@ from visgraft.tasks.classify import Classification
 
 # More images than this barely improve a head that fine-tuning will change anyway.
 _MOST_SAMPLES = 20_000
-# Times the squared weights, over the sample count, for features of unit length on average.
-_PENALTY = 0.03
+# Times the squared weights, over the sample count, for features of unit length on average. A head that fits
+# the training images more tightly leaves no errors for fine-tuning to learn from.
+_PENALTY = 0.1
 # Up to this many multiplications an iteration, the fit runs to convergence in float64.
 _SMALL_PROBLEM = 1e8
 

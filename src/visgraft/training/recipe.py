@@ -10,6 +10,7 @@ from visgraft.config.schema import Config
 from visgraft.core.errors import ModelError
 from visgraft.core.world import World
 from visgraft.models.build import Graft
+from visgraft.models.head import find_head
 from visgraft.models.stages import list_stages
 from visgraft.models.trial import require_size
 from visgraft.training.defaults import fill, replace_defaults
@@ -20,10 +21,14 @@ MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
 MODEL_FROM_SCRATCH = "resnet18"
 
 _CPU_IMAGE_SIZE, _DEMO_IMAGE_SIZE = 112, 96
-# Photo sets are small and their subjects large, so crops are gentler than ImageNet's 8%.
+# Spelt out, so that a run's stored settings keep their meaning if the `default` preset of ops ever changes.
 _AUGMENT: list[str | dict[str, Any]] = [{"name": "RandomResizedCrop", "scale": [0.35, 1.0]}, {"name": "HorizontalFlip"}]
 # Adam moves each weight by about the learning rate a step, and checkpoints differ tenfold in the size of their weights.
 _STEP_OVER_WEIGHT = 0.003
+# The last stages alone can take longer steps, since no later layer depends on what they learnt before.
+_LAST_STAGES_BOOST = 3
+# The head must keep up with the features that change under it.
+_HEAD_RATE = 5.0
 # Past this ratio of the commonest class to the rarest, the rare ones need help.
 _UNBALANCED = 5
 
@@ -54,18 +59,21 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
     fill(model, fit_head=(is_pretrained and model.keep_classes is None) or config.preset == "probe")
     # New statistics would change the features under the head that was just fitted to them.
     fill(model, batchnorm="hold" if is_pretrained else "update")
+    is_tail_alone = False
     if is_frugal and config.epochs:
         replace_defaults(config, validate_every=max(2, math.ceil(config.epochs / 4)))
-        if len(stages) > 2 and not {"freeze", "unfreeze"} & model.model_fields_set:
-            replace_defaults(model, freeze_stages=len(stages) - 1 - max(2, round(len(stages) / 6)))
+        if len(stages) > 2 and not {"freeze", "unfreeze", "freeze_stages"} & model.model_fields_set:
+            model.freeze_stages, is_tail_alone = len(stages) - 1 - max(1, round(len(stages) / 6)), True
         if config.image_size is None:
             replace_defaults(config, early_size=_smaller_size(grafted))
-    fill(config, early_epochs=config.epochs - config.epochs // 4 if config.early_size else 0)
+    fill(config, early_epochs=config.epochs * 3 // 4 if config.early_size else 0)
     height, width = grafted.preprocessing.size
     fill(config, image_size=height if height == width else None)
 
     is_sgd = optim.name.lower().endswith("sgd")
-    adam_rate = _rate_for(grafted) if is_pretrained else 1e-3
+    adam_rate = _rate_for(grafted, _LAST_STAGES_BOOST if is_tail_alone else 1) if is_pretrained else 1e-3
+    if is_tail_alone and optim.lr is None and not is_sgd:
+        replace_defaults(optim, lr_scales=dict.fromkeys(_head_names(grafted), _HEAD_RATE))
     fill(optim, lr=(2e-3 if is_pretrained else 2e-2) if is_sgd else adam_rate, weight_decay=1e-4 if is_sgd else 0.05)
     fill(optim, label_smoothing=0.1, class_weights="sqrt" if _is_unbalanced(inputs) else "none")
     if is_pretrained and not is_frugal and len(stages) > 1:
@@ -85,7 +93,7 @@ def _epochs(config: Config, images: int, is_pretrained: bool, is_frugal: bool) -
         return 0
     if is_frugal:
         # The default model's features are already general, and need less of a change.
-        steps, fewest, most = (20 if config.model.name == MODEL else 40), 1, 8
+        steps, fewest, most = (20, 1, 8) if config.model.name == MODEL else (40, 2, 8)
     elif is_pretrained:
         steps, fewest, most = (400, 10, 30) if config.preset == "full" else (200, 3, 20)
     else:
@@ -114,12 +122,18 @@ def _smaller_size(grafted: Graft) -> int | None:
     return side
 
 
-def _rate_for(grafted: Graft) -> float:
+def _head_names(grafted: Graft) -> list[str]:
+    head = find_head(grafted.module)
+    return [name for name, layer in grafted.module.named_modules() if layer is head]
+
+
+def _rate_for(grafted: Graft, boost: int) -> float:
     matrices = [tensor for tensor in grafted.module.parameters() if tensor.ndim > 1 and tensor.numel() > 1]
     typical = statistics.median(
         [tensor.detach().float().std().item() for tensor in matrices[len(matrices) // 2 :]] or [1]
     )
-    return min(max(float(f"{_STEP_OVER_WEIGHT * typical:.0e}"), 2e-5), 1e-3) if math.isfinite(typical) else 1e-4
+    rate = min(max(_STEP_OVER_WEIGHT * typical, 2e-5), 1e-3) if math.isfinite(typical) else 1e-4
+    return float(f"{boost * rate:.0e}")
 
 
 def _is_unbalanced(inputs: Inputs) -> bool:

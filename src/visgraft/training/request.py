@@ -12,17 +12,17 @@ from visgraft.core.console import log
 from visgraft.core.errors import ConfigError
 
 # What the recipe works out from each setting. A run's config.yaml holds both, so changing one leaves the others behind.
-_FROM_WEIGHTS = ("model.fit_head", "model.batchnorm", "model.freeze_stages", "optim.lr")
+_FROM_WEIGHTS = ("model.fit_head", "model.batchnorm", "model.freeze_stages", "optim.lr", "optim.lr_scales")
 _FOLLOWERS = {
-    "preset": ("epochs", "image_size", "early_size", "model.freeze_stages", "optim.layer_decay"),
+    "preset": ("epochs", "image_size", "early_size", "model.freeze_stages", "optim.lr", "optim.layer_decay"),
     "epochs": ("early_epochs",),
     "image_size": ("early_size",),
     "data.path": ("data.val",),
-    "model.name": ("model.weights", "image_size", "early_size", "model.freeze_stages", "optim.lr"),
+    "model.name": ("model.weights", "image_size", "early_size", "model.freeze_stages", "optim.lr", "optim.lr_scales"),
     "model.pretrained": _FROM_WEIGHTS,
     "model.weights": _FROM_WEIGHTS,
-    "model.freeze": ("model.freeze_stages",),
-    "optim.name": ("optim.lr", "optim.weight_decay"),
+    "model.freeze": ("model.freeze_stages", "optim.lr"),
+    "optim.name": ("optim.lr", "optim.lr_scales", "optim.weight_decay"),
 }
 
 
