@@ -117,7 +117,7 @@ TUNED = [
 ]
 
 SMALL_VIT = {"hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768, "layer_norm_eps": 1e-6}
-ROUND_1 = [
+OTHERS = [
     *both_ways(tv("mobilenet_v2"), tm("mobilenetv2_100")),
     *both_ways(tv("mobilenet_v3_small"), tm("mobilenetv3_small_100", bn_eps=1e-3)),
     *both_ways(tv("efficientnet_v2_s"), tm("tf_efficientnetv2_s", pad_type="")),
@@ -146,7 +146,7 @@ ROUND_1 = [
 
 SMALL_TIMM = {"embed_dim": 192, "num_heads": 3}
 SMALL_DINO = {"hidden_size": 192, "num_attention_heads": 3, "image_size": 56, "patch_size": 14}
-ROUND_2 = [
+OTHERS += [
     *both_ways(hf("MobileNetV1", tf_padding=False, layer_norm_eps=1e-5), tm("mobilenetv1_100")),
     *both_ways(hf("MobileViTV2"), tm("mobilevitv2_100"), 128),
     *both_ways(
@@ -188,7 +188,7 @@ ROUND_2 = [
 ]
 
 EFFICIENTNET = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 64}
-ROUND_3 = [
+OTHERS += [
     *both_ways(hf("EfficientNet", **EFFICIENTNET), tm("tf_efficientnet_b0")),
     *both_ways(tv("efficientnet_b2"), tm("efficientnet_b2")),
     *both_ways(
@@ -210,7 +210,7 @@ ROUND_3 = [
 ]
 
 MOBILEVIT_XXS = {"hidden_sizes": [64, 80, 96], "neck_hidden_sizes": [16, 16, 24, 48, 64, 80, 320], "expand_ratio": 2.0}
-ROUND_4 = [
+OTHERS += [
     *both_ways(hf("EfficientNet", **EFFICIENTNET | {"depth_coefficient": 1.1}), tm("tf_efficientnet_b1")),
     *both_ways(hf("MobileViT", **MOBILEVIT_XXS), tm("mobilevit_xxs"), 128),
     *both_ways(tv("efficientnet_b1"), tm("efficientnet_b1")),
@@ -222,7 +222,7 @@ ROUND_4 = [
 ]
 
 SMALL_AIM = {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 3, "num_attention_heads": 2}
-ROUND_5 = [
+OTHERS += [
     *both_ways(hf("HGNetV2"), tm("hgnetv2_b4", head_hidden_size=None), 64, 2e-4),
     *on_features(hf("DINOv3ConvNext", "Model"), tm("convnext_tiny", num_classes=0), pooled, run_timm=output),
     *on_features(
@@ -237,11 +237,7 @@ ROUND_5 = [
 GROUPS = {
     "Real weights": REAL,
     "Random weights, used while building the matcher": TUNED,
-    "Round 1": ROUND_1,
-    "Round 2": ROUND_2,
-    "Round 3": ROUND_3,
-    "Round 4": ROUND_4,
-    "Round 5": ROUND_5,
+    "Random weights, other architectures": OTHERS,
 }
 
 

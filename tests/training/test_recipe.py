@@ -9,6 +9,7 @@ from visgraft.config.schema import OptimSettings
 from visgraft.data.views import Subset
 from visgraft.tasks.classify import class_weights
 from visgraft.training.optimizers import build_optimizer
+from visgraft.training.recipe import _even_batch_size
 from visgraft.training.stepper import Stepper
 
 
@@ -33,10 +34,30 @@ def fine_tune(photos, out, start, *overrides, **arguments):
 
 def test_the_default_trains_the_last_stages_on_smaller_crops_first(photos, tmp_path, start):
     config, changed, sides = fine_tune(photos, tmp_path, start, epochs=4)
-    assert changed == {"layer3", "layer4", "fc"}
+    assert changed == {"layer4", "fc"} and config.optim.lr_scales == {"fc": 5}
     assert sides == [128, 128, 128, 160] and (config.early_size, config.image_size) == (128, 160)
     assert ["val_loss" in line for line in lines_of(tmp_path)] == [False, True, False, True]
     assert visgraft.load(tmp_path, device="cpu").spec.preprocessing.size == (160, 160)
+
+
+@pytest.mark.parametrize(("epochs", "expected"), [(1, [160]), (2, [128, 160]), (3, [128, 128, 160])])
+def test_the_last_epoch_is_always_at_the_full_size(photos, tmp_path, start, epochs, expected):
+    assert fine_tune(photos, tmp_path, start, epochs=epochs)[2] == expected
+
+
+def test_only_the_recipes_own_choice_of_layers_gets_the_higher_rates(photos, tmp_path, start):
+    chosen = fine_tune(photos, tmp_path / "chosen", start, epochs=1)[0].optim
+    wider = fine_tune(photos, tmp_path / "wider", start, "model.freeze_stages=1", epochs=1)[0].optim
+    given = fine_tune(photos, tmp_path / "given", start, epochs=1, lr=1e-4)[0].optim
+    assert 2 <= chosen.lr / wider.lr <= 4.5
+    assert (wider.lr_scales, given.lr_scales, given.lr) == ({}, {}, 1e-4)
+
+
+def test_the_chosen_batch_size_leaves_no_step_to_a_few_images():
+    for images in range(1, 5000):
+        size = _even_batch_size(images)
+        assert 16 < size <= 32 and (images <= size or (images - 1) % size + 1 >= size / 2)
+    assert [_even_batch_size(images) for images in (20, 640, 675)] == [32, 32, 31]
 
 
 def test_what_the_user_gave_stays(photos, tmp_path, start):

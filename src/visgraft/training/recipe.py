@@ -21,6 +21,7 @@ MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
 MODEL_FROM_SCRATCH = "resnet18"
 
 _CPU_IMAGE_SIZE, _DEMO_IMAGE_SIZE = 112, 96
+_BATCH_SIZE = 32
 # Spelt out, so that a run's stored settings keep their meaning if the `default` preset of ops ever changes.
 _AUGMENT: list[str | dict[str, Any]] = [{"name": "RandomResizedCrop", "scale": [0.35, 1.0]}, {"name": "HorizontalFlip"}]
 # Adam moves each weight by about the learning rate a step, and checkpoints differ tenfold in the size of their weights.
@@ -53,7 +54,8 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
     is_frugal = is_pretrained and _is_frugal(config, world)
     stages = _stages(grafted)
 
-    fill(config, seed=world.seed, augment=_AUGMENT, batch_size=32)
+    fill(config, seed=world.seed, augment=_AUGMENT)
+    fill(config, batch_size=_even_batch_size(len(inputs.train)) if is_frugal else _BATCH_SIZE)
     fill(config, epochs=_epochs(config, len(inputs.train), is_pretrained, is_frugal))
     assert config.epochs is not None
     fill(model, fit_head=(is_pretrained and model.keep_classes is None) or config.preset == "probe")
@@ -85,6 +87,12 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
 def _is_frugal(config: Config, world: World) -> bool:
     """On a CPU, the default spends its arithmetic only where it buys the most accuracy."""
     return world.device.type == "cpu" and config.preset != "full"
+
+
+def _even_batch_size(images: int) -> int:
+    """The largest size whose last batch is half full. A step on a few images is noise that a short run cannot undo."""
+    sizes = range(_BATCH_SIZE, _BATCH_SIZE // 2, -1)
+    return next((size for size in sizes if images <= size or not 0 < images % size < size / 2), _BATCH_SIZE)
 
 
 def _epochs(config: Config, images: int, is_pretrained: bool, is_frugal: bool) -> int:
