@@ -1,7 +1,10 @@
+from itertools import chain
+
 import numpy as np
 import pytest
 import timm
 import torch
+from torch import nn
 from training_support import lines_of, train, weights_of
 
 import visgraft
@@ -34,7 +37,7 @@ def fine_tune(photos, out, start, *overrides, **arguments):
 
 def test_the_default_trains_the_last_stages_on_smaller_crops_first(photos, tmp_path, start):
     config, changed, sides = fine_tune(photos, tmp_path, start, epochs=4)
-    assert changed == {"layer4", "fc"} and config.optim.lr_scales == {"fc": 5}
+    assert changed == {"layer4", "fc"}
     assert sides == [128, 128, 128, 160] and (config.early_size, config.image_size) == (128, 160)
     assert ["val_loss" in line for line in lines_of(tmp_path)] == [False, True, False, True]
     assert visgraft.load(tmp_path, device="cpu").spec.preprocessing.size == (160, 160)
@@ -46,11 +49,35 @@ def test_the_last_epoch_is_always_at_the_full_size(photos, tmp_path, start, epoc
 
 
 def test_only_the_recipes_own_choice_of_layers_gets_the_higher_rates(photos, tmp_path, start):
-    chosen = fine_tune(photos, tmp_path / "chosen", start, epochs=1)[0].optim
-    wider = fine_tune(photos, tmp_path / "wider", start, "model.freeze_stages=1", epochs=1)[0].optim
-    given = fine_tune(photos, tmp_path / "given", start, epochs=1, lr=1e-4)[0].optim
-    assert 2 <= chosen.lr / wider.lr <= 4.5
+    steps = {"epochs": 6, "batch_size": 4, "image_size": 32}
+    chosen = fine_tune(photos, tmp_path / "chosen", start, **steps)[0].optim
+    wider = fine_tune(photos, tmp_path / "wider", start, "model.freeze_stages=1", **steps)[0].optim
+    given = fine_tune(photos, tmp_path / "given", start, **steps, lr=1e-4)[0].optim
+    assert 2 <= chosen.lr / wider.lr <= 4.5 and chosen.lr_scales == {"fc": 5}
+    rates = [line["lr"] for line in lines_of(tmp_path / "chosen")]
+    assert rates.index(max(rates)) == 13
     assert (wider.lr_scales, given.lr_scales, given.lr) == ({}, {}, 1e-4)
+
+
+def test_a_run_of_two_steps_warms_up_to_the_usual_rate(photos, tmp_path, start):
+    optim = fine_tune(photos, tmp_path, start, epochs=2, image_size=32)[0].optim
+    assert optim.lr <= 1e-3 and not optim.lr_scales
+    assert [line["lr"] for line in lines_of(tmp_path)] == [optim.lr / 2, optim.lr]
+
+
+def flat_net(num_classes=3):
+    blocks = ([nn.Conv2d(width, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU()] for width in (3, 8, 8))
+    return nn.Sequential(*chain(*blocks), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, num_classes))
+
+
+def test_a_flat_model_trains_its_last_convolution_and_not_only_its_head(photos, tmp_path):
+    visgraft.models.MODELS.register(flat_net)
+    before = flat_net().state_dict()
+    settings = {"epochs": 2, "image_size": 32, "device": "cpu", "overrides": ["final_model=last"]}
+    visgraft.train(photos, "flat_net", weights=before, out=tmp_path, **settings)
+    after = weights_of(tmp_path)
+    assert {name.split(".")[0] for name in after if not torch.equal(after[name], before[name])} == {"6", "7", "11"}
+    assert not any(name.startswith("11.") for stage in visgraft.models.list_stages(flat_net()) for name in stage)
 
 
 def test_the_chosen_batch_size_leaves_no_step_to_a_few_images():

@@ -11,7 +11,7 @@ from visgraft.weights.target import plain_name, unwrap
 
 
 def list_stages(model: nn.Module) -> list[list[str]]:
-    """The parameter names of the stem, and then of each stage. What follows the last stage is in none.
+    """The parameter names of the stem, and then of each stage. The head and its neck are in none.
 
     The stages are the outermost numbered siblings that hold most of the model: `layer1` to `layer4` of a ResNet,
     each block of a ViT. What lies between two of them goes with the later one.
@@ -24,12 +24,14 @@ def list_stages(model: nn.Module) -> list[list[str]]:
     stages: list[list[str]] = [[] for _ in range(len(siblings) + 1)]
     waiting: list[str] = []
     for name, parameter in model.named_parameters():
+        if parameter in in_head:
+            continue
         if parameter in number_of:
             number = number_of[parameter]
             stages[number if any(stages) else 0] += waiting
             stages[number].append(plain_name(name))
             waiting = []
-        elif parameter not in in_head:
+        else:
             waiting.append(plain_name(name))
     # Where the stem is itself the first of the numbered siblings, nothing comes before them.
     return [stage for stage in stages if stage]

@@ -89,11 +89,11 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
         if head := fittable_head(model, early_task, world.device):
             fit = partial(fit_head, model, head, early_task, inputs.train, world, piece, config.workers)
         elif config.epochs:
-            log.info("The model has no trainable linear head to fit first, so fine-tuning starts at once.")
+            log.info("The model has no single, trainable linear head to fit first, so fine-tuning starts at once.")
         else:
             raise ConfigError(
-                f"{config.model.name} has no trainable linear head to fit, and there are no epochs, so nothing would "
-                "be trained. Give --epochs, or leave the head out of --freeze."
+                f"{config.model.name} has no head to fit, and there are no epochs, so nothing would be trained. "
+                "Fitting needs one linear layer that gives the scores and is not frozen. Give --epochs."
             )
     return Loop(config, world, task, stepper, freezing, train_loader, early_loader, val_loader, fit)
 

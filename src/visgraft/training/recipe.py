@@ -10,11 +10,12 @@ from visgraft.config.schema import Config
 from visgraft.core.errors import ModelError
 from visgraft.core.world import World
 from visgraft.models.build import Graft
-from visgraft.models.head import find_head
+from visgraft.models.head import head_names
 from visgraft.models.stages import list_stages
 from visgraft.models.trial import require_size
 from visgraft.training.defaults import fill, replace_defaults
 from visgraft.training.inputs import Inputs
+from visgraft.weights.target import plain_name, unwrap
 
 MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
 # A transformer learns little from a small set unless it starts from weights.
@@ -30,6 +31,8 @@ _STEP_OVER_WEIGHT = 0.003
 _LAST_STAGES_BOOST = 3
 # The head must keep up with the features that change under it.
 _HEAD_RATE = 5.0
+# Adam's first steps move every weight at the full rate, whatever its gradient, so the rate must rise slowly.
+_WARMUP_STEPS = 13
 # Past this ratio of the commonest class to the rarest, the rare ones need help.
 _UNBALANCED = 5
 
@@ -65,7 +68,7 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
     if is_frugal and config.epochs:
         replace_defaults(config, validate_every=max(2, math.ceil(config.epochs / 4)))
         if len(stages) > 2 and not {"freeze", "unfreeze", "freeze_stages"} & model.model_fields_set:
-            model.freeze_stages, is_tail_alone = len(stages) - 1 - max(1, round(len(stages) / 6)), True
+            model.freeze_stages, is_tail_alone = _stages_to_freeze(grafted, stages), True
         if config.image_size is None:
             replace_defaults(config, early_size=_smaller_size(grafted))
     fill(config, early_epochs=config.epochs * 3 // 4 if config.early_size else 0)
@@ -73,9 +76,14 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
     fill(config, image_size=height if height == width else None)
 
     is_sgd = optim.name.lower().endswith("sgd")
-    adam_rate = _rate_for(grafted, _LAST_STAGES_BOOST if is_tail_alone else 1) if is_pretrained else 1e-3
-    if is_tail_alone and optim.lr is None and not is_sgd:
-        replace_defaults(optim, lr_scales=dict.fromkeys(_head_names(grafted), _HEAD_RATE))
+    assert config.batch_size is not None
+    steps = config.epochs * math.ceil(len(inputs.train) / config.batch_size)
+    is_boosted = is_tail_alone and optim.lr is None and not is_sgd and steps >= 1.5 * _WARMUP_STEPS
+    adam_rate = _rate_for(grafted, _LAST_STAGES_BOOST if is_boosted else 1) if is_pretrained else 1e-3
+    if is_boosted:
+        replace_defaults(optim, lr_scales=dict.fromkeys(head_names(grafted.module), _HEAD_RATE))
+    if is_frugal and steps:
+        replace_defaults(optim, warmup=min(max(round(_WARMUP_STEPS / steps, 2), optim.warmup), 0.5))
     fill(optim, lr=(2e-3 if is_pretrained else 2e-2) if is_sgd else adam_rate, weight_decay=1e-4 if is_sgd else 0.05)
     fill(optim, label_smoothing=0.1, class_weights="sqrt" if _is_unbalanced(inputs) else "none")
     if is_pretrained and not is_frugal and len(stages) > 1:
@@ -117,6 +125,16 @@ def _stages(grafted: Graft) -> list[list[str]]:
         return []
 
 
+def _stages_to_freeze(grafted: Graft, stages: list[list[str]]) -> int:
+    """All but the last sixth. Stages can be as small as one norm layer, so a tenth of the weights must remain too."""
+    counts = {plain_name(name): tensor.numel() for name, tensor in unwrap(grafted.module).named_parameters()}
+    sizes = [sum(counts[name] for name in stage) for stage in stages]
+    first_trained = len(stages) - max(1, round(len(stages) / 6))
+    while first_trained > 1 and sum(sizes[first_trained:]) < sum(sizes) / 10:
+        first_trained -= 1
+    return first_trained - 1
+
+
 def _smaller_size(grafted: Graft) -> int | None:
     """Half the pixels, if the model can take that. Random crops enlarge their subject by about as much."""
     height, width = grafted.preprocessing.size
@@ -128,11 +146,6 @@ def _smaller_size(grafted: Graft) -> int | None:
     except ModelError:
         return None
     return side
-
-
-def _head_names(grafted: Graft) -> list[str]:
-    head = find_head(grafted.module)
-    return [name for name, layer in grafted.module.named_modules() if layer is head]
 
 
 def _rate_for(grafted: Graft, boost: int) -> float:

@@ -12,17 +12,20 @@ from visgraft.core.console import log
 from visgraft.core.errors import ConfigError
 
 # What the recipe works out from each setting. A run's config.yaml holds both, so changing one leaves the others behind.
-_FROM_WEIGHTS = ("model.fit_head", "model.batchnorm", "model.freeze_stages", "optim.lr", "optim.lr_scales")
+_RATES = ("optim.lr", "optim.lr_scales")
+_FROM_WEIGHTS = ("model.fit_head", "model.batchnorm", "model.freeze_stages", *_RATES)
 _FOLLOWERS = {
-    "preset": ("epochs", "image_size", "early_size", "model.freeze_stages", "optim.lr", "optim.layer_decay"),
+    "preset": ("epochs", "image_size", "early_size", "model.freeze_stages", *_RATES, "optim.layer_decay"),
     "epochs": ("early_epochs",),
     "image_size": ("early_size",),
     "data.path": ("data.val",),
-    "model.name": ("model.weights", "image_size", "early_size", "model.freeze_stages", "optim.lr", "optim.lr_scales"),
+    "model.name": ("model.weights", "image_size", "early_size", "model.freeze_stages", *_RATES),
     "model.pretrained": _FROM_WEIGHTS,
     "model.weights": _FROM_WEIGHTS,
-    "model.freeze": ("model.freeze_stages", "optim.lr"),
-    "optim.name": ("optim.lr", "optim.lr_scales", "optim.weight_decay"),
+    "model.freeze": ("model.freeze_stages", *_RATES),
+    "model.freeze_stages": _RATES,
+    "optim.lr": ("optim.lr_scales",),
+    "optim.name": (*_RATES, "optim.weight_decay"),
 }
 
 
