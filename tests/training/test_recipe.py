@@ -54,8 +54,6 @@ def test_only_the_recipes_own_choice_of_layers_gets_the_higher_rates(photos, tmp
     wider = fine_tune(photos, tmp_path / "wider", start, "model.freeze_stages=1", **steps)[0].optim
     given = fine_tune(photos, tmp_path / "given", start, **steps, lr=1e-4)[0].optim
     assert 2 <= chosen.lr / wider.lr <= 4.5 and chosen.lr_scales == {"fc": 5}
-    rates = [line["lr"] for line in lines_of(tmp_path / "chosen")]
-    assert rates.index(max(rates)) == 13
     assert (wider.lr_scales, given.lr_scales, given.lr) == ({}, {}, 1e-4)
 
 

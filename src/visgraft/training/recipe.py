@@ -31,8 +31,8 @@ _STEP_OVER_WEIGHT = 0.003
 _LAST_STAGES_BOOST = 3
 # The head must keep up with the features that change under it.
 _HEAD_RATE = 5.0
-# Adam's first steps move every weight at the full rate, whatever its gradient, so the rate must rise slowly.
-_WARMUP_STEPS = 13
+# Adam's first steps move every weight at the full rate, whatever its gradient, and a short run cannot recover.
+_FEWEST_WARMUP_STEPS, _FEWEST_BOOSTED_STEPS = 2, 20
 # Past this ratio of the commonest class to the rarest, the rare ones need help.
 _UNBALANCED = 5
 
@@ -78,12 +78,12 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
     is_sgd = optim.name.lower().endswith("sgd")
     assert config.batch_size is not None
     steps = config.epochs * math.ceil(len(inputs.train) / config.batch_size)
-    is_boosted = is_tail_alone and optim.lr is None and not is_sgd and steps >= 1.5 * _WARMUP_STEPS
+    is_boosted = is_tail_alone and optim.lr is None and not is_sgd and steps >= _FEWEST_BOOSTED_STEPS
     adam_rate = _rate_for(grafted, _LAST_STAGES_BOOST if is_boosted else 1) if is_pretrained else 1e-3
     if is_boosted:
         replace_defaults(optim, lr_scales=dict.fromkeys(head_names(grafted.module), _HEAD_RATE))
     if is_frugal and steps:
-        replace_defaults(optim, warmup=min(max(round(_WARMUP_STEPS / steps, 2), optim.warmup), 0.5))
+        replace_defaults(optim, warmup=min(max(round(_FEWEST_WARMUP_STEPS / steps, 2), optim.warmup), 0.5))
     fill(optim, lr=(2e-3 if is_pretrained else 2e-2) if is_sgd else adam_rate, weight_decay=1e-4 if is_sgd else 0.05)
     fill(optim, label_smoothing=0.1, class_weights="sqrt" if _is_unbalanced(inputs) else "none")
     if is_pretrained and not is_frugal and len(stages) > 1:
