@@ -63,12 +63,13 @@ def write_crops(source, folder, classes=12, most_a_class=(120, 60)):
     written = Counter()
     for index, boxes in enumerate(photos):
         is_val = index % 3 == 2
+        photo = Image.fromarray(dataset[index].image)
         for box, label in boxes:
             place = folder / ("val" if is_val else "train") / dataset.classes[label]
             if label in common and written[place] < most_a_class[is_val]:
                 place.mkdir(parents=True, exist_ok=True)
                 written[place] += 1
-                Image.fromarray(dataset[index].image).crop(box).save(place / f"{written[place]}.png")
+                photo.crop(box).save(place / f"{written[place]}.png")
     print(", ".join(f"{place.relative_to(folder)} {count}" for place, count in sorted(written.items())))
     return folder
 

@@ -59,7 +59,9 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
 
     fill(config, seed=world.seed, augment=_AUGMENT)
     fill(config, batch_size=_even_batch_size(len(inputs.train)) if is_frugal else _BATCH_SIZE)
-    fill(config, epochs=_epochs(config, len(inputs.train), is_pretrained, is_frugal))
+    assert config.batch_size is not None
+    steps_an_epoch = math.ceil(len(inputs.train) / config.batch_size)
+    fill(config, epochs=_epochs(config, steps_an_epoch, is_pretrained, is_frugal))
     assert config.epochs is not None
     fill(model, fit_head=(is_pretrained and model.keep_classes is None) or config.preset == "probe")
     # New statistics would change the features under the head that was just fitted to them.
@@ -76,8 +78,7 @@ def resolve(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Con
     fill(config, image_size=height if height == width else None)
 
     is_sgd = optim.name.lower().endswith("sgd")
-    assert config.batch_size is not None
-    steps = config.epochs * math.ceil(len(inputs.train) / config.batch_size)
+    steps = config.epochs * steps_an_epoch
     is_boosted = is_tail_alone and optim.lr is None and not is_sgd and steps >= _FEWEST_BOOSTED_STEPS
     adam_rate = _rate_for(grafted, _LAST_STAGES_BOOST if is_boosted else 1) if is_pretrained else 1e-3
     if is_boosted:
@@ -103,7 +104,7 @@ def _even_batch_size(images: int) -> int:
     return next((size for size in sizes if images <= size or not 0 < images % size < size / 2), _BATCH_SIZE)
 
 
-def _epochs(config: Config, images: int, is_pretrained: bool, is_frugal: bool) -> int:
+def _epochs(config: Config, steps_an_epoch: int, is_pretrained: bool, is_frugal: bool) -> int:
     """Enough epochs for a number of steps, within bounds."""
     if config.preset == "probe":
         return 0
@@ -114,8 +115,7 @@ def _epochs(config: Config, images: int, is_pretrained: bool, is_frugal: bool) -
         steps, fewest, most = (400, 10, 30) if config.preset == "full" else (200, 3, 20)
     else:
         steps, fewest, most = 100, 10, 30
-    assert config.batch_size is not None
-    return min(max(math.ceil(steps / math.ceil(images / config.batch_size)), fewest), most)
+    return min(max(math.ceil(steps / steps_an_epoch), fewest), most)
 
 
 def _stages(grafted: Graft) -> list[list[str]]:
