@@ -27,9 +27,9 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from visgraft.data.formats.tsv.file import TsvFile
+from visgraft.data.formats.tsv.write import concat_tsv, remove_tsv, write_tsv
 from visgraft.data.open import open_dataset
-from visgraft.data.tsv import TsvFile
-from visgraft.data.tsv_write import concat_tsv, remove_tsv, write_tsv
 
 SHARDS = 4
 

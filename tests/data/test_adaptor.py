@@ -6,7 +6,7 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 from visgraft.core.errors import DataError
-from visgraft.data.decode import decode_image
+from visgraft.data.images.decode import decode_image
 from visgraft.data.open import open_dataset, open_splits
 from visgraft.data.screening import fingerprint, screen
 

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from visgraft.core.errors import DataError
-from visgraft.data.coco import open_coco_splits
-from visgraft.data.pack import pack_dataset
-from visgraft.data.tsv_dataset import open_tsv_splits
+from visgraft.data.formats.coco import open_coco_splits
+from visgraft.data.formats.tsv.dataset import open_tsv_splits
+from visgraft.data.pack.write import pack_dataset
 
 
 def dataset_of(folder, boxes, size=(40, 64), caption=None):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from visgraft.data.csv_out import unguard, write_csv
+from visgraft.data.formats.csv_out import unguard, write_csv
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers():

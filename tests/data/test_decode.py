@@ -10,8 +10,8 @@ from image_sets import encode, noise
 from PIL import Image, ImageOps
 
 from visgraft.core.errors import DataError
-from visgraft.data.decode import MAX_FILE_BYTES, decode_image, read_image
-from visgraft.data.listing import find_images
+from visgraft.data.images.decode import MAX_FILE_BYTES, decode_image, read_image
+from visgraft.data.images.listing import find_images
 
 PHOTO = encode(noise(0, 64, 96), "JPEG", quality=90)
 

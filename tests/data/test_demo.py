@@ -5,7 +5,7 @@ import pytest
 from image_sets import make_classes
 
 from visgraft.core.errors import WriteError
-from visgraft.data.demo import CLASSES, demo_folder
+from visgraft.data.formats.demo import CLASSES, demo_folder
 from visgraft.data.open import open_dataset, open_splits
 from visgraft.data.screening import fingerprint
 

@@ -6,7 +6,7 @@ import pytest
 from image_sets import contents, make_files, pixels_of
 
 from visgraft.core.errors import DataError
-from visgraft.data.folder import open_folder_splits
+from visgraft.data.formats.folder import open_folder_splits
 
 
 @pytest.mark.parametrize(("train", "val"), [("train", "val"), ("Train", "VALID"), ("training", "Validation")])

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from visgraft.data import lineidx
+from visgraft.data.formats.tsv import lineidx
 
 NEAR_POWERS_OF_TEN = st.builds(lambda power, step: 10**power + step, st.integers(0, 18), st.integers(-1, 1))
 

@@ -6,8 +6,8 @@ import pytest
 from tsv_samples import snapshot, usual_rows, write_rows
 
 from visgraft.core.errors import DataError, WriteError
-from visgraft.data import lineidx, lineidx_check
-from visgraft.data.tsv import TsvFile
+from visgraft.data.formats.tsv import lineidx, lineidx_check
+from visgraft.data.formats.tsv.file import TsvFile
 
 ROWS = [[f"k{row}", "é" * (row % 7) + "x"] for row in range(600)]
 LINES = ["\t".join(row) + "\n" for row in ROWS]

@@ -2,7 +2,7 @@ import pytest
 from image_sets import make_files
 
 from visgraft.core.errors import DataError
-from visgraft.data.listing import find_images, list_images
+from visgraft.data.images.listing import find_images, list_images
 
 
 def test_folders_are_searched_in_order_and_litter_is_ignored(tmp_path):

@@ -7,9 +7,9 @@ from image_sets import contents, make_classes, make_files
 
 from visgraft import VisgraftError
 from visgraft.core.errors import DataError
-from visgraft.data.csv_out import write_csv
+from visgraft.data.formats.csv_out import write_csv
 from visgraft.data.open import open_dataset, open_for_evaluation, open_splits
-from visgraft.data.pack import pack_dataset
+from visgraft.data.pack.write import pack_dataset
 
 
 def test_bare_class_folders_are_divided_the_same_way_by_every_function(tmp_path):

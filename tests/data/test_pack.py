@@ -10,10 +10,10 @@ import pytest
 from tsv_samples import image_bytes, snapshot, usual_rows, write_dataset
 
 from visgraft.core.errors import ConfigError, DataError, WriteError
-from visgraft.data import pack
+from visgraft.data.formats.table import read_splits
 from visgraft.data.open import open_dataset, open_splits
-from visgraft.data.pack import pack_dataset
-from visgraft.data.sources import read_splits
+from visgraft.data.pack import write as pack
+from visgraft.data.pack.write import pack_dataset
 from visgraft.data.views import Subset
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "packed_v1"

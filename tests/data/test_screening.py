@@ -6,7 +6,7 @@ from image_sets import encode, make_classes, noise
 
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import cache_folder
-from visgraft.data.image_files import ImageFiles
+from visgraft.data.images.files import ImageFiles
 from visgraft.data.open import open_dataset
 from visgraft.data.screening import fingerprint, screen
 

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from visgraft import Sampler, VisgraftError, open_dataset
-from visgraft.data import header
-from visgraft.data.decode import decode_image
+from visgraft.data.images import header
+from visgraft.data.images.decode import decode_image
 from visgraft.data.shapes import aspect_ratios
 
 

@@ -10,7 +10,7 @@ import pytest
 from tsv_samples import write_rows
 
 from visgraft.core.errors import DataError
-from visgraft.data.tsv import TsvFile
+from visgraft.data.formats.tsv.file import TsvFile
 
 ROWS = [[f"k{row}", str(row) * (row % 400 + 1), "end"] for row in range(3000)]
 CONTENT = bytes(range(256))

@@ -7,8 +7,8 @@ import pytest
 from tsv_samples import image_cell, write_dataset, write_rows
 
 from visgraft.core.errors import DataError
-from visgraft.data import tsv_rows
-from visgraft.data.tsv_dataset import is_tsv_dataset, open_tsv_splits
+from visgraft.data.formats.tsv import rows as tsv_rows
+from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 
 BOX = {"class": "cat", "rect": [1, 2, 5, 6]}
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tsv_samples import snapshot, usual_rows
 
 from visgraft.core.errors import DataError, WriteError
-from visgraft.data.tsv import TsvFile
-from visgraft.data.tsv_write import concat_tsv, index_tsv, remove_tsv, write_tsv
+from visgraft.data.formats.tsv.file import TsvFile
+from visgraft.data.formats.tsv.write import concat_tsv, index_tsv, remove_tsv, write_tsv
 
 CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\t\n\r"), max_size=8)
 TABLES = st.lists(st.lists(CELLS, min_size=1, max_size=3), max_size=5)

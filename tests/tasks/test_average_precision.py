@@ -6,7 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import visgraft
-from visgraft.data.annotation import Annotation
+from visgraft.data.targets.annotation import Annotation
 from visgraft.tasks.average_precision import average_precision
 
 A, B = [10, 10, 30, 30], [50, 50, 90, 80]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import visgraft
-from visgraft.data.annotation import Annotation
+from visgraft.data.targets.annotation import Annotation
 from visgraft.training.reporting_boxes import detector_results, judge
 
 

@@ -97,7 +97,7 @@ def test_the_saved_config_repeats_a_run_whose_seed_was_drawn(photos, tmp_path):
 
 
 def test_a_folder_its_table_and_its_packed_form_give_the_same_weights(tmp_path):
-    from visgraft.data.pack import pack_dataset
+    from visgraft.data.pack.write import pack_dataset
 
     folder = draw_photos(tmp_path / "photos", 8)
     rows = [f"{path.parent.name}/{path.name};{path.parent.name}" for path in sorted(folder.glob("*/*"), reverse=True)]

@@ -17,7 +17,7 @@ def pack(
     split_column: Annotated[str | None, typer.Option(help="A label table's column of splits.")] = None,
 ) -> None:
     """Pack a dataset into TSV files with line indexes."""
-    from visgraft.data.pack import pack_dataset
+    from visgraft.data.pack.write import pack_dataset
 
     columns = {"path_column": path_column, "label_column": label_column, "split_column": split_column}
     written = pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality, **columns)
@@ -27,7 +27,7 @@ def pack(
 
 def index(file: Annotated[Path, typer.Argument(help="A TSV file.")]) -> None:
     """Read a TSV file through and write its .lineidx and .lineidx.8b."""
-    from visgraft.data.tsv_write import index_tsv
+    from visgraft.data.formats.tsv.write import index_tsv
 
     print(f"{file}: {index_tsv(file)} rows")
 
@@ -37,14 +37,14 @@ def concat(
     out: Annotated[Path, typer.Option(help="The TSV file to write.")],
 ) -> None:
     """Join TSV files into one, with its line indexes."""
-    from visgraft.data.tsv_write import concat_tsv
+    from visgraft.data.formats.tsv.write import concat_tsv
 
     print(f"{out}: {concat_tsv(files, out)} rows")
 
 
 def remove(files: Annotated[list[Path], typer.Argument(help="TSV files.")]) -> None:
     """Delete TSV files together with their line indexes."""
-    from visgraft.data.tsv_write import remove_tsv
+    from visgraft.data.formats.tsv.write import remove_tsv
 
     remove_tsv(*files)
     for file in files:

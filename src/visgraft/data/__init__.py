@@ -2,11 +2,11 @@
 
 from visgraft.data.check import DataReport, check_data
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.tsv.file import TsvFile
+from visgraft.data.formats.tsv.write import concat_tsv, remove_tsv, write_tsv
 from visgraft.data.open import open_dataset
-from visgraft.data.pack import pack_dataset
+from visgraft.data.pack.write import pack_dataset
 from visgraft.data.shapes import aspect_ratios
-from visgraft.data.tsv import TsvFile
-from visgraft.data.tsv_write import concat_tsv, remove_tsv, write_tsv
 
 __all__ = [
     "DataReport",

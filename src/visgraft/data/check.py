@@ -10,8 +10,8 @@ import numpy as np
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.table import read_splits
 from visgraft.data.open import class_counts
-from visgraft.data.sources import read_splits
 from visgraft.data.threads import map_samples
 
 REPORT_VERSION = 1

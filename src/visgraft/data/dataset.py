@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.sample import Pixels, Sample
-from visgraft.data.decode import decode_image
-from visgraft.data.header import stored_shape, turned_size
+from visgraft.data.images.decode import decode_image
+from visgraft.data.images.header import stored_shape, turned_size
 
 
 class Dataset(ABC):

@@ -9,7 +9,7 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.dataset import Dataset
-from visgraft.data.sources import Splits, read_splits
+from visgraft.data.formats.table import Splits, read_splits
 from visgraft.data.splits import held_out, split_name
 from visgraft.data.views import Joined, Relabelled, Subset
 

@@ -7,9 +7,9 @@ from typing import Any
 from visgraft.core.console import log
 from visgraft.core.files import expanded
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.table import read_splits
 from visgraft.data.open import open_for_evaluation, open_splits
 from visgraft.data.screening import fingerprint
-from visgraft.data.sources import read_splits
 from visgraft.data.splits import held_out
 from visgraft.data.views import Subset
 from visgraft.runs.record import RunRecord, read_record

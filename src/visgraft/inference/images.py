@@ -7,10 +7,10 @@ from typing import Any
 
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels
-from visgraft.data.adaptor import as_pixels
 from visgraft.data.dataset import Dataset
-from visgraft.data.decode import read_encoded
-from visgraft.data.listing import find_images
+from visgraft.data.formats.in_memory.pairs import as_pixels
+from visgraft.data.images.decode import read_encoded
+from visgraft.data.images.listing import find_images
 
 
 class GivenImages(Dataset):

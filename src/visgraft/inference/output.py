@@ -9,10 +9,10 @@ from pathlib import Path
 
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import atomic_path
-from visgraft.data.adaptor import as_pixels
-from visgraft.data.csv_out import write_csv
-from visgraft.inference.draw import draw_boxes
+from visgraft.data.formats.csv_out import write_csv
+from visgraft.data.formats.in_memory.pairs import as_pixels
 from visgraft.inference.predictor import Detections, Prediction
+from visgraft.report.draw import draw_boxes
 
 _DIGITS = 6
 

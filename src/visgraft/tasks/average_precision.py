@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import ModelError
 from visgraft.core.extras import require_extra
-from visgraft.data.annotation import Annotation
+from visgraft.data.targets.annotation import Annotation
 
 MOST_DETECTIONS = 100
 

@@ -15,10 +15,10 @@ from visgraft.augment.ops.base import Op
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
 from visgraft.core.world import World
-from visgraft.data.annotation import Annotation, Size
-from visgraft.data.boxes import upright_annotation
 from visgraft.data.dataset import Dataset
-from visgraft.data.decode import decode_stored
+from visgraft.data.images.decode import decode_stored
+from visgraft.data.targets.annotation import Annotation, Size
+from visgraft.data.targets.boxes import upright_annotation
 from visgraft.loading.loader import Loader
 from visgraft.models.detectors import TransformersDetector
 from visgraft.models.spec import ModelSpec

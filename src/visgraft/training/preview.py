@@ -19,10 +19,10 @@ from visgraft.core.errors import ConfigError
 from visgraft.core.files import atomic_path, expanded
 from visgraft.core.world import World, setup
 from visgraft.data.open import open_splits
-from visgraft.inference.draw import draw_boxes
 from visgraft.loading.loader import Loader
 from visgraft.models.build import graft_model
 from visgraft.models.spec import ModelSpec
+from visgraft.report.draw import draw_boxes
 from visgraft.tasks.classify import Classification
 from visgraft.tasks.pipelines import resizes
 from visgraft.training import recipe, recipe_detect

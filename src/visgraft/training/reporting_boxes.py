@@ -13,11 +13,11 @@ from PIL import Image
 
 from visgraft.core.errors import first_few
 from visgraft.core.sample import Pixels
-from visgraft.data.annotation import Annotation
-from visgraft.data.boxes import upright_annotation
 from visgraft.data.dataset import Dataset
-from visgraft.data.header import stored_shape
-from visgraft.inference.draw import draw_boxes
+from visgraft.data.images.header import stored_shape
+from visgraft.data.targets.annotation import Annotation
+from visgraft.data.targets.boxes import upright_annotation
+from visgraft.report.draw import draw_boxes
 from visgraft.report.pictures import try_picture
 from visgraft.report.results import DetectorResults
 

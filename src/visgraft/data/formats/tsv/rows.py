@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
-from visgraft.data.tsv import KeyMismatchError, TsvFile
-from visgraft.data.tsv_layout import TsvLayout, read_linelist
+from visgraft.data.formats.tsv.file import KeyMismatchError, TsvFile
+from visgraft.data.formats.tsv.layout import TsvLayout, read_linelist
 
 # Three files a shard and three splits stay well inside the usual limit of 1024 open files.
 _SHARDS_KEPT_OPEN = 16

@@ -9,10 +9,10 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import first_few
 from visgraft.core.sample import Sample
-from visgraft.data.annotation import Annotation
 from visgraft.data.dataset import Dataset
-from visgraft.data.sample_adaptor import AdaptedSamples
-from visgraft.data.tsv_labels import BOX_EXTRAS_KEY, EXTRAS_KEY
+from visgraft.data.formats.in_memory.samples import AdaptedSamples
+from visgraft.data.formats.tsv.labels import BOX_EXTRAS_KEY, EXTRAS_KEY
+from visgraft.data.targets.annotation import Annotation
 from visgraft.data.views import Relabelled, Subset
 
 

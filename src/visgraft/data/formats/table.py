@@ -6,14 +6,15 @@ from typing import Any
 
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.core.files import expanded
-from visgraft.data import coco, tsv_dataset, voc
 from visgraft.data.dataset import Dataset
-from visgraft.data.demo import demo_folder
-from visgraft.data.folder import open_folder_splits
-from visgraft.data.listing import visible_entries
-from visgraft.data.sample_adaptor import adapt
+from visgraft.data.formats import coco, voc
+from visgraft.data.formats.demo import demo_folder
+from visgraft.data.formats.folder import open_folder_splits
+from visgraft.data.formats.in_memory.samples import adapt
+from visgraft.data.formats.label_table.dataset import TABLE_SUFFIXES, open_table_splits
+from visgraft.data.formats.tsv import dataset as tsv_dataset
+from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import SPLITS
-from visgraft.data.table import TABLE_SUFFIXES, open_table_splits
 
 Splits = dict[str | None, Dataset]
 

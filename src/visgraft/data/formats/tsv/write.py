@@ -15,9 +15,16 @@ import numpy as np
 
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import PathLike
-from visgraft.data.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
-from visgraft.data.lineidx_check import file_state, fill_indexes, forget, load_offsets, remember, write_indexes
-from visgraft.data.staging import staged
+from visgraft.data.formats.tsv.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
+from visgraft.data.formats.tsv.lineidx_check import (
+    file_state,
+    fill_indexes,
+    forget,
+    load_offsets,
+    remember,
+    write_indexes,
+)
+from visgraft.data.formats.tsv.staging import staged
 
 _COPY_BYTES = 2**24
 

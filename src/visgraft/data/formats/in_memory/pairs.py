@@ -13,8 +13,8 @@ from visgraft.core.console import progress
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
-from visgraft.data.decode import decode_image, pillow_orientation, read_image, rgb_pixels, turn_upright
-from visgraft.data.image_files import class_list
+from visgraft.data.images.decode import decode_image, pillow_orientation, read_image, rgb_pixels, turn_upright
+from visgraft.data.images.files import class_list
 
 MAX_NUMBERED_CLASSES = 1_000_000
 

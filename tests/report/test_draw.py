@@ -1,6 +1,6 @@
 import numpy as np
 
-from visgraft.inference.draw import draw_boxes
+from visgraft.report.draw import draw_boxes
 
 
 def test_a_box_is_drawn_on_its_edge_in_a_copy():

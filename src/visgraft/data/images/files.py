@@ -12,7 +12,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError
 from visgraft.data.dataset import Dataset
-from visgraft.data.decode import read_encoded
+from visgraft.data.images.decode import read_encoded
 
 
 def class_list(names: Iterable[str]) -> list[str]:

@@ -10,15 +10,15 @@ import numpy as np
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels, Sample
-from visgraft.data.annotation import AnnotationTable
-from visgraft.data.boxes import BoxDataset
-from visgraft.data.class_column import found_classes
 from visgraft.data.dataset import Dataset
-from visgraft.data.pack_folder import finish_pack, has_unfinished_pack
-from visgraft.data.split_files import choose_split_files, files_in, first_bytes
-from visgraft.data.tsv_labels import ImageLabels, read_box_labels, read_image_labels
-from visgraft.data.tsv_layout import companions, read_labelmap, read_layout
-from visgraft.data.tsv_rows import TsvRows
+from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes
+from visgraft.data.formats.tsv.labels import ImageLabels, read_box_labels, read_image_labels
+from visgraft.data.formats.tsv.layout import companions, read_labelmap, read_layout
+from visgraft.data.formats.tsv.pack_folder import finish_pack, has_unfinished_pack
+from visgraft.data.formats.tsv.rows import TsvRows
+from visgraft.data.targets.annotation import AnnotationTable
+from visgraft.data.targets.boxes import BoxDataset
+from visgraft.data.targets.class_column import found_classes
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)

@@ -8,11 +8,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from visgraft.core.errors import DataError
-from visgraft.data.csv_out import unguard
 from visgraft.data.dataset import Dataset
-from visgraft.data.image_files import ImageFiles, class_list
+from visgraft.data.formats.csv_out import unguard
+from visgraft.data.formats.label_table.layout import Layout, find_layout, read_rows
+from visgraft.data.images.files import ImageFiles, class_list
 from visgraft.data.splits import split_name
-from visgraft.data.table_layout import Layout, find_layout, read_rows
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 

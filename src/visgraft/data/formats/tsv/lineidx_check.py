@@ -16,9 +16,9 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import WriteError
 from visgraft.core.files import cache_folder
-from visgraft.data import lineidx
-from visgraft.data.lineidx import Offsets
-from visgraft.data.staging import staged
+from visgraft.data.formats.tsv import lineidx
+from visgraft.data.formats.tsv.lineidx import Offsets
+from visgraft.data.formats.tsv.staging import staged
 
 _RECEIPT_VERSION = 1
 # Scanning a file this small is as quick as looking up its receipt.

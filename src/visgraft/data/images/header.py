@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from PIL import Image
 
-from visgraft.data.annotation import Size
-from visgraft.data.decode import decode_stored, pillow_orientation
-from visgraft.data.jpeg import read_jpeg_header
+from visgraft.data.images.decode import decode_stored, pillow_orientation
+from visgraft.data.images.jpeg import read_jpeg_header
+from visgraft.data.targets.annotation import Size
 
 # Enough for the header of most JPEG files. Those with a large thumbnail are read whole.
 _FIRST_BYTES = 16 << 10

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from visgraft.core.errors import DataError, first_few, suggest
-from visgraft.data.listing import IMAGE_SUFFIXES
+from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import split_name
 
 MAX_LINE_CHARACTERS = 2**20

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.documents import read_document
 from visgraft.core.errors import ConfigError, DataError, suggest
-from visgraft.data.split_files import read_lines
+from visgraft.data.formats.split_files import read_lines
 
 FORMAT_KEY = "visgraft_format"
 FORMAT_VERSION = 1

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.files import PathLike
-from visgraft.data.annotation import AnnotationTable, is_set
-from visgraft.data.boxes import BoxFileDataset
-from visgraft.data.class_column import found_classes
 from visgraft.data.dataset import Dataset
-from visgraft.data.listing import IMAGE_SUFFIXES, visible_entries
-from visgraft.data.split_files import files_in, first_bytes, read_lines, subfolder
+from visgraft.data.formats.split_files import files_in, first_bytes, read_lines, subfolder
+from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.splits import SPLITS, split_name
+from visgraft.data.targets.annotation import AnnotationTable, is_set
+from visgraft.data.targets.boxes import BoxFileDataset
+from visgraft.data.targets.class_column import found_classes
 
 MAX_XML_BYTES = 16 * 2**20
 

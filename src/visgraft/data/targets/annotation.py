@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
 from visgraft.core.sample import EVAL_SPANS
-from visgraft.data.class_column import ClassColumn
+from visgraft.data.targets.class_column import ClassColumn
 
 Size = tuple[int, int]
 Spans = list[tuple[int, int]]

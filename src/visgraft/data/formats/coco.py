@@ -12,12 +12,12 @@ from typing import Any
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import TARGET_FIELDS
-from visgraft.data.annotation import AnnotationTable, is_set
-from visgraft.data.boxes import BoxFileDataset
 from visgraft.data.dataset import Dataset
-from visgraft.data.listing import visible_entries
-from visgraft.data.split_files import choose_split_files, files_in, first_bytes, subfolder
+from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
+from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import split_name
+from visgraft.data.targets.annotation import AnnotationTable, is_set
+from visgraft.data.targets.boxes import BoxFileDataset
 
 MAX_JSON_BYTES = 8 * 2**30
 

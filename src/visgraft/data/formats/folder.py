@@ -5,8 +5,8 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
-from visgraft.data.image_files import ImageFiles, class_list
-from visgraft.data.listing import list_images, visible_entries
+from visgraft.data.images.files import ImageFiles, class_list
+from visgraft.data.images.listing import list_images, visible_entries
 from visgraft.data.splits import split_name
 
 

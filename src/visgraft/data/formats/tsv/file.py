@@ -12,8 +12,8 @@ import pybase64
 
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
-from visgraft.data.lineidx import open_tsv, read_at
-from visgraft.data.lineidx_check import file_state, is_whole_row, load_offsets
+from visgraft.data.formats.tsv.lineidx import open_tsv, read_at
+from visgraft.data.formats.tsv.lineidx_check import file_state, is_whole_row, load_offsets
 
 MAX_ROW_BYTES = 2**31 - 2**16
 

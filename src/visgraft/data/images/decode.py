@@ -9,7 +9,7 @@ from PIL import Image, UnidentifiedImageError
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels
-from visgraft.data.jpeg import ORIENTATION_TAG, decode_plain_jpeg, read_jpeg_header, reduction
+from visgraft.data.images.jpeg import ORIENTATION_TAG, decode_plain_jpeg, read_jpeg_header, reduction
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30

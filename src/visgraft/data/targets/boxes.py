@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.sample import Pixels, Sample
-from visgraft.data.annotation import Annotation, AnnotationTable, Size
 from visgraft.data.dataset import Dataset
-from visgraft.data.decode import decode_stored, read_encoded, turn_upright
-from visgraft.data.header import jpeg_file_size, stored_shape, turned_size
-from visgraft.data.lineidx_check import file_state
+from visgraft.data.formats.tsv.lineidx_check import file_state
+from visgraft.data.images.decode import decode_stored, read_encoded, turn_upright
+from visgraft.data.images.header import jpeg_file_size, stored_shape, turned_size
+from visgraft.data.targets.annotation import Annotation, AnnotationTable, Size
 
 _NOTES = {
     "zero_area": "zero-area {boxes}, left out of the samples",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few
-from visgraft.data.listing import visible_entries
+from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import SPLITS, split_name
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels, Sample, box_count
-from visgraft.data.adaptor import AdaptedDataset, as_label, as_pixels, read_item
-from visgraft.data.annotation import Annotation, AnnotationTable
-from visgraft.data.boxes import describe_oddities, trainable_boxes
+from visgraft.data.formats.in_memory.pairs import AdaptedDataset, as_label, as_pixels, read_item
+from visgraft.data.targets.annotation import Annotation, AnnotationTable
+from visgraft.data.targets.boxes import describe_oddities, trainable_boxes
 
 
 def adapt(items: Any) -> AdaptedDataset:

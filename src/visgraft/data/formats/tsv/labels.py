@@ -7,9 +7,9 @@ from itertools import repeat
 from typing import Any
 
 from visgraft.core.errors import DataError
-from visgraft.data.annotation import AnnotationTable, is_set
-from visgraft.data.class_column import ClassColumn
-from visgraft.data.tsv_rows import TsvRows
+from visgraft.data.formats.tsv.rows import TsvRows
+from visgraft.data.targets.annotation import AnnotationTable, is_set
+from visgraft.data.targets.class_column import ClassColumn
 
 # The one class of GLIP's grounding labels, whose boxes are named by the caption alone.
 _ANY_OBJECT = "object"

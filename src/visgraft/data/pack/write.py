@@ -18,17 +18,17 @@ from visgraft.core.console import log, progress
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import PathLike, write_json, write_text
 from visgraft.core.sample import Sample
-from visgraft.data.adaptor import encode_png
-from visgraft.data.annotation import Annotation, Size
-from visgraft.data.boxes import upright_annotation
 from visgraft.data.dataset import Dataset
-from visgraft.data.decode import decode_stored, turn_upright
-from visgraft.data.lineidx import index_paths
-from visgraft.data.pack_extras import ExtrasPacker, annotation_of, has_own_samples
-from visgraft.data.pack_folder import replacing_pack
-from visgraft.data.sources import read_splits
-from visgraft.data.tsv_layout import FORMAT_KEY, FORMAT_VERSION
-from visgraft.data.tsv_write import write_tsv
+from visgraft.data.formats.in_memory.pairs import encode_png
+from visgraft.data.formats.table import read_splits
+from visgraft.data.formats.tsv.layout import FORMAT_KEY, FORMAT_VERSION
+from visgraft.data.formats.tsv.lineidx import index_paths
+from visgraft.data.formats.tsv.pack_folder import replacing_pack
+from visgraft.data.formats.tsv.write import write_tsv
+from visgraft.data.images.decode import decode_stored, turn_upright
+from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
+from visgraft.data.targets.annotation import Annotation, Size
+from visgraft.data.targets.boxes import upright_annotation
 
 _NAME_WITHOUT_SPLIT = "data"
 _SUFFIXES = {"img": ".tsv", "label": ".label.tsv", "hw": ".hw.tsv"}

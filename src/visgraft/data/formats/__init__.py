@@ -1,0 +1,1 @@
+"""The ways in which datasets are stored. `table` lists them; none knows another."""

@@ -1,0 +1,1 @@
+"""Label tables: a CSV file with a row for each image."""

@@ -1,0 +1,1 @@
+"""TSV files with line indexes, and the datasets that are made of them."""

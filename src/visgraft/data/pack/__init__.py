@@ -1,0 +1,1 @@
+"""Packing any dataset into TSV files."""
