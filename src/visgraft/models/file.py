@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
+from visgraft.core.modules import plain_name, unwrap
 from visgraft.models.construct import construct
 from visgraft.models.detectors import is_detector, with_present_names
 from visgraft.models.published import describe_published
@@ -17,7 +18,6 @@ from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.load import load_weights
 from visgraft.weights.read import open_checkpoint
 from visgraft.weights.sources import locate
-from visgraft.weights.target import plain_name, unwrap
 
 
 def save_model(module: nn.Module, spec: ModelSpec, path: PathLike) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from visgraft.core.errors import ModelError, first_few, suggest
+from visgraft.core.modules import plain_name, unwrap
 from visgraft.models.stages import list_stages
-from visgraft.weights.target import plain_name, unwrap
 
 Pattern = str | Iterable[str]
 

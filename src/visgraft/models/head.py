@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from visgraft.core.modules import unwrap
 from visgraft.models.trial import run_without_effect
-from visgraft.weights.target import unwrap
 
 Layer = nn.Linear | nn.Conv2d
 

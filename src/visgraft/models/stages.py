@@ -6,8 +6,8 @@ from collections import defaultdict, deque
 from torch import nn
 
 from visgraft.core.errors import ModelError
+from visgraft.core.modules import plain_name, unwrap
 from visgraft.models.head import find_head
-from visgraft.weights.target import plain_name, unwrap
 
 
 def list_stages(model: nn.Module) -> list[list[str]]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from visgraft.core.errors import RunError, VisgraftError, first_few
+from visgraft.core.modules import unwrap
 
 _GENERATORS = (torch.Generator, np.random.Generator, random.Random)
 
@@ -22,7 +22,8 @@ def check_stateful(stateful: Mapping[str, Any]) -> dict[str, Any]:
                 f"{name} is a {type(value).__name__}, which cannot be restored in place. Pass an object with "
                 f'state_dict and load_state_dict, or put it in a dict: progress={{"{name}": ...}}.'
             )
-    return {name: _unwrap(value) for name, value in stateful.items() if value is not None}
+    given = {name: value for name, value in stateful.items() if value is not None}
+    return {name: unwrap(value) if isinstance(value, nn.Module) else value for name, value in given.items()}
 
 
 def take_state(value: Any) -> Any:
@@ -58,13 +59,6 @@ def restore_states(stateful: Mapping[str, Any], states: Mapping[str, Any], sourc
 
 def _has_state_dict(value: Any) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-
-
-def _unwrap(value: Any) -> Any:
-    """Without its wrappers, a model has the same keys on any number of processes, compiled or not."""
-    if isinstance(value, DistributedDataParallel | DataParallel):
-        return _unwrap(value.module)
-    return _unwrap(value._orig_mod) if isinstance(value, nn.Module) and hasattr(value, "_orig_mod") else value
 
 
 def _difference(live: Mapping[str, Any], saved: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from visgraft.config.schema import Config
 from visgraft.core.errors import ModelError
+from visgraft.core.modules import plain_name, unwrap
 from visgraft.core.world import World
 from visgraft.models.build import Graft
 from visgraft.models.head import head_names
@@ -15,7 +16,6 @@ from visgraft.models.stages import list_stages
 from visgraft.models.trial import require_size
 from visgraft.training.defaults import fill, replace_defaults
 from visgraft.training.inputs import Inputs
-from visgraft.weights.target import plain_name, unwrap
 
 MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
 # A transformer learns little from a small set unless it starts from weights.

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from visgraft.core.modules import unwrap
 from visgraft.weights.divergence import first_divergence, watch
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.target import unwrap
 
 # Of the largest expected value. Sums in another order differ by a hundredth of this; another eps by more.
 _TOLERANCE = 2e-4

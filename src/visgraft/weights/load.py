@@ -20,7 +20,7 @@ from visgraft.weights.plan import Transform, WeightPlan
 from visgraft.weights.planner import make_plan
 from visgraft.weights.read import open_checkpoint
 from visgraft.weights.table import printable
-from visgraft.weights.target import tensors_of, unwrap
+from visgraft.weights.target import target_of, tensors_of
 
 
 def match_weights(
@@ -35,7 +35,7 @@ def match_weights(
     checksum: str | None = None,
 ) -> WeightPlan:
     """Work out how `source` goes into `model`, and change nothing. The options are those of `load_weights`."""
-    model = unwrap(model)
+    model = target_of(model)
     checkpoint = _open(source, ema, transform, checksum)
     with _explained(model, checkpoint):
         plan = make_plan(model, checkpoint, _renames(rename), _patterns(skip), _classes(keep_classes))
@@ -76,7 +76,7 @@ def load_weights(
         WeightsError: The source cannot be read, does not fit, fits in several ways, or fails the check.
             The model is then unchanged.
     """
-    model = unwrap(model)
+    model = target_of(model)
     if plan is None:
         checkpoint = _open(source, ema, transform, checksum)
         plan = match_weights(model, checkpoint, rename=rename, skip=skip, keep_classes=keep_classes)

@@ -3,24 +3,14 @@
 from torch import Tensor, nn
 
 from visgraft.core.errors import WeightsError
+from visgraft.core.modules import plain_name, unwrap
 
 
-def unwrap(model: nn.Module) -> nn.Module:
-    """The model inside DistributedDataParallel, DataParallel and torch.compile."""
+def target_of(model: nn.Module) -> nn.Module:
+    """The module that a user's `model` stands for."""
     if not isinstance(model, nn.Module):
         raise WeightsError(f"weights go into a torch.nn.Module, not a {type(model).__name__}. Pass the model first.")
-    while True:
-        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            model = model.module
-        elif "_orig_mod" in model._modules:
-            model = model.get_submodule("_orig_mod")
-        else:
-            return model
-
-
-def plain_name(name: str) -> str:
-    """A name without the segments that torch.compile adds, so that a plan fits a model compiled or not."""
-    return ".".join(segment for segment in name.split(".") if segment != "_orig_mod")
+    return unwrap(model)
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
