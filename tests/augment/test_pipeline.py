@@ -177,3 +177,20 @@ def test_a_pipeline_survives_pickling_and_copying():
 def test_bad_input_is_named(make, message):
     with pytest.raises(VisgraftError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (A.HorizontalFlip(), set()),
+        (A.RandomSizeCrop(4, 8), set()),
+        (A.RandomResizedCrop(8), {"resizes"}),
+        (A.RandomApply([A.RandomChoice([[], [A.Resize(8), A.CutOut(2)]])]), {"resizes", "erases"}),
+        (A.RandomChoice([A.CenterCrop(8), [A.Rescale(), A.RandomCrop(8)]]), {"crops", "scales"}),
+        (A.RandomApply([A.RandomCrop(8)], p=1), {"crops"}),
+        (A.RandomApply([A.RandomCrop(8)], p=0.5), set()),
+        (A.RandomChoice([A.CenterCrop(8), []]), set()),
+    ],
+)
+def test_nested_ops_pass_their_properties_up(op, expected):
+    assert {name for name in ("resizes", "crops", "scales", "erases") if getattr(op, name)} == expected

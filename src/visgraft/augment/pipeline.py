@@ -17,7 +17,6 @@ from visgraft.augment.inputs import Images, checked_images
 from visgraft.augment.mindspore import translate
 from visgraft.augment.mixing import mix_images, mix_labels
 from visgraft.augment.ops.compose import as_ops
-from visgraft.augment.ops.erase import RandomErasing
 from visgraft.augment.ops.scale import Normalize
 from visgraft.augment.presets import IMAGENET_MEAN, IMAGENET_STD, standalone_entries
 from visgraft.augment.stored import FORMAT_VERSION, reading, split_config, write_config
@@ -130,7 +129,7 @@ class Pipeline:
         """
         ops = build_ops(standalone_entries(name, options), {} if size is None else {"size": size})
         # After Normalize, an erased box has the mean colour.
-        at = len(ops) - isinstance(ops[-1], RandomErasing)
+        at = len(ops) - ops[-1].erases
         return cls([*ops[:at], Normalize(mean, std), *ops[at:]], backend, layout=layout, dtype=dtype)
 
     def to_config(self) -> dict[str, Any]:

@@ -13,12 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import nn
 
-from visgraft.augment import (
-    CenterCrop,
-    Pipeline,
-    RandomCrop,
-    Resize,
-)
+from visgraft.augment import CenterCrop, Pipeline, Resize
 from visgraft.augment.ops.base import Op
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
@@ -27,7 +22,7 @@ from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.models.folding import foldable_pairs, folded
 from visgraft.models.spec import ModelSpec
-from visgraft.tasks.pipelines import normalised, resizes
+from visgraft.tasks.pipelines import normalised
 from visgraft.tasks.task import Evaluation
 
 
@@ -63,10 +58,10 @@ class Classification:
     def training_pipeline(self, ops: Sequence[Op]) -> Pipeline:
         """`ops`, then the model's normalisation. If no op resizes, images are first framed as for evaluation."""
         own = self.spec.preprocessing
-        if not resizes(ops):
+        if not any(op.resizes for op in ops):
             enlarged = [math.floor(side / own.crop_fraction) for side in own.size]
             resize = Resize(enlarged if own.crop_mode == "squash" else max(enlarged), own.interpolation)
-            is_cropped = any(isinstance(op, CenterCrop | RandomCrop) for op in ops)
+            is_cropped = any(op.crops for op in ops)
             ops = [resize, *([] if is_cropped else [CenterCrop(own.size)]), *ops]
         return normalised(ops, own, self._layout)
 

@@ -23,7 +23,7 @@ from visgraft.loading.loader import Loader
 from visgraft.models.detectors import TransformersDetector
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.average_precision import MOST_DETECTIONS, average_precision, require_detect_extra
-from visgraft.tasks.pipelines import normalised, resizes
+from visgraft.tasks.pipelines import normalised
 from visgraft.tasks.task import Evaluation
 
 Found = dict[str, NDArray[Any]]
@@ -52,7 +52,7 @@ class Detection:
 
     def training_pipeline(self, ops: Sequence[Op]) -> Pipeline:
         """`ops`, then the model's normalisation. If no op resizes, images are also resized as for evaluation."""
-        framed = ops if resizes(ops) else [Resize(**self.op_defaults()), *ops]
+        framed = ops if any(op.resizes for op in ops) else [Resize(**self.op_defaults()), *ops]
         return normalised(framed, self.spec.preprocessing, self._layout)
 
     def outputs(self, model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:

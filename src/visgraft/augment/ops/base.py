@@ -62,6 +62,26 @@ class Op(ABC):
         """
         return math.inf
 
+    @property
+    def resizes(self) -> bool:
+        """Whether it may resample an image."""
+        return False
+
+    @property
+    def crops(self) -> bool:
+        """Whether it cuts every image to a stated size."""
+        return False
+
+    @property
+    def scales(self) -> bool:
+        """Whether it sets the scale of the output's values."""
+        return False
+
+    @property
+    def erases(self) -> bool:
+        """Whether it may fill a box with a value that is on the scale of the pixels at that point."""
+        return False
+
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({options})"

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,7 +16,31 @@ from visgraft.core.errors import PipelineError
 from visgraft.core.sample import Pixels
 
 
-class RandomApply(Op):
+class _Nesting(Op):
+    """Has the properties of the ops that it holds."""
+
+    @abstractmethod
+    def _branches(self) -> tuple[tuple[Op, ...], ...]:
+        """The lists of ops, of which each image goes through one."""
+
+    @property
+    def resizes(self) -> bool:
+        return any(op.resizes for ops in self._branches() for op in ops)
+
+    @property
+    def crops(self) -> bool:
+        return all(any(op.crops for op in ops) for ops in self._branches())
+
+    @property
+    def scales(self) -> bool:
+        return any(op.scales for ops in self._branches() for op in ops)
+
+    @property
+    def erases(self) -> bool:
+        return any(op.erases for ops in self._branches() for op in ops)
+
+
+class RandomApply(_Nesting):
     """Apply all of `ops` with probability `p`, and else none."""
 
     def __init__(self, ops: Any, p: float = 0.5) -> None:
@@ -29,8 +54,11 @@ class RandomApply(Op):
     def source_side(self) -> float | None:
         return None if source_side(self.ops) is None else math.inf
 
+    def _branches(self) -> tuple[tuple[Op, ...], ...]:
+        return (self.ops,) if self.p == 1 else (self.ops, ())
 
-class RandomChoice(Op):
+
+class RandomChoice(_Nesting):
     """Apply one of `choices`, each as likely as the others. A choice is an op or a list of ops."""
 
     def __init__(self, choices: Iterable[Any]) -> None:
@@ -43,6 +71,9 @@ class RandomChoice(Op):
         for position, ops in enumerate(self.choices):
             with params.only(taken == position):
                 write_ops(ops, params, draws.child(str(position)))
+
+    def _branches(self) -> tuple[tuple[Op, ...], ...]:
+        return self.choices
 
 
 class Call(Op):

@@ -19,6 +19,8 @@ class CenterCrop(Op):
     MindSpore.
     """
 
+    crops = True
+
     def __init__(self, size: int | Sequence[int], *, rounding: str = "even") -> None:
         self.size = height_and_width("CenterCrop's size", size)
         self.rounding = choice("CenterCrop's rounding", rounding, ("even", "floor"))
@@ -34,6 +36,8 @@ class RandomCrop(Op):
 
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom), as in torchvision.
     """
+
+    crops = True
 
     def __init__(self, size: int | Sequence[int], padding: int | Sequence[int] = 0) -> None:
         self.size = height_and_width("RandomCrop's size", size)

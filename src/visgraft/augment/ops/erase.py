@@ -19,6 +19,8 @@ class RandomErasing(Op):
     also be "random", for normal noise.
     """
 
+    erases = True
+
     def __init__(
         self,
         p: float = 0.5,
@@ -56,6 +58,8 @@ class CutOut(Op):
 
     As in MindSpore, a square may lie anywhere from just outside one edge to just outside the other.
     """
+
+    erases = True
 
     def __init__(self, length: int, num_patches: int = 1) -> None:
         self.length = count("CutOut's length", length, 1)

@@ -24,6 +24,8 @@ _FILTERS = {
 
 
 class _Resampling(Op):
+    resizes = True
+
     def _set_filter(self, interpolation: str, antialias: bool) -> None:
         self.interpolation = choice(f"{type(self).__name__}'s interpolation", interpolation, list(_FILTERS))
         if antialias not in (True, False):

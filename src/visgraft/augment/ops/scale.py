@@ -11,6 +11,8 @@ from visgraft.core.errors import PipelineError
 class Rescale(Op):
     """Map each value to `value * scale + shift`. By default 0..255 becomes 0..1."""
 
+    scales = True
+
     def __init__(self, scale: float = 1 / 255, shift: float = 0.0) -> None:
         self.scale = number("Rescale's scale", scale)
         self.shift = number("Rescale's shift", shift)
@@ -26,6 +28,8 @@ class Normalize(Op):
 
     They are on the 0..1 scale, as in torchvision. After a Rescale they are on the scale that it made.
     """
+
+    scales = True
 
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
         self.mean = per_channel("Normalize's mean", mean)
