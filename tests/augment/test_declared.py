@@ -61,7 +61,7 @@ nested = st.recursive(
 
 def test_the_round_trip_covers_every_op():
     exported = {getattr(A, name) for name in A.__all__ if name in A.OPS}
-    assert exported == {*SIMPLE, *LAST, A.RandomApply, A.RandomChoice}
+    assert exported == {A.SingleChannel, *SIMPLE, *LAST, A.RandomApply, A.RandomChoice}
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)

@@ -70,6 +70,7 @@ def check_types_and_paths(device="cpu"):
     halved = compare([A.ColorJitter((0.5, 0.5))], images, device, dtype="uint8", layout="nhwc")
     assert torch.equal(halved.cpu(), (images / 2).round().byte())
     compare([], images[:, :, ::3], device)
+    compare([A.SingleChannel(), A.ColorJitter(0.4), A.Normalize(0.4, 0.2)], images, device)
     compare([A.Sharpness(), A.ColorJitter(0.4), A.Sharpness()], images, device)
 
     scale = A.Normalize((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))

@@ -31,3 +31,9 @@ def test_a_colour_op_nested_with_erasing_is_refused():
 def test_a_nested_normalisation_is_refused():
     with pytest.raises(ConfigError, match="leave Normalize and Rescale out"):
         normalised([A.RandomApply([A.Rescale()])], Preprocessing(), "nchw")
+
+
+def test_a_model_of_one_channel_gets_grey_images_with_one_mean():
+    out = normalised([], Preprocessing(mean=(0.4, 0.5, 0.6), std=(0.25,) * 3), "nchw", channels=1)(WHITE)
+    assert out.shape == (4, 1, 16, 16)
+    assert out.round(decimals=4).unique().tolist() == [2.0]

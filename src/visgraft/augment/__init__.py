@@ -11,6 +11,7 @@ from visgraft.augment.ops.color import (
     Grayscale,
     Posterize,
     Sharpness,
+    SingleChannel,
     Solarize,
 )
 from visgraft.augment.ops.compose import RandomApply, RandomChoice
@@ -26,5 +27,6 @@ __all__ = [
     "OPS", "AutoContrast", "CenterCrop", "ColorJitter", "CutMix", "CutOut", "Equalize", "GaussianBlur", "Grayscale",
     "HorizontalFlip", "MixUp", "Module", "Normalize", "Pipeline", "Posterize", "RandAugment", "RandomAffine",
     "RandomApply", "RandomChoice", "RandomCrop", "RandomErasing", "RandomResize", "RandomResizedCrop", "RandomRotation",
-    "RandomSizeCrop", "Rescale", "Resize", "Sharpness", "Solarize", "TrivialAugment", "VerticalFlip",
+    "RandomSizeCrop", "Rescale", "Resize", "Sharpness", "SingleChannel", "Solarize", "TrivialAugment",
+    "VerticalFlip",
 ]  # fmt: skip

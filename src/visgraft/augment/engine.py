@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from torch import Tensor
 from visgraft.augment.backends import choose_backend
 from visgraft.augment.buffers import BufferPool
 from visgraft.augment.follow import follow
-from visgraft.augment.inputs import Image, sizes_of
+from visgraft.augment.inputs import Image, as_grey, sizes_of
 from visgraft.augment.ops.base import Draws, Op, source_side, write_ops
+from visgraft.augment.ops.color import SingleChannel
 from visgraft.augment.params import Params, Pass, Scaling
 from visgraft.core.batch import Batch
 from visgraft.core.errors import PipelineError
@@ -35,6 +37,11 @@ class Engine:
     dtype: torch.dtype
     buffers: BufferPool = field(default_factory=BufferPool)
 
+    @cached_property
+    def is_grey(self) -> bool:
+        """Whether images are read as one channel, however many they have."""
+        return any(isinstance(op, SingleChannel) for op in self.ops)
+
     def draw(self, images: Sequence[Image], seed: int, epoch: int, indices: ArrayLike) -> Params:
         params = Params(sizes_of(images), images[0].shape[2])
         write_ops(self.ops, params, Draws(seed, epoch, np.asarray(indices)))
@@ -51,7 +58,8 @@ class Engine:
         return source_side(self.ops) or math.inf
 
     def allocate(self, count: int, channels: int, size: Size, device: torch.device, pinned: bool = False) -> Tensor:
-        """Uninitialised memory for a batch, NCHW in shape whatever the layout."""
+        """Uninitialised memory for a batch made from images of `channels`, NCHW in shape whatever the layout."""
+        channels = 1 if self.is_grey else channels
         shape = (count, channels, *size) if self.layout == "nchw" else (count, *size, channels)
         if device.type == "cpu" and not pinned:
             memory = self.buffers.empty(shape, self.dtype)
@@ -66,6 +74,8 @@ class Engine:
     def render(self, images: Sequence[Image], passes: Sequence[Pass], scaling: Scaling, out: Tensor) -> None:
         """Apply the passes. Where one ends in Python, the images come out as uint8 and go in again."""
         render, begin = choose_backend(self.backend, out.device), 0
+        if self.is_grey:
+            images = as_grey(images)
         for end, one_pass in enumerate(passes, 1):
             if one_pass.call is not None:
                 sizes = one_pass.sizes.tolist()

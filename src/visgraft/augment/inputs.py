@@ -12,6 +12,8 @@ from visgraft.core.errors import PipelineError
 from visgraft.core.sample import Pixels
 
 CHANNELS = (1, 3, 4)
+# Pillow's weights, in 65536ths. Whole numbers give the same levels on every device.
+_GREY_WEIGHTS = (19595, 38470, 7471)
 
 Image = Pixels | torch.Tensor
 Images = Image | Sequence[Image]
@@ -48,6 +50,22 @@ def sizes_of(images: Sequence[Image]) -> NDArray[np.int64]:
     if isinstance(images, np.ndarray | torch.Tensor):
         return np.full((len(images), 2), images.shape[1:3], np.int64)
     return np.array([image.shape[:2] for image in images], np.int64)
+
+
+def as_grey(images: Sequence[Image]) -> Sequence[Image]:
+    """The images with one channel. A fourth is dropped."""
+    if images[0].shape[2] == 1:
+        return images
+    if isinstance(images, torch.Tensor):
+        return cast(Sequence[Image], _grey(images))
+    return [_grey(image) for image in images]
+
+
+def _grey(pixels: Image) -> Image:
+    if isinstance(pixels, np.ndarray):
+        return np.asarray(Pillow.fromarray(pixels).convert("L"))[..., None]
+    red, green, blue = (pixels[..., at : at + 1].int() * weight for at, weight in enumerate(_GREY_WEIGHTS))
+    return ((red + green + blue + 2**15) >> 16).to(torch.uint8)
 
 
 def _checked_image(image: Any, name: str) -> Image:

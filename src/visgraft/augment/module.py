@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from visgraft.augment.inputs import Images
-from visgraft.augment.ops import affine, color, compose, crop, erase, mix, policy, resize, scale
+from visgraft.augment.ops import affine, color, compose, crop, erase, mix, policy, resize
 from visgraft.augment.ops.base import Draws, Op
 from visgraft.augment.params import Params
 from visgraft.augment.pipeline import Pipeline
@@ -111,7 +111,7 @@ def _fixed(ops: Sequence[Op]) -> Iterator[Op]:
             yield from _fixed(op.ops if op.p == 1 else ())
         elif isinstance(op, compose.RandomChoice):
             yield from (each for each in _fixed(op.choices[0]) if isinstance(each, (*_SIZING, _CentralResizedCrop)))
-        elif isinstance(op, (*_SIZING, scale.Rescale, scale.Normalize)) or _is_constant(op):
+        elif isinstance(op, (*_SIZING, color.SingleChannel)) or op.scales or _is_constant(op):
             yield op
         elif not isinstance(op, _AUGMENTING):
             raise PipelineError(

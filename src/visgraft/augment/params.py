@@ -125,6 +125,16 @@ class Params:
         yield
         self._chosen = outer
 
+    def read_as_grey(self) -> None:
+        """The images have one channel before the first pass reads them."""
+        if self.passes[0].ops or self.rescaled or self.mixes or self._chosen is not None:
+            raise PipelineError(
+                f"{self.op} acts as images are read, so it must be the first op, and not a random one. "
+                "Training adds it by itself for a model that takes one channel."
+            )
+        self.channels = 1
+        self.passes[0].ops.append(self.op)
+
     def crop(self, origins: Integers, sizes: ArrayLike) -> None:
         """Keep `sizes` pixels from the (top, left) `origins`."""
         current = self._pass_before(_Stage.FRAMED)

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
-from statistics import fmean
 from typing import Any
 
 from torch import nn
@@ -14,6 +12,7 @@ from visgraft.core.errors import ModelError, WeightsError
 from visgraft.core.files import PathLike
 from visgraft.models import detector_head, detectors, factories, timm_models, transformers_models
 from visgraft.models.blueprint import Blueprint
+from visgraft.models.channels import input_channels, with_channels
 from visgraft.models.construct import construct, unknown_model
 from visgraft.models.features import extract_features
 from visgraft.models.head import head_names
@@ -107,13 +106,14 @@ def graft_model(
     preprocessing = _preprocessing(blueprint, timm_models.with_common_names(given).get("image_size"))
     blueprint = replace(blueprint, options=blueprint.options | {"image_size": list(preprocessing.size)})
     module = construct(blueprint.name, blueprint.options)
+    channels = blueprint.options.get("in_channels") or input_channels(module, preprocessing.size)
     own_classes = "num_classes" in given or load_options.get("keep_classes") is not None
     if weights is True and own_classes and load_options.get("keep_classes") is None:
         skip = load_options.get("skip") or []
         load_options["skip"] = [*([skip] if isinstance(skip, str) else skip), *head_names(module)]
     plan = _load(module, blueprint, own=weights is True, load_options=load_options)
     classes = blueprint.classes if weights is True and not own_classes else None
-    return Graft(module, plan, preprocessing, blueprint.name, blueprint.options, classes)
+    return Graft(module, plan, with_channels(preprocessing, channels), blueprint.name, blueprint.options, classes)
 
 
 def graft_detector(
@@ -265,12 +265,4 @@ def _preprocessing(blueprint: Blueprint, given_size: Size | None) -> Preprocessi
     size = given_size if given_size is not None else known.get("size") or blueprint.options.get("image_size")
     if size is not None:
         known["size"] = (size, size) if isinstance(size, int) else tuple(size)
-    preprocessing = Preprocessing(**known)
-    channels = blueprint.options.get("in_channels", 3)
-    if channels == len(preprocessing.mean):
-        return preprocessing
-    mean, std = (
-        (fmean(values),) if channels == 1 else tuple(islice(cycle(values), channels))
-        for values in (preprocessing.mean, preprocessing.std)
-    )
-    return replace(preprocessing, mean=mean, std=std)
+    return Preprocessing(**known)

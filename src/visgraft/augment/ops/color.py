@@ -81,6 +81,16 @@ class Grayscale(_Occasional):
         self._add(params, draws, Step.SATURATION)
 
 
+class SingleChannel(Op):
+    """Read each image as one grey channel, as Pillow's `convert("L")` does. It must be the first op."""
+
+    def write(self, params: Params, draws: Draws) -> None:
+        params.read_as_grey()
+
+    def source_side(self) -> None:
+        return None
+
+
 class AutoContrast(_Occasional):
     """With probability `p`, stretch each channel to 0..255."""
 
