@@ -24,7 +24,6 @@ from visgraft.models.build import graft_model
 from visgraft.models.spec import ModelSpec
 from visgraft.report.draw import draw_boxes
 from visgraft.tasks.classify import Classification
-from visgraft.tasks.pipelines import resizes
 from visgraft.training import recipe, recipe_detect
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -74,7 +73,7 @@ def _detector_pipeline(config: Config, world: World) -> Pipeline:
     size = config.image_size or shorter
     max_size = round(size * longer / shorter)
     ops = build_ops(["flip"] if config.augment is None else config.augment, {"size": size, "max_size": max_size})
-    return Pipeline(ops if resizes(ops) else [Resize(size, max_size=max_size), *ops])
+    return Pipeline(ops if any(op.resizes for op in ops) else [Resize(size, max_size=max_size), *ops])
 
 
 def _tile(batch: Batch, position: int, classes: list[str]) -> tuple[Image.Image, str]:
