@@ -1,0 +1,44 @@
+"""What model files and ONNX files say about themselves. Other programs read it."""
+
+import pytest
+from pin_support import DETECTOR, command_line, pairs, samples_with_boxes
+from safetensors import safe_open
+
+import visgraft
+
+MODELS = {
+    "own": (pairs(12), {"name": "training_support:tiny", "options": {"plain": True}}),
+    "timm": ([(image, ["b", 'a"', "緑"][label]) for image, label in pairs(12)], {"name": "test_resnet"}),
+    "detector": (samples_with_boxes(10), DETECTOR),
+}
+
+
+def trained(name, folder):
+    data, model = MODELS[name]
+    settings = {"weights": False, "epochs": 0, "image_size": 32, "seed": 0, "device": "cpu"}
+    return visgraft.train(data, config={"model": model}, out=folder, **settings).folder
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_file(tmp_path, pinned, name):
+    with safe_open(trained(name, tmp_path) / "model.safetensors", "pt") as file:
+        assert file.metadata() == pinned(file.metadata())
+
+
+@pytest.mark.parametrize("name", ["own", "detector"])
+def test_an_onnx_file(tmp_path, pinned, name):
+    onnx = pytest.importorskip("onnx")
+    command_line("export", trained(name, tmp_path / "run"), "--out", tmp_path / "model.onnx", "--trust-code")
+    model = onnx.load(tmp_path / "model.onnx")
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    assert metadata.pop("visgraft_version") == visgraft.__version__
+    found = {
+        "metadata": metadata,
+        "opset": model.opset_import[0].version,
+        "inputs": {
+            each.name: [axis.dim_param or axis.dim_value for axis in each.type.tensor_type.shape.dim]
+            for each in model.graph.input
+        },
+        "outputs": [each.name for each in model.graph.output],
+    }
+    assert found == pinned(found)
