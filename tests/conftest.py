@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,20 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+# Each worker has one core. torch reads this when it is imported, which is later.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_xdist_auto_num_workers(config):
+    """`pytest` uses the cores, up to 4. With paths it stays in one process, where a debugger and `-s` work."""
+    return 0 if config.args_source is config.ArgsSource.ARGS else min(os.cpu_count() or 1, 4)
+
+
+def pytest_collection_finish():
+    # The libraries' million objects never become garbage, and each full collection would visit them all.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

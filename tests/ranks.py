@@ -1,26 +1,28 @@
 """Runs a script on several ranks, with the environment that torchrun gives them."""
 
-import os
 import socket
-import subprocess
 import sys
 
+from processes import Process
 
-def start_ranks(size, *arguments):
+_RESERVED = []
+
+
+def free_port():
+    """A port for a server of the test's own. It stays bound, so that no test in another process is given it too."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _RESERVED.append(holder)
+    return holder.getsockname()[1]
+
+
+def start_ranks(size, *arguments, **variables):
     """Nothing watches over the ranks here, as on separate machines: each has to end by itself."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(size), "OMP_NUM_THREADS": "1"}
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(size)}
+    shared |= {"CUDA_VISIBLE_DEVICES": ""} | variables
     return [
-        subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
-            env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank), "CUDA_VISIBLE_DEVICES": ""},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for rank in range(size)
+        Process([sys.executable, *arguments], RANK=rank, LOCAL_RANK=rank, **shared) for rank in map(str, range(size))
     ]
 
 

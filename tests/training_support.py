@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from processes import ENVIRONMENT, Process
+from ranks import finish_ranks, start_ranks
 from safetensors.torch import load_file
 from torch import nn
 
@@ -67,11 +69,23 @@ def train_command(data, out, *overrides, processes=1):
 
 
 def environment(**more):
-    return os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"} | more
+    return os.environ | ENVIRONMENT | more
 
 
-def run(words, **more):
-    return subprocess.run(words, env=environment(**more), capture_output=True, text=True, timeout=300, check=False)
+def run(words, *, cold=False, **more):
+    """Run a command to its end. One from `command` is a fork, and forked ranks stand in for its torchrun.
+
+    Any other starts as a user's would. So does one that is `cold`, or has `more` variables, which imports may read.
+    """
+    words = list(map(str, words))
+    size = next((int(word.partition("=")[2]) for word in words if word.startswith("--nproc-per-node=")), 1)
+    start = command(processes=size)
+    if cold or more or words[: len(start)] != start:
+        return subprocess.run(words, env=environment(**more), capture_output=True, text=True, timeout=300, check=False)
+    arguments = ["-m", "visgraft", *words[len(start) :]]
+    ranks = start_ranks(size, *arguments, LOCAL_WORLD_SIZE=str(size)) if size > 1 else [Process(words)]
+    statuses, outputs, notes = zip(*finish_ranks(ranks), strict=True)
+    return subprocess.CompletedProcess(words, max(statuses, key=abs), "".join(outputs), "".join(notes))
 
 
 def weights_of(folder):

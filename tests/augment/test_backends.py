@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from processes import Process
 
 from visgraft import augment as A
 
@@ -148,7 +149,7 @@ for width in range(1, 41):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_kernels_never_read_past_an_image():
     """Each image touches a page that may not be read, so one byte too many ends the process."""
-    assert subprocess.run([sys.executable, "-c", GUARDED], check=False).returncode == 0
+    assert Process([sys.executable, "-c", GUARDED]).wait() == 0
 
 
 def test_a_second_process_loads_the_kernel_instead_of_compiling():

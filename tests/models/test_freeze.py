@@ -1,6 +1,5 @@
 import copy
 import io
-import subprocess
 import sys
 from collections import OrderedDict
 
@@ -8,6 +7,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from processes import Process
 from torch import nn
 
 from visgraft import VisgraftError, freeze, unfreeze
@@ -125,7 +125,7 @@ dist.destroy_process_group()
 
 
 def test_ranks_stay_equal_through_a_distributed_wrapper(tmp_path):
-    ranks = [subprocess.Popen([sys.executable, "-c", TWO_RANKS, str(rank)], cwd=tmp_path) for rank in range(2)]
+    ranks = [Process([sys.executable, "-c", TWO_RANKS, str(rank)], cwd=tmp_path) for rank in range(2)]
     try:
         assert [process.wait(timeout=180) for process in ranks] == [0, 0]
     finally:

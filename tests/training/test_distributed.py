@@ -1,15 +1,15 @@
-"""Real torchrun jobs on loopback."""
+"""Jobs of several processes on loopback. A `Process` or a `cold` run is a real torchrun."""
 
 import json
 import signal
-import socket
-import subprocess
 import sys
 import time
 
 import psutil
 import torch
-from training_support import environment, lines_of, run, train, train_command, weights_of
+from processes import Process
+from ranks import free_port
+from training_support import lines_of, run, train, train_command, weights_of
 
 # 21 photos at batch 5 end each epoch with a single one, which leaves the other ranks empty.
 COMPARABLE = ["model.options.plain=true", "optim.name=sgd", "batch_size=5", "final_model=last"]
@@ -23,7 +23,7 @@ def assert_same_training(first, second):
 
 def signal_a_rank(words, log, number):
     """Start a job, and send its last rank a signal once it is training. Returns the job's exit status."""
-    with subprocess.Popen(words, env=environment()) as launcher:
+    with Process(words) as launcher:
         while launcher.poll() is None and not (log.exists() and log.read_text().count("\n") > 8):
             time.sleep(0.005)
         psutil.Process(launcher.pid).children()[-1].send_signal(number)
@@ -33,7 +33,7 @@ def signal_a_rank(words, log, number):
 def test_three_processes_train_as_one_does(photos, tmp_path):
     settings = [*COMPARABLE, "model.freeze=layer1", "model.unfreeze=[{epoch: 1}]", "optim.accumulate=2"]
     train(photos, tmp_path / "one", *settings)
-    job = run(train_command(photos, tmp_path / "three", *settings, processes=3))
+    job = run(train_command(photos, tmp_path / "three", *settings, processes=3), cold=True)
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("on 7 images") == 1 and job.stderr.count("Epoch 2/2") == 1
     assert "warn" not in job.stderr.lower()
@@ -64,15 +64,12 @@ def test_a_stopped_job_continues_on_another_number_of_processes(photos, tmp_path
 
 
 def test_two_nodes_agree_on_a_drawn_seed_and_only_the_first_writes(photos, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    nodes = []
+    port, nodes = free_port(), []
     for node in range(2):
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
         launcher += ["--nproc-per-node=1", "--master-addr=127.0.0.1", f"--master-port={port}"]
         words = train_command(photos, tmp_path / f"node{node}", *COMPARABLE, "seed=null")[1:]
-        nodes.append(subprocess.Popen([*launcher, *words], env=environment()))
+        nodes.append(Process([*launcher, *words]))
     assert [node.wait(300) for node in nodes] == [0, 0]
     assert not (tmp_path / "node1").exists()
     seed = json.loads((tmp_path / "node0/provenance.json").read_text())["seed"]

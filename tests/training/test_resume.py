@@ -3,12 +3,12 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import time
 
 import pytest
+from processes import Process
 from safetensors.torch import save_file
-from training_support import environment, run, same_weights, snapshot, tiny, train, train_command
+from training_support import run, same_weights, snapshot, tiny, train, train_command
 
 import visgraft
 from visgraft import VisgraftError
@@ -179,7 +179,7 @@ def test_changed_starting_weights_are_refused(photos, tmp_path):
 def test_the_command_survives_sigkill_and_keeps_a_second_one_out(photos, tmp_path):
     settings = [*EVERYTHING, "epochs=60"]
     broken, log = tmp_path / "broken", tmp_path / "broken/metrics.jsonl"
-    with subprocess.Popen(train_command(photos, broken, *settings), env=environment()) as process:
+    with Process(train_command(photos, broken, *settings)) as process:
         while process.poll() is None and not (log.exists() and log.read_text().count("\n") > 10):
             time.sleep(0.005)
         process.send_signal(signal.SIGSTOP)
@@ -189,7 +189,7 @@ def test_the_command_survives_sigkill_and_keeps_a_second_one_out(photos, tmp_pat
         finally:
             process.kill()
     assert not (broken / "summary.json").exists()
-    assert run(train_command(photos, broken, *settings, "workers=3")).returncode == 0
+    assert run(train_command(photos, broken, *settings, "workers=3"), cold=True).returncode == 0
     assert run(train_command(photos, tmp_path / "unbroken", *settings)).returncode == 0
     assert_same_run(broken, tmp_path / "unbroken")
     assert len(json.loads((broken / "provenance.json").read_text())["restarts"]) == 1
