@@ -1,3 +1,4 @@
+import copy
 import json
 
 import huggingface_hub.constants
@@ -8,7 +9,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from visgraft import VisgraftError, build_model
-from visgraft.models import MODELS, Preprocessing, graft_model
+from visgraft.models import MODELS, ModelSpec, Preprocessing, graft_model, read_model, save_model
+from visgraft.models.convert import convert_weights
+from visgraft.models.head import head_names
 
 
 @MODELS.register
@@ -128,3 +131,51 @@ def test_a_transformers_backbone_gets_a_head():
     images = torch.rand(1, 3, 56, 56)
     expected = AutoModel.from_pretrained("facebook/dinov2-small")(images).pooler_output
     torch.testing.assert_close(build_model("hf:facebook/dinov2-small").eval()(images)[:, :384], expected)
+
+
+FAMILIES = [
+    ("resnet10t", {}),
+    ("vit_tiny_patch16_224", {"depth": 1}),
+    ("deit_tiny_distilled_patch16_224", {"depth": 1}),
+    ("torchvision.models:squeezenet1_1", {}),
+    ("transformers/vit", {"num_hidden_layers": 1, "hidden_size": 48}),
+    ("build_test_net", {}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), FAMILIES)
+@pytest.mark.parametrize(
+    ("outputs", "arguments", "is_kept"),
+    [(1, {}, True), (3, {}, False), (1, {"new_head": True}, False), (1, {"task": "other"}, False)],
+)
+def test_a_head_of_one_output_is_kept_only_for_its_own_use(name, options, outputs, arguments, is_kept):
+    common = {"image_size": 32, "options": options}
+    source = build_model(name, False, outputs, **common).state_dict()
+    graft = graft_model(name, weights=source, num_classes=1, **common, **arguments)
+    assert graft.module.eval()(torch.rand(2, 3, 32, 32)).shape == (2, 1)
+    head = {f"{layer}.{part}" for layer in head_names(graft.module) for part in ("weight", "bias")}
+    assert set(graft.plan.initialised) == (set() if is_kept else head)
+    assert all(torch.equal(value, source[key]) for key, value in graft.module.state_dict().items() if key not in head)
+
+
+def test_a_model_file_of_another_task_gives_no_head_but_converts_whole(tmp_path):
+    original, path = build_model("build_test_net", False, 2), tmp_path / "a"
+    save_model(original, ModelSpec(model="build_test_net", task="other", classes=["x", "y"]), path)
+    assert graft_model("build_test_net", weights=path, num_classes=2).plan.initialised == ("3.weight", "3.bias")
+    convert_weights(path, "build_test_net", tmp_path / "b")
+    module, spec = read_model(tmp_path / "b")
+    assert (spec.task, spec.classes) == ("other", ["x", "y"])
+    torch.testing.assert_close(module.state_dict(), original.state_dict())
+
+
+def test_a_new_head_replaces_one_that_a_factory_loaded_itself(monkeypatch):
+    trained = build_test_net()
+    monkeypatch.setitem(vars(nn), "trained_net", lambda: copy.deepcopy(trained))
+    module = graft_model("torch.nn:trained_net", num_classes=10, new_head=True).module
+    assert torch.equal(module[0].weight, trained[0].weight) and not torch.equal(module[3].weight, trained[3].weight)
+
+
+def test_a_folder_does_not_hide_a_models_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "resnet10t").mkdir()
+    assert type(build_model("resnet10t", False)).__name__ == "ResNet"

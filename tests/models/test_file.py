@@ -11,6 +11,9 @@ from torch import nn
 
 from visgraft import VisgraftError
 from visgraft.models import MODELS, ModelSpec, Preprocessing, graft_model, read_model, save_model
+from visgraft.models.published import describe_published
+from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.sources import locate
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TINY_VIT = {"num_hidden_layers": 1, "hidden_size": 24, "intermediate_size": 8, "hidden_act": "relu"}
@@ -148,6 +151,16 @@ def test_a_folder_that_transformers_saved(tmp_path):
     torch.testing.assert_close(module(images), theirs(images).logits)
     assert spec.classes == ["hen", "fox", "owl"]
     assert spec.preprocessing == Preprocessing((32, 32), 1.0, "squash", "bilinear", (0.5,) * 3, (0.5,) * 3)
+
+
+@pytest.mark.parametrize(
+    ("problem", "task"),
+    [(None, "classify"), ("multi_label_classification", "multilabel"), ("regression", "regress")],
+)
+def test_a_transformers_folder_tells_its_task(tmp_path, problem, task):
+    config = {"model_type": "vit", "architectures": ["ViTForImageClassification"], "problem_type": problem}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert describe_published(locate(tmp_path), Checkpoint({}, "mapping", "none"), trust_code=False).task == task
 
 
 @pytest.mark.hub

@@ -105,7 +105,7 @@ def test_an_op(pinned, name):
 
 
 def test_every_op_that_draws_is_pinned():
-    fixed = {"CenterCrop", "Normalize", "Rescale", "Resize"}
+    fixed = {"CenterCrop", "Normalize", "Rescale", "Resize", "SingleChannel"}
     assert set(augment.__all__) - set(RANDOM_OPS) == fixed | {"OPS", "Module", "Pipeline"}
 
 

@@ -16,6 +16,7 @@ class Blueprint:
         weights: Where its pretrained weights are, if it has any.
         preprocessing: The fields of `Preprocessing` that are known.
         classes: What the pretrained head's outputs stand for, if known.
+        task: What the pretrained head was made for.
     """
 
     name: str
@@ -23,3 +24,4 @@ class Blueprint:
     weights: Source | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)
     classes: list[str] | None = None
+    task: str = "classify"

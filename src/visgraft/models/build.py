@@ -10,13 +10,13 @@ from torch import nn
 from visgraft.core.console import log
 from visgraft.core.errors import ModelError, WeightsError
 from visgraft.core.files import PathLike
-from visgraft.models import detector_head, detectors, factories, timm_models, transformers_models
+from visgraft.models import detector_head
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
-from visgraft.models.construct import construct, unknown_model
-from visgraft.models.features import extract_features
 from visgraft.models.head import head_names
-from visgraft.models.published import describe_published, published_preprocessing
+from visgraft.models.provider import Options, Size
+from visgraft.models.providers import PROVIDERS, construct, provider_of
+from visgraft.models.published import describe_published, published_preprocessing, task_of
 from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.download import DownloadError, is_url
@@ -24,8 +24,6 @@ from visgraft.weights.load import load_weights
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.read import Source, open_checkpoint
 from visgraft.weights.sources import is_hub_id, locate
-
-Size = int | Sequence[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,7 @@ def build_model(
     blueprint = _resolve(name, weights, given, trust_code, load_options)
     module = construct(blueprint.name, blueprint.options)
     _load(module, blueprint, own=weights is True, load_options=load_options)
-    return extract_features(module, blueprint, out_indices) if features_only else module
+    return _features(module, blueprint, out_indices) if features_only else module
 
 
 def graft_model(
@@ -92,27 +90,38 @@ def graft_model(
     in_channels: int | None = None,
     options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
+    task: str = Blueprint.task,
+    new_head: bool = False,
     **load_options: Any,
 ) -> Graft:
     """As `build_model`, for training on classes of your own; it also gives the plan and the preprocessing.
 
-    The model is built for the preprocessing's size. With `weights=True` and `num_classes` given, the head is new
-    even if the pretrained one has as many classes, unless `keep_classes` picks rows of it.
+    The model is built for the preprocessing's size. With `num_classes` given, the head is new if the weights' has
+    another size, and also if `weights` is True or they were made for another task, unless `keep_classes` picks rows.
+
+    Args:
+        task: What the outputs are for.
+        new_head: Keep no head at all, whatever its size and origin.
     """
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
     blueprint = _resolve(name, weights, given, trust_code, load_options)
-    if detectors.is_detector(blueprint.name):
+    provider = provider_of(blueprint.name)
+    if provider.finds_boxes:
         raise ModelError(f"{name} is a detector, where a classifier is due. It trains only on data with boxes.")
-    preprocessing = _preprocessing(blueprint, timm_models.with_common_names(given).get("image_size"))
+    preprocessing = provider.preprocessing(blueprint, given.get("image_size", given.get("img_size")))
     blueprint = replace(blueprint, options=blueprint.options | {"image_size": list(preprocessing.size)})
     module = construct(blueprint.name, blueprint.options)
     channels = blueprint.options.get("in_channels") or input_channels(module, preprocessing.size)
-    own_classes = "num_classes" in given or load_options.get("keep_classes") is not None
-    if weights is True and own_classes and load_options.get("keep_classes") is None:
+    picks_rows = load_options.get("keep_classes") is not None
+    if new_head and provider.may_load_weights:
+        for head in head_names(module):
+            module.get_submodule(head).reset_parameters()  # type: ignore[operator]
+    own_classes = "num_classes" in given
+    if not picks_rows and (new_head or (own_classes and (weights is True or task_of(blueprint.weights) != task))):
         skip = load_options.get("skip") or []
         load_options["skip"] = [*([skip] if isinstance(skip, str) else skip), *head_names(module)]
     plan = _load(module, blueprint, own=weights is True, load_options=load_options)
-    classes = blueprint.classes if weights is True and not own_classes else None
+    classes = blueprint.classes if weights is True and not (own_classes or picks_rows or new_head) else None
     return Graft(module, plan, with_channels(preprocessing, channels), blueprint.name, blueprint.options, classes)
 
 
@@ -131,17 +140,18 @@ def graft_detector(
     A class that the model already knows by name keeps its row of the head.
     """
     blueprint = _resolve(name, weights, {}, trust_code, load_options)
-    if not detectors.is_detector(blueprint.name):
+    provider = provider_of(blueprint.name)
+    if not provider.finds_boxes:
         raise ModelError(
             f"the data has boxes, but {name} is not a detector. "
             "Leave out --model, or name a detector from transformers, such as hf:facebook/detr-resnet-50."
         )
-    settings = blueprint.options | detectors.fine_tuning_options(blueprint.name) | dict(options or {})
+    settings = blueprint.options | provider.fine_tuning_options(blueprint.name) | dict(options or {})
     blueprint = replace(blueprint, options=settings | {"num_classes": len(classes)})
-    own = Preprocessing(**detectors.read_framing({}) | blueprint.preprocessing)
+    preprocessing = provider.preprocessing(blueprint, image_size)
     module = construct(blueprint.name, blueprint.options)
     plan = _load_detector(module, blueprint, classes, own=weights is True, load_options=load_options)
-    return Graft(module, plan, detectors.resized(own, image_size), blueprint.name, blueprint.options)
+    return Graft(module, plan, preprocessing, blueprint.name, blueprint.options)
 
 
 def _load_detector(
@@ -159,7 +169,7 @@ def _load_detector(
         )
     tensors = detector_head.with_new_classes(checkpoint.tensors, rows, no_object=module.has_no_object_class)
     checkpoint = replace(checkpoint, tensors=tensors)
-    plan = load_weights(module, detectors.with_present_names(module, checkpoint), **load_options)
+    plan = load_weights(module, provider_of(blueprint.name).with_present_names(module, checkpoint), **load_options)
     note = f"The class head is new; {len(rows) - rows.count(None)} of its {len(rows)} classes keep an old row."
     return replace(plan, notes=(*plan.notes, note), transformed=True)
 
@@ -178,8 +188,7 @@ def _resolve(
     """The blueprint with the user's options and the opened weights. Takes `checksum` out of `load_options`."""
     reading = {"ema": load_options.get("ema", False), "checksum": load_options.pop("checksum", None)}
     blueprint = _describe(name, own_weights=weights is True, trust_code=trust_code)
-    if timm_models.has_model(blueprint.name) and blueprint.name not in factories.MODELS:
-        given = timm_models.with_common_names(given)
+    given = provider_of(blueprint.name).with_common_names(given)
     blueprint = replace(blueprint, options=blueprint.options | given)
     if weights is True:
         return replace(blueprint, weights=_open_own_weights(blueprint, reading))
@@ -199,23 +208,16 @@ def _describe(name: PathLike, *, own_weights: bool, trust_code: bool) -> Bluepri
     if not isinstance(name, str | os.PathLike):
         raise ModelError(f"a model's name is text, not a {type(name).__name__}. For a module, use load_weights.")
     text = os.fspath(name)
-    if text in factories.MODELS:
-        return Blueprint(text)
-    if isinstance(name, str) and timm_models.has_model(text):
-        return timm_models.describe(text)
-    if is_hub_id(text) or os.path.exists(os.path.expanduser(text)):  # noqa: PTH110, PTH111 (these never raise)
-        location = locate(text)
-        # Only our own files keep their description inside the weights.
-        needed = own_weights or "config.json" not in location.files
-        checkpoint = open_checkpoint(location) if needed else Checkpoint({}, "mapping", text)
-        return replace(describe_published(location, checkpoint, trust_code=trust_code), weights=location)
-    if text.startswith(("hf-hub:", "hf_hub:")):
-        raise ModelError(f"unknown model {text!r}. Write hf:{text.partition(':')[2]}.")
-    if ":" in text:
-        return factories.describe(text)
-    if text.startswith(transformers_models.PREFIX):
-        return Blueprint(text)
-    raise unknown_model(text)
+    # A folder that happens to be called resnet18 must not change what that name means. "./resnet18" is the folder.
+    is_known_word = isinstance(name, str) and not set(text) & set(":/\\") and any(each.owns(text) for each in PROVIDERS)
+    exists = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (these never raise)
+    if is_known_word or not (exists or is_hub_id(text)):
+        return provider_of(text).describe(text)
+    location = locate(text)
+    # Only our own files keep their description inside the weights.
+    needed = own_weights or "config.json" not in location.files
+    checkpoint = open_checkpoint(location) if needed else Checkpoint({}, "mapping", text)
+    return replace(describe_published(location, checkpoint, trust_code=trust_code), weights=location)
 
 
 def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Checkpoint | None:
@@ -227,8 +229,7 @@ def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Check
                 f"{error} Give that with --weights FILE, or start from random weights with "
                 "--set model.pretrained=false (weights=FILE or weights=False in Python)."
             ) from error
-    if blueprint.name in factories.MODELS or ":" in blueprint.name:
-        # A user's factory may well load weights itself.
+    if provider_of(blueprint.name).may_load_weights:
         log.warning("no pretrained weights are known for %s; it starts as its factory made it.", blueprint.name)
         return None
     raise ModelError(
@@ -237,32 +238,22 @@ def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Check
     )
 
 
-def _load(module: nn.Module, blueprint: Blueprint, *, own: bool, load_options: Mapping[str, Any]) -> WeightPlan | None:
-    checkpoint = blueprint.weights
+def _load(module: nn.Module, blueprint: Blueprint, *, own: bool, load_options: Options) -> WeightPlan | None:
+    checkpoint, provider = blueprint.weights, provider_of(blueprint.name)
     if not isinstance(checkpoint, Checkpoint):
         return None
-    if not (own and hasattr(module, "pretrained_cfg") and timm_models.has_model(blueprint.name)):
-        return load_weights(module, detectors.with_present_names(module, checkpoint), **load_options)
-    refusal = None
-    heads = tuple(f"{name}." for name in head_names(module))
-    if all(name in checkpoint.tensors or name.startswith(heads) for name, _ in module.named_parameters()):
-        try:
-            return load_weights(module, checkpoint, **load_options)
-        except WeightsError as error:
-            refusal = error
+    if own:
+        return provider.load_own(module, blueprint, checkpoint, load_options)
+    return load_weights(module, provider.with_present_names(module, checkpoint), **load_options)
+
+
+def _features(module: nn.Module, blueprint: Blueprint, out_indices: Sequence[int] | None) -> nn.Module:
     try:
-        converted = timm_models.convert_own_weights(blueprint.name, blueprint.options, checkpoint.tensors)
-    except Exception as error:  # Each of timm's models has its own conversion, with its own errors.
-        raise refusal or WeightsError(
-            f"cannot load {checkpoint.name} into {blueprint.name}: {describe_fault(error)}. "
-            "Leave out the options that change its layers."
+        return provider_of(blueprint.name).features(module, blueprint, out_indices)
+    except ModelError:
+        raise
+    except Exception as error:  # Tracing runs the model's own code.
+        raise ModelError(
+            f"cannot take feature maps from {blueprint.name}: {describe_fault(error)}. "
+            "Build timm's model of this architecture, with these weights."
         ) from error
-    return load_weights(module, replace(checkpoint, tensors=converted), **load_options)
-
-
-def _preprocessing(blueprint: Blueprint, given_size: Size | None) -> Preprocessing:
-    known = dict(blueprint.preprocessing)
-    size = given_size if given_size is not None else known.get("size") or blueprint.options.get("image_size")
-    if size is not None:
-        known["size"] = (size, size) if isinstance(size, int) else tuple(size)
-    return Preprocessing(**known)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from visgraft.core.files import PathLike
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.file import save_model
 from visgraft.models.head import find_head, head_names
-from visgraft.models.published import describe_published
+from visgraft.models.published import describe_published, task_of
 from visgraft.models.spec import ModelSpec
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.download import is_url
@@ -24,13 +25,14 @@ from visgraft.weights.sources import locate
 def convert_weights(
     source: PathLike, into: str, out: PathLike, *, num_classes: int | None = None, **graft_options: Any
 ) -> WeightPlan:
-    """Load `source` into the model `into`, and save that with the source's classes and preprocessing where known.
+    """Load `source` into the model `into`, and save that with the source's task, classes and preprocessing where known.
 
     Without `num_classes` the model gets the source's head, or none, so that no random head is saved unasked.
     """
     checkpoint = open_checkpoint(source, ema=graft_options.get("ema", False), checksum=graft_options.get("checksum"))
-    graft_with = partial(graft_model, into, weights=source, **graft_options)
-    names = _class_names(source, checkpoint)
+    described = _described(source, checkpoint) or ModelSpec(model=into, classes=[])
+    graft_with = partial(graft_model, into, weights=source, task=task_of(checkpoint), **graft_options)
+    names = described.classes
     with _quiet_log():
         graft = graft_with(num_classes=len(names) if num_classes is None and names else num_classes)
         if num_classes is None and _has_new_head(graft):
@@ -42,20 +44,22 @@ def convert_weights(
         "num_classes", getattr(graft.module, "num_classes", 0) if head is None else len(head.weight)
     )
     if len(names) != count or _has_new_head(graft):
-        names = [str(index) for index in range(count)]
-    spec = ModelSpec(model=graft.name, options=graft.options, classes=names, preprocessing=graft.preprocessing)
+        described = ModelSpec(model=into, classes=[str(index) for index in range(count)])
+    spec = replace(described, model=graft.name, options=graft.options, preprocessing=graft.preprocessing)
     save_model(graft.module, spec, out)
     return graft.plan
 
 
-def _class_names(source: PathLike, checkpoint: Checkpoint) -> list[str]:
+def _described(source: PathLike, checkpoint: Checkpoint) -> ModelSpec | None:
+    """What a model file, or a library's files beside the weights, say about their outputs."""
     if spec := ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name):
-        return spec.classes
+        return spec
     if not is_url(source):
         # Nothing is built from this description, so it needs no trust.
         with suppress(ModelError):
-            return describe_published(locate(source), checkpoint, trust_code=True).classes or []
-    return []
+            blueprint = describe_published(locate(source), checkpoint, trust_code=True)
+            return ModelSpec(model=blueprint.name, task=blueprint.task, classes=blueprint.classes or [])
+    return None
 
 
 def _has_new_head(graft: Graft) -> bool:

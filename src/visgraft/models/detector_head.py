@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,6 +12,24 @@ from visgraft.core.errors import WeightsError
 
 # One row a class, and perhaps a last one for "no object". RT-DETR and D-FINE have several such layers.
 _CLASS_LAYER = re.compile(r"(^|\.)(class_labels_classifier|class_embed|enc_score_head|denoising_class_embed)\.")
+
+
+class Detector(Protocol):
+    """All that is asked of a model that finds boxes.
+
+    Attributes:
+        has_no_object_class: Its classes share a softmax with one for "no object". Otherwise each has a sigmoid.
+    """
+
+    has_no_object_class: bool
+
+    def __call__(
+        self, images: Tensor, padding_mask: Tensor | None = None, targets: list[dict[str, Any]] | None = None
+    ) -> tuple[Tensor, ...]:
+        """Scores and boxes, and with `targets` also the two sums of the loss."""
+
+    def normalisers(self, image_count: int, box_count: int) -> tuple[float, float]:
+        """What each of those sums is divided by."""
 
 
 def class_tensors(all_names: Iterable[str]) -> list[str]:

@@ -9,6 +9,7 @@
 as shares of each image's width and height, not clipped.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,12 +19,18 @@ from torch import Tensor, nn
 
 from visgraft.core.errors import ModelError
 from visgraft.core.extras import require_extra
+from visgraft.models import timm_models
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.frozen_norm import normalise_in_place
+from visgraft.models.memory_layout import is_layout_safe
+from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
 from visgraft.models.spec import Preprocessing
+from visgraft.models.transformers_models import PREFIX, PROCESSOR_FILE, read_preprocessing
+from visgraft.models.trust import is_plain, only_shapes_layers
 from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.sources import Location
 
-_PREFIX = "transformers/"
+_TASK = "detect"
 # These score the classes against a last one for "no object". The others give each class a sigmoid.
 _SOFTMAX_TYPES = ("detr", "table-transformer", "yolos")
 # These measure boxes within the unpadded image. The others measure within the whole tensor.
@@ -35,6 +42,8 @@ _BOOKKEEPING = (
     *("return_dict", "transformers_version", "attn_implementation", "use_pretrained_backbone", "use_timm_backbone"),
 )
 _DETR_SHORTER_SIDE = 800
+_NAMES_A_PART = re.compile(r"out_features|stage_names|\w*activation_function|decoder_method")
+_BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "swin", "convnext", "convnextv2")
 
 
 class TransformersDetector(nn.Module):
@@ -45,6 +54,11 @@ class TransformersDetector(nn.Module):
         self.model = model
         self.has_no_object_class = model.config.model_type in _SOFTMAX_TYPES
         self._takes_mask = model.config.model_type in _MASKED_TYPES
+
+    @property
+    def prefers_channels_last(self) -> bool:
+        """Its convolutions are nearly all in its backbone, which decides."""
+        return any(map(is_layout_safe, self.modules()))
 
     def forward(
         self, images: Tensor, padding_mask: Tensor | None = None, targets: list[dict[str, Any]] | None = None
@@ -86,13 +100,96 @@ class TransformersDetector(nn.Module):
         return torch.stack([over_queries * weight, (output.loss - over_queries) * boxes]).float()
 
 
-def is_detector(name: str) -> bool:
-    return name.startswith(_PREFIX) and name.removeprefix(_PREFIX) in _TYPES
+class TransformersDetectors(ModelProvider):
+    """Owns the names and repositories of the detectors' model types."""
+
+    finds_boxes = True
+
+    def owns(self, name: str) -> bool:
+        return name.startswith(PREFIX) and name.removeprefix(PREFIX) in _TYPES
+
+    def construct(self, name: str, options: Options) -> TransformersDetector:
+        config_class = _config_class(name)
+        from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
+
+        # A detector takes any size. `own_image_size` is the one that its position embeddings were made for.
+        renamed = {"in_channels": "num_channels", "num_classes": "num_labels", "own_image_size": "image_size"}
+        settings = {renamed.get(key, key): _copied(value) for key, value in options.items() if key != "image_size"}
+        if settings.get("num_labels") == 0:
+            raise ModelError(f"{name} is a detector, which cannot do without its head. Give one class or more.")
+        model_class: Any = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class]
+        model = model_class(config_class(**settings))
+        normalise_in_place(model)
+        # transformers freezes some backbones by itself, which would overrule `model.freeze`.
+        for parameter_name, parameter in model.named_parameters():
+            if "backbone" in parameter_name.split("."):
+                parameter.requires_grad_()
+        return TransformersDetector(model)
+
+    def describe(self, name: str) -> Blueprint:
+        return Blueprint(name, task=_TASK)
+
+    def describe_repository(self, location: Location) -> Blueprint | None:
+        if not self._owns_repository(location):
+            return None
+        with reading("config.json", location):
+            blueprint = _describe_config(location.read_json("config.json"))
+        return replace(blueprint, preprocessing=self.read_preprocessing(location))
+
+    def read_preprocessing(self, location: Location) -> dict[str, Any]:
+        if not self._owns_repository(location):
+            return {}
+        with reading(PROCESSOR_FILE, location):
+            processor = location.read_json(PROCESSOR_FILE)
+            return checked_preprocessing(read_preprocessing(processor) | read_framing(processor))
+
+    def preprocessing(self, blueprint: Blueprint, size: Any) -> Preprocessing:
+        return resized(Preprocessing(**read_framing({}) | blueprint.preprocessing), size)
+
+    def fine_tuning_options(self, name: str) -> dict[str, Any]:
+        """Options under which a short run learns sooner: no dropout, and a loss on every decoder layer."""
+        defaults = _config_class(name)().to_dict()
+        wanted = {"dropout": 0.0, "auxiliary_loss": True}
+        # YOLOS has the second setting, but no decoder for it to act on.
+        return {key: value for key, value in wanted.items() if key in defaults and "decoder_layers" in defaults}
+
+    def with_present_names(self, module: Any, checkpoint: Checkpoint) -> Checkpoint:
+        """transformers saves many layers under the names that they once had, and keeps a table of those."""
+        from transformers.conversion_mapping import get_model_conversion_mapping
+        from transformers.core_model_loading import WeightRenaming
+
+        rules = [rule for rule in get_model_conversion_mapping(module.model) if isinstance(rule, WeightRenaming)]
+        known, tensors = module.model.state_dict(), {}
+        for name, tensor in checkpoint.tensors.items():
+            present = name
+            for rule in rules:
+                present, _ = rule.rename_source_key(present)
+            tensors[f"model.{present}" if present in known else name] = tensor
+        # Should two names have become one, the matcher gets the file as it is.
+        return replace(checkpoint, tensors=tensors) if len(tensors) == len(checkpoint.tensors) else checkpoint
+
+    def is_harmless(self, key: str, value: object) -> bool:
+        return _is_harmless(key, value)
+
+    def _owns_repository(self, location: Location) -> bool:
+        return self.owns(f"{PREFIX}{location.read_json('config.json').get('model_type')}")
 
 
-def describe_repository(config: Mapping[str, Any]) -> Blueprint:
+def _is_harmless(key: str, value: object, *, nested: bool = False) -> bool:
+    """A detector describes its backbone too: by timm's name for it, or by a config of its own."""
+    if key == "backbone" and isinstance(value, str):
+        return timm_models.has_model(value)
+    if key == "backbone_config" and isinstance(value, Mapping) and not nested:
+        settings_are_plain = all(_is_harmless(*item, nested=True) for item in value.items())
+        return settings_are_plain and value.get("model_type") in _BACKBONE_TYPES
+    if key == "freeze_backbone_batch_norms" or _NAMES_A_PART.fullmatch(key):
+        return is_plain(value, words=True)
+    return only_shapes_layers(key, value)
+
+
+def _describe_config(config: Mapping[str, Any]) -> Blueprint:
     """From the `config.json` that transformers writes."""
-    name = _PREFIX + config["model_type"]
+    name = PREFIX + config["model_type"]
     options = _layer_settings(config, _config_class(name)().to_dict())
     if config.get("backbone") and not config.get("backbone_config"):  # Older files name a timm backbone here.
         options["backbone"] = config["backbone"]
@@ -102,7 +199,7 @@ def describe_repository(config: Mapping[str, Any]) -> Blueprint:
         options["own_image_size"] = options.pop("image_size")
     labels = config.get("id2label") or {str(index): f"LABEL_{index}" for index in range(2)}
     classes = [str(labels[str(index)]) for index in range(len(labels))]
-    return Blueprint(name, options | {"num_classes": len(classes)}, classes=classes)
+    return Blueprint(name, options | {"num_classes": len(classes)}, classes=classes, task=_TASK)
 
 
 def read_framing(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,51 +220,6 @@ def resized(own: Preprocessing, side: int | None) -> Preprocessing:
     if own.crop_mode == "squash":
         return replace(own, size=(side, side), crop_fraction=1.0)
     return replace(own, size=(side, _longer_side(side)), crop_mode="bounded", crop_fraction=1.0)
-
-
-def fine_tuning_options(name: str) -> dict[str, Any]:
-    """Options under which a short run learns sooner: no dropout, and a loss on every decoder layer."""
-    defaults = _config_class(name)().to_dict()
-    wanted = {"dropout": 0.0, "auxiliary_loss": True}
-    # YOLOS has the second setting, but no decoder for it to act on.
-    return {key: value for key, value in wanted.items() if key in defaults and "decoder_layers" in defaults}
-
-
-def construct(name: str, options: Mapping[str, Any]) -> TransformersDetector:
-    config_class = _config_class(name)
-    from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
-
-    # A detector takes any size. `own_image_size` is the one that its position embeddings were made for.
-    renamed = {"in_channels": "num_channels", "num_classes": "num_labels", "own_image_size": "image_size"}
-    settings = {renamed.get(key, key): _copied(value) for key, value in options.items() if key != "image_size"}
-    if settings.get("num_labels") == 0:
-        raise ModelError(f"{name} is a detector, which cannot do without its head. Give one class or more.")
-    model_class: Any = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class]
-    model = model_class(config_class(**settings))
-    normalise_in_place(model)
-    # transformers freezes some backbones by itself, which would overrule `model.freeze`.
-    for parameter_name, parameter in model.named_parameters():
-        if "backbone" in parameter_name.split("."):
-            parameter.requires_grad_()
-    return TransformersDetector(model)
-
-
-def with_present_names(module: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
-    """transformers saves many layers under the names that they once had, and keeps a table of those."""
-    if not isinstance(module, TransformersDetector):
-        return checkpoint
-    from transformers.conversion_mapping import get_model_conversion_mapping
-    from transformers.core_model_loading import WeightRenaming
-
-    rules = [rule for rule in get_model_conversion_mapping(module.model) if isinstance(rule, WeightRenaming)]
-    known, tensors = module.model.state_dict(), {}
-    for name, tensor in checkpoint.tensors.items():
-        present = name
-        for rule in rules:
-            present, _ = rule.rename_source_key(present)
-        tensors[f"model.{present}" if present in known else name] = tensor
-    # Should two names have become one, the matcher gets the file as it is.
-    return replace(checkpoint, tensors=tensors) if len(tensors) == len(checkpoint.tensors) else checkpoint
 
 
 def _layer_settings(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -209,6 +261,6 @@ def _config_class(name: str) -> Any:
     require_extra("detect", name, "transformers", error=ModelError)
     from transformers import CONFIG_MAPPING
 
-    if name.removeprefix(_PREFIX) not in CONFIG_MAPPING:
+    if name.removeprefix(PREFIX) not in CONFIG_MAPPING:
         raise ModelError(f"this version of transformers lacks {name}. Run: pip install --upgrade transformers")
-    return CONFIG_MAPPING[name.removeprefix(_PREFIX)]
+    return CONFIG_MAPPING[name.removeprefix(PREFIX)]

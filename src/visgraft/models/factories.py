@@ -1,7 +1,7 @@
 """Models that a function or class builds: registered ones, torchvision's, and any other import path."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torchvision
@@ -11,6 +11,7 @@ from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.registry import Registry, import_name
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.head import find_head, name_of, resized
+from visgraft.models.provider import ModelProvider, Options
 
 MODELS = Registry("model")
 
@@ -22,53 +23,67 @@ _SPELLINGS = {
 }
 
 
-def is_torchvision_classifier(name: str) -> bool:
-    known = torchvision.models.list_models(torchvision.models)
-    return name.startswith(_TORCHVISION) and name.removeprefix(_TORCHVISION) in known
+class Factories(ModelProvider):
+    """Owns the names in `MODELS`, and every "package.module:factory"."""
+
+    may_load_weights = True
+
+    def owns(self, name: str) -> bool:
+        return name in MODELS or ":" in name
+
+    def names(self) -> list[str]:
+        return [*MODELS.names(), *_torchvision_classifiers()]
+
+    def imports_code(self, name: str) -> bool:
+        return name not in MODELS and name not in _torchvision_classifiers()
+
+    def describe(self, name: str) -> Blueprint:
+        if name.startswith(("hf-hub:", "hf_hub:")):
+            raise ModelError(f"unknown model {name!r}. Write hf:{name.partition(':')[2]}.")
+        if name in MODELS or name not in _torchvision_classifiers():
+            return Blueprint(name)
+        short_name = name.removeprefix(_TORCHVISION)
+        weights = torchvision.models.get_model_weights(short_name).DEFAULT
+        transform = weights.transforms()
+        side = transform.crop_size[0]
+        preprocessing = {
+            "size": (side, side),
+            "crop_fraction": min(side / transform.resize_size[0], 1.0),
+            "interpolation": transform.interpolation.value,
+        }
+        # torchvision sets these itself when it loads the weights. The side heads would make the output a tuple.
+        inception = {"transform_input": True, "aux_logits": False, "init_weights": False}
+        options = inception if short_name in ("googlenet", "inception_v3") else {}
+        return Blueprint(name, options, weights.url, preprocessing=preprocessing)
+
+    def construct(self, name: str, options: Options) -> nn.Module:
+        """A factory that does not take a common option has its first or last layer replaced."""
+        factory = _find_factory(name)
+        arguments = {key: value for key, value in options.items() if key not in _SPELLINGS}
+        common = {key: options[key] for key in _SPELLINGS if options.get(key) is not None}
+        if (size := common.get("image_size")) and not isinstance(size, int):
+            common["image_size"] = size[0] if size[0] == size[1] else tuple(size)
+        for key, keyword in _keywords_taken(name, factory).items():
+            # Few factories take 0 classes to mean no head.
+            if common.get(key):
+                arguments[keyword] = common.pop(key)
+        if "input_size" in arguments and name == f"{_TORCHVISION}maxvit_t" and isinstance(arguments["input_size"], int):
+            arguments["input_size"] = (arguments["input_size"],) * 2
+
+        checked = Registry("model")
+        checked.register(factory, name=name)
+        model = checked.build(name, arguments)
+        if not isinstance(model, nn.Module):
+            raise ModelError(f"{name} returned a {type(model).__name__}. It must return a torch.nn.Module.")
+        if "num_classes" in common:
+            _fit_head(model, name, common["num_classes"])
+        if common.get("in_channels", 3) != 3:
+            _fit_first_convolution(model, name, common["in_channels"])
+        return model
 
 
-def describe(name: str) -> Blueprint:
-    if not is_torchvision_classifier(name):
-        return Blueprint(name)
-    short_name = name.removeprefix(_TORCHVISION)
-    weights = torchvision.models.get_model_weights(short_name).DEFAULT
-    transform = weights.transforms()
-    side = transform.crop_size[0]
-    preprocessing = {
-        "size": (side, side),
-        "crop_fraction": min(side / transform.resize_size[0], 1.0),
-        "interpolation": transform.interpolation.value,
-    }
-    # torchvision sets these itself when it loads the weights. The side heads would make the output a tuple.
-    inception = {"transform_input": True, "aux_logits": False, "init_weights": False}
-    options = inception if short_name in ("googlenet", "inception_v3") else {}
-    return Blueprint(name, options, weights.url, preprocessing=preprocessing)
-
-
-def construct(name: str, options: Mapping[str, Any]) -> nn.Module:
-    """Pass the common options to a factory that takes them; for one that does not, replace its first or last layer."""
-    factory = _find_factory(name)
-    arguments = {key: value for key, value in options.items() if key not in _SPELLINGS}
-    common = {key: options[key] for key in _SPELLINGS if options.get(key) is not None}
-    if (size := common.get("image_size")) and not isinstance(size, int):
-        common["image_size"] = size[0] if size[0] == size[1] else tuple(size)
-    for key, keyword in _keywords_taken(name, factory).items():
-        # Few factories take 0 classes to mean no head.
-        if common.get(key):
-            arguments[keyword] = common.pop(key)
-    if "input_size" in arguments and name == f"{_TORCHVISION}maxvit_t" and isinstance(arguments["input_size"], int):
-        arguments["input_size"] = (arguments["input_size"],) * 2
-
-    checked = Registry("model")
-    checked.register(factory, name=name)
-    model = checked.build(name, arguments)
-    if not isinstance(model, nn.Module):
-        raise ModelError(f"{name} returned a {type(model).__name__}. It must return a torch.nn.Module.")
-    if "num_classes" in common:
-        _fit_head(model, name, common["num_classes"])
-    if common.get("in_channels", 3) != 3:
-        _fit_first_convolution(model, name, common["in_channels"])
-    return model
+def _torchvision_classifiers() -> list[str]:
+    return [_TORCHVISION + name for name in torchvision.models.list_models(torchvision.models)]
 
 
 def _find_factory(name: str) -> Callable[..., Any]:
@@ -83,7 +98,7 @@ def _find_factory(name: str) -> Callable[..., Any]:
 
 def _keywords_taken(name: str, factory: Callable[..., Any]) -> dict[str, str]:
     """For each common option that the factory takes, its keyword."""
-    if is_torchvision_classifier(name):
+    if name in _torchvision_classifiers():
         sized = {"vit": {"image_size": "image_size"}, "maxvit": {"image_size": "input_size"}}
         return {"num_classes": "num_classes", **sized.get(name.removeprefix(_TORCHVISION).partition("_")[0], {})}
     parameters = inspect.signature(factory).parameters

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
 from visgraft.core.modules import plain_name, unwrap
-from visgraft.models.construct import construct
-from visgraft.models.detectors import is_detector, with_present_names
+from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.models.trust import size_limited
@@ -58,12 +57,12 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
     limit = nullcontext() if trust_code else size_limited(checkpoint.tensors, location.name)
     with torch.random.fork_rng(devices=[]), limit:
         module = construct(blueprint.name, blueprint.options)
-    _fill(module, with_present_names(module, checkpoint))
+    _fill(module, provider_of(blueprint.name).with_present_names(module, checkpoint))
     if spec is None:
         spec = ModelSpec(
             model=blueprint.name,
             options=blueprint.options,
-            task="detect" if is_detector(blueprint.name) else "classify",
+            task=blueprint.task,
             classes=blueprint.classes or [str(index) for index in range(blueprint.options["num_classes"])],
             preprocessing=Preprocessing(**blueprint.preprocessing),
         )

@@ -71,7 +71,7 @@ class ModelSpec:
 
     model: str
     options: dict[str, Any] = field(default_factory=dict)
-    task: Literal["classify", "detect"] = "classify"
+    task: str = "classify"
     classes: list[str]
     preprocessing: Preprocessing = Preprocessing()
     version: int = FORMAT_VERSION

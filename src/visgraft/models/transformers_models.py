@@ -1,6 +1,7 @@
 """Image models from transformers. They go by the name "transformers/<model type>", with their config as options."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -8,10 +9,15 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, suggest
 from visgraft.core.extras import require_extra
 from visgraft.models.blueprint import Blueprint
+from visgraft.models.features import blank_images, named_features
+from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
+from visgraft.weights.sources import Location
 
 PREFIX = "transformers/"
+PROCESSOR_FILE = "preprocessor_config.json"
 
 _BICUBIC_IN_PILLOW = 3
+_TASKS = {"multi_label_classification": "multilabel", "regression": "regress"}
 # Settings that say how the model was saved or is to be run, and nothing about its layers.
 _BOOKKEEPING = (
     *("architectures", "auto_map", "dtype", "id2label", "label2id", "model_type", "num_labels", "problem_type"),
@@ -34,7 +40,67 @@ class TransformersClassifier(nn.Module):
         return getattr(self.model, "classifier", None)
 
 
-def describe_repository(config: Mapping[str, Any]) -> Blueprint:
+class _HiddenStates(nn.Module):
+    """The outputs of a transformers model's stem and stages, with a ViT's tokens put back on their grid."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        output = self.model(pixel_values=images, output_hidden_states=True)
+        states = getattr(output, "reshaped_hidden_states", None) or output.hidden_states
+        if states[0].ndim == 3:
+            height, width = (side // self.model.config.patch_size for side in images.shape[-2:])
+            states = [tokens[:, -height * width :].mT.unflatten(2, (height, width)) for tokens in states]
+        return {f"hidden_states.{index}": state for index, state in enumerate(states)}
+
+
+class TransformersModels(ModelProvider):
+    """Owns "transformers/<model type>", and the repositories whose `config.json` has a `model_type`."""
+
+    def owns(self, name: str) -> bool:
+        return name.startswith(PREFIX)
+
+    def construct(self, name: str, options: Options) -> TransformersClassifier:
+        config_class = _config_class(name)
+        from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+
+        settings = {"num_channels" if key == "in_channels" else key: value for key, value in options.items()}
+        count = settings.pop("num_classes", 0)
+        if (size := settings.get("image_size")) and not isinstance(size, int):
+            settings["image_size"] = size[0] if size[0] == size[1] else tuple(size)
+        model_class: Any = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
+        # DeiT and LeViT also have a class with a second, distilled head.
+        model_class = model_class[0] if isinstance(model_class, tuple) else model_class
+        return TransformersClassifier(model_class(config_class(**settings, num_labels=count)))
+
+    def describe_repository(self, location: Location) -> Blueprint | None:
+        config = location.read_json("config.json")
+        if "model_type" not in config or _wraps_timm(config):
+            return None
+        with reading("config.json", location):
+            blueprint = _describe_config(config)
+        return replace(blueprint, preprocessing=self.read_preprocessing(location))
+
+    def read_preprocessing(self, location: Location) -> dict[str, Any]:
+        if _wraps_timm(location.read_json("config.json")):
+            return {}
+        with reading(PROCESSOR_FILE, location):
+            return checked_preprocessing(read_preprocessing(location.read_json(PROCESSOR_FILE)))
+
+    def features(self, module: Any, blueprint: Blueprint, out_indices: Sequence[int] | None) -> nn.Module:
+        size = getattr(module.model.config, "image_size", blueprint.options.get("image_size") or 224)
+        body = _HiddenStates(module.model.base_model).train(module.training)
+        return named_features(body, blank_images(blueprint, size), out_indices)
+
+
+def _wraps_timm(config: Mapping[str, Any]) -> bool:
+    """transformers saves a timm model with timm's own description, which is the one to go by."""
+    return "architecture" in config
+
+
+def _describe_config(config: Mapping[str, Any]) -> Blueprint:
     """From the `config.json` that transformers writes. A bare backbone has no classes."""
     name = PREFIX + config["model_type"]
     defaults = _config_class(name)().to_dict()
@@ -49,7 +115,8 @@ def describe_repository(config: Mapping[str, Any]) -> Blueprint:
         # transformers leaves its default, two unnamed labels, out of the file.
         labels = config.get("id2label") or {str(index): f"LABEL_{index}" for index in range(2)}
         classes = [str(labels[str(index)]) for index in range(len(labels))]
-    return Blueprint(name, options | {"num_classes": len(classes or ())}, classes=classes)
+    blueprint = Blueprint(name, options | {"num_classes": len(classes or ())}, classes=classes)
+    return replace(blueprint, task=_TASKS.get(config.get("problem_type") or "", blueprint.task))
 
 
 def read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,20 +152,6 @@ def read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
         "crop_mode": "center" if by_edge else "squash",
         "interpolation": "bicubic" if config.get("resample") == _BICUBIC_IN_PILLOW else "bilinear",
     }
-
-
-def construct(name: str, options: Mapping[str, Any]) -> TransformersClassifier:
-    config_class = _config_class(name)
-    from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-
-    settings = {"num_channels" if key == "in_channels" else key: value for key, value in options.items()}
-    count = settings.pop("num_classes", 0)
-    if (size := settings.get("image_size")) and not isinstance(size, int):
-        settings["image_size"] = size[0] if size[0] == size[1] else tuple(size)
-    model_class: Any = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[config_class]
-    # DeiT and LeViT also have a class with a second, distilled head.
-    model_class = model_class[0] if isinstance(model_class, tuple) else model_class
-    return TransformersClassifier(model_class(config_class(**settings, num_labels=count)))
 
 
 def _height_and_width(size: int | Mapping[str, int]) -> tuple[int, int]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +111,7 @@ def _locate_on_hub(name: str) -> Location:
         raise WeightsError(f"{name} is not a Hub id. Write hf:org/name, hf:org/name@revision or hf:org/name/file.")
     repository, revision, chosen = parts["repository"], parts["revision"], parts["file"]
 
+    @cache  # Each call would ask the Hub again whether the file has changed.
     def fetch(file: str) -> Path:
         try:
             return Path(hub.hf_hub_download(repository, file, revision=revision))
