@@ -50,7 +50,7 @@ def test_a_box_covers_its_patch(tmp_path, orientation, drawn_on):
 
 @pytest.mark.parametrize("size", [(80, 128), (64, 40)])
 def test_a_wrong_stated_size_is_reported(tmp_path, size):
-    with pytest.raises(DataError, match=rf"a\.jpg is 64 x 40 pixels, but .*a\.json states {size[1]} x {size[0]}"):
+    with pytest.raises(DataError, match=rf"a\.jpg .* is 64 x 40 pixels, but .*a\.json states {size[1]} x {size[0]}"):
         dataset_of(tmp_path, [[1, 1, 5, 5]], size)[0]
 
 

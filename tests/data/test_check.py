@@ -77,5 +77,5 @@ def test_changed_annotations_are_screened_again_and_change_the_fingerprint(tmp_p
     path.write_text(text.replace("[1, 1, 4, 4]", "[1, 1, 4, 5]"))
     assert fingerprint(open_dataset(path)) != clean
     path.write_text(text.replace('"width": 16', '"width": 20'))
-    with pytest.raises(DataError, match=r"1\.png is 16 x 12"):
+    with pytest.raises(DataError, match=r"1\.png .* is 16 x 12"):
         screen(open_dataset(path))

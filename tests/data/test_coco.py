@@ -53,7 +53,7 @@ def test_the_public_grounding_sample_opens_without_images(shared_data):
     assert [each.text for each in found] == [image["caption"] for image in truth["images"]]
     real = sorted((entry for entry in truth["annotations"] if not entry["empty"]), key=lambda entry: entry["image_id"])
     assert [spans for each in found for spans in each.spans] == [list(map(tuple, e["tokens_positive"])) for e in real]
-    with pytest.raises(DataError, match=r"mdetr\.json, image 1: cannot read .*0000198\.jpg"):
+    with pytest.raises(DataError, match=r"cannot read .*0000198\.jpg \(image 1 of .*mdetr\.json"):
         dataset[0]
 
 

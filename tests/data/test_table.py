@@ -3,6 +3,7 @@ from image_sets import contents, make_files
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import write_csv
+from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.dataset import open_table_splits
 from visgraft.data.formats.label_table.layout import MAX_LINE_CHARACTERS
 
@@ -16,7 +17,7 @@ def read(tmp_path):
     def read(text, **columns):
         table = tmp_path / "labels.csv"
         table.write_bytes(text if isinstance(text, bytes) else text.replace("ROOT", str(tmp_path)).encode())
-        return open_table_splits(table, **columns)
+        return open_table_splits(table, DataOptions(**columns))
 
     return read
 
@@ -72,7 +73,8 @@ def test_our_own_csv_reads_back(tmp_path):
     [
         ("", "is empty"),
         ("path,label\n", "no rows"),
-        ("path,score\nx/1.png,3\n", "no label column.*'path', 'score'"),
+        ("path,score\nx/1.png,3\n", "no label column.*'score'.*--task regress"),
+        ("path,id,note\nx/1.png,3,blurred\n", "no label column.*'path', 'id', 'note'"),
         ("Foto,Art\nx/1.png,cat\n", "no path column.*'Foto', 'Art'"),
         ("path,label\nx/1.png,cat\n\nx/2.png\n", "line 4 .* has 1 cells"),
         ("path,label\nx/1.png,cat, tabby\n", "line 2 .* has 3 cells"),

@@ -40,7 +40,7 @@ def test_the_public_sample_agrees_with_torchvision(shared_data):
             corners = [[int(each["bndbox"][tag]) for tag in ("xmin", "ymin", "xmax", "ymax")] for each in objects]
             assert found.boxes.tolist() == corners
             assert [part.classes[label] for label in found.box_labels] == [each["name"] for each in objects]
-    assert sum(len(part.oddities["zero_area"]) for part in splits.values()) == 2
+    assert sum(len(part.truth.oddities()["zero_area"]) for part in splits.values()) == 2
 
 
 @pytest.mark.parametrize(
@@ -96,5 +96,5 @@ def test_only_the_training_list_must_have_images(tmp_path):
 
 def test_a_missing_image_is_named(tmp_path):
     (write(tmp_path, {"a": xml()}) / "JPEGImages/a.PNG").unlink()
-    with pytest.raises(DataError, match=r"image 1: cannot read .*JPEGImages.old\.jpg"):
+    with pytest.raises(DataError, match=r"cannot read .*JPEGImages.old\.jpg \(image 1 of"):
         open_voc_splits(tmp_path)[None][0]

@@ -30,10 +30,10 @@ class DataSettings(_Section):
     cache_gib: Annotated[float, Field(ge=0)] | None = None
     offload: bool = False
     path_column: str | None = None
-    label_column: str | None = None
+    label_column: str | list[str] | None = None
     split_column: str | None = None
 
-    def columns(self) -> dict[str, str | None]:
+    def columns(self) -> dict[str, Any]:
         """The options that name a label table's columns."""
         return self.model_dump(include={"path_column", "label_column", "split_column"})
 

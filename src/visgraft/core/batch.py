@@ -21,7 +21,8 @@ class Batch:
 
     Attributes:
         images: (count, 3, height, width), unless the pipeline asks for another layout.
-        labels: int64 (count,), or None when the dataset has no image labels.
+        labels: int64 (count,) for classes; float32 (count, classes) of 0 and 1 for tags; float32 (count, targets)
+            for values. None when the images have no such targets.
         keys: Each sample's name within its dataset.
         sizes: int64 (count, 2): the height and width of each image in `images`.
         targets: Per-image annotations, or None when there are none.

@@ -33,6 +33,8 @@ class Sample:
         masks: bool (count, height, width): the pixels of each box's object.
         extras: Further fields of the whole sample, such as ids, `answer` or `tokens_positive_eval`.
         box_extras: Further fields with one entry a box, which go when their box goes.
+        tags: Indices into the dataset's `classes`, ascending, where an image may have any number of them.
+        values: A number for each of the dataset's `classes`, which then name its target columns.
     """
 
     key: str
@@ -45,6 +47,8 @@ class Sample:
     masks: NDArray[np.bool_] | None = None
     extras: dict[str, Any] = field(default_factory=dict)
     box_extras: dict[str, Any] = field(default_factory=dict)
+    tags: list[int] | None = None
+    values: list[float] | None = None
 
     def keep_boxes(self, indices: ArrayLike) -> "Sample":
         """The sample with only the boxes at `indices`, or where a boolean mask is True, and what belongs to them."""

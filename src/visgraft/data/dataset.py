@@ -1,6 +1,5 @@
 """What every dataset offers to the loader, the checks and training."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,59 +7,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.sample import Pixels, Sample
-from visgraft.data.images.decode import decode_image
-from visgraft.data.images.header import stored_shape, turned_size
+from visgraft.data.images.header import Size
+from visgraft.data.images.images import Images
+from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.targets import Targets
 
 
-class Dataset(ABC):
-    """A sequence of samples. Every method may be called from several threads, and after a fork.
+class Dataset(Images):
+    """A sequence of samples: images with what is known about them.
 
     Attributes:
-        source: The path or name that messages use for the dataset.
-        classes: Class names; labels index into this list, which is the same for every split.
-        labels: int64 (len,), the class of each image, or None when the dataset has no image labels.
+        classes: The names of the classes, tags or target columns. The list is the same for every split.
+        truth: The targets of all samples, or None when the images have none.
         notes: What was left out or changed while the dataset was opened, as sentences for the user.
     """
 
-    source: str
     classes: list[str]
-    labels: NDArray[np.int64] | None = None
+    truth: Targets | None = None
     notes: Sequence[str] = ()
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    @property
+    def task(self) -> str:
+        """What the targets serve: "classify", "multilabel", "regress" or "detect". Empty without targets."""
+        return "" if self.truth is None else self.truth.task
 
-    @abstractmethod
-    def key(self, index: int) -> str:
-        """The sample's name within the dataset."""
-
-    @abstractmethod
-    def encoded(self, index: int) -> bytes:
-        """The bytes of the sample's image file."""
-
-    @abstractmethod
-    def stamp(self, index: int) -> int | None:
-        """A cheap number that changes when the image does, or None if its pixels must never be cached."""
-
-    def location(self, index: int) -> str:
-        """Where a user finds the sample: a file's path, or a file and a row."""
-        return f"{self.key(index)} in {self.source}"
-
-    def image(self, index: int, min_side: int | None = None) -> Pixels:
-        """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
-        return decode_image(self.encoded(index), self.location(index), min_side)
-
-    def image_size(self, index: int) -> tuple[int, int]:
-        """The (height, width) of the upright image, from its header."""
-        return turned_size(*stored_shape(self.encoded(index), self.location(index)))
+    @property
+    def labels(self) -> NDArray[np.int64] | None:
+        """int64 (len,), the class of each image, or None unless each image has one class."""
+        return self.truth.labels if isinstance(self.truth, ClassLabels) else None
 
     def annotation(self, index: int) -> Any:
         """The sample's boxes, read without decoding its image, or None when the dataset has no boxes."""
-        return None
+        return self.truth.annotation(index) if isinstance(self.truth, Boxes) else None
 
     def sample(self, index: int, image: Pixels) -> Sample:
         """The sample around pixels that are already decoded: those of `image(index)`, at their full size."""
-        return Sample(self.key(index), image, None if self.labels is None else int(self.labels[index]))
+        sample = Sample(self.key(index), image)
+        return sample if self.truth is None else self.truth.attach(index, sample, self)
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
@@ -68,3 +52,35 @@ class Dataset(ABC):
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
+
+
+class Paired(Dataset):
+    """Images and their targets. A split without targets still has the `classes` of the other splits."""
+
+    def __init__(
+        self, images: Images, truth: Targets | None, *, classes: Sequence[str] = (), notes: Sequence[str] = ()
+    ) -> None:
+        self.images, self.truth, self.source = images, truth, images.source
+        self.classes = list(classes) if truth is None else truth.names
+        self.notes = [*(() if truth is None else truth.notes(images)), *notes]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def key(self, index: int) -> str:
+        return self.images.key(index)
+
+    def encoded(self, index: int) -> bytes:
+        return self.images.encoded(index)
+
+    def stamp(self, index: int) -> int | None:
+        return self.images.stamp(index)
+
+    def location(self, index: int) -> str:
+        return self.images.location(index)
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        return self.images.image(index, min_side)
+
+    def image_size(self, index: int) -> Size:
+        return self.images.image_size(index)

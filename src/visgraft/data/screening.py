@@ -3,7 +3,7 @@
 import io
 import os
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
@@ -58,13 +58,13 @@ def screen(dataset: Dataset, on_error: str = "raise", *, workers: int | None = N
 
 
 def fingerprint(dataset: Dataset) -> str:
-    """A digest of the samples' names, order, labels and image bytes, and of the classes, but not of where they lie.
+    """A digest of the samples' names, order, targets and image bytes, and of the classes, but not of where they lie.
 
     After `screen` it opens no image.
     """
     digest = sha256(repr((len(dataset), list(dataset.classes))).encode())
-    if dataset.labels is not None:
-        digest.update(np.asarray(dataset.labels, "<i8").tobytes())
+    if dataset.truth is not None:
+        digest.update(dataset.truth.digest())
     for index in range(len(dataset)):
         digest.update(repr(dataset.key(index)).encode())
     contents = _probe(dataset) if _has_no_stamps(dataset) else _survey(dataset, None)[0]
@@ -79,7 +79,7 @@ def _survey(dataset: Dataset, workers: int | None) -> tuple[NDArray[np.uint64], 
     for index in range(len(dataset)):
         try:
             if (stamp := dataset.stamp(index)) is not None:
-                states[index] = _digest(repr((dataset.key(index), stamp)).encode(), _annotation_bytes(dataset, index))
+                states[index] = _digest(repr((dataset.key(index), stamp)).encode(), _target_bytes(dataset, index))
         except DataError as error:
             problems[index] = str(error)
 
@@ -104,17 +104,14 @@ def _survey(dataset: Dataset, workers: int | None) -> tuple[NDArray[np.uint64], 
 
 
 def _read_sample(dataset: Dataset, index: int, *, stamped: bool) -> int:
-    annotation = _annotation_bytes(dataset, index)
+    annotation = _target_bytes(dataset, index)
     # At an eighth of its size a JPEG still has all of its compressed data read. Boxes need the true size.
     pixels = dataset[index].image if annotation else dataset.image(index, min_side=1)
     return _digest(dataset.encoded(index) if stamped else pixels.tobytes(), annotation)
 
 
-def _annotation_bytes(dataset: Dataset, index: int) -> bytes:
-    if (annotation := dataset.annotation(index)) is None:
-        return b""
-    values = [getattr(annotation, field.name) for field in fields(annotation)]
-    return repr([value.tolist() if isinstance(value, np.ndarray) else value for value in values]).encode()
+def _target_bytes(dataset: Dataset, index: int) -> bytes:
+    return b"" if dataset.truth is None else dataset.truth.image_digest(index)
 
 
 def _has_no_stamps(dataset: Dataset) -> bool:
@@ -130,8 +127,8 @@ def _probe(dataset: Dataset) -> NDArray[np.uint64]:
     first, *later = ([_digest(dataset.image(index).tobytes()) for index in indices] for _ in range(3))
     if any(again != first for again in later):
         return np.zeros(0, np.uint64)
-    has_boxes = len(dataset) and dataset.annotation(0) is not None
-    boxes = [_digest(_annotation_bytes(dataset, index)) for index in range(len(dataset))] if has_boxes else []
+    has_boxes = len(dataset) and _target_bytes(dataset, 0)
+    boxes = [_digest(_target_bytes(dataset, index)) for index in range(len(dataset))] if has_boxes else []
     return np.array(first + boxes, np.uint64)
 
 

@@ -3,9 +3,7 @@
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,10 +41,6 @@ class _View(Dataset):
         dataset, index = self._locate(index)
         return dataset.image_size(index)
 
-    def annotation(self, index: int) -> Any:
-        dataset, index = self._locate(index)
-        return dataset.annotation(index)
-
     def sample(self, index: int, image: Pixels) -> Sample:
         dataset, index = self._locate(index)
         return dataset.sample(index, image)
@@ -64,7 +58,7 @@ class Subset(_View):
         self.dataset = dataset
         self.indices = np.arange(len(dataset))[chosen if chosen.size else []]
         self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
-        self.labels = None if dataset.labels is None else dataset.labels[self.indices]
+        self.truth = None if dataset.truth is None else dataset.truth.select(self.indices)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -81,8 +75,8 @@ class Joined(_View):
         self._starts = [0, *accumulate(map(len, parts))]
         self.source, self.classes = source, parts[0].classes
         self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-        labels = [part.labels for part in parts if part.labels is not None]
-        self.labels = np.concatenate(labels) if len(labels) == len(parts) else None
+        truths = [part.truth for part in parts if part.truth is not None]
+        self.truth = truths[0].join(truths[1:]) if len(truths) == len(parts) else None
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -94,23 +88,18 @@ class Joined(_View):
 
 
 class Relabelled(_View):
-    """`dataset` with its labels pointing into `classes`, which must name every class that has a sample."""
+    """`dataset` with its targets under the names `classes`, which `Targets.require_names` accepts."""
 
     def __init__(self, dataset: Dataset, classes: Sequence[str]) -> None:
-        positions = {name: position for position, name in enumerate(classes)}
-        self._new_labels = np.array([positions.get(name, -1) for name in dataset.classes], np.int64)
         self.dataset = dataset
         self.source, self.classes, self.notes = dataset.source, list(classes), dataset.notes
-        self.labels = None if dataset.labels is None else self._new_labels[dataset.labels]
+        self.truth = None if dataset.truth is None else dataset.truth.renamed(classes)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def _locate(self, index: int) -> tuple[Dataset, int]:
         return self.dataset, index
-
-    def annotation(self, index: int) -> Any:
-        return self._with_new_box_labels(self.dataset.annotation(index))
 
     def sample(self, index: int, image: Pixels) -> Sample:
         return self._relabel(index, self.dataset.sample(index, image))
@@ -119,10 +108,4 @@ class Relabelled(_View):
         return self._relabel(index, self.dataset[index])
 
     def _relabel(self, index: int, sample: Sample) -> Sample:
-        label = None if self.labels is None else int(self.labels[index])
-        return replace(self._with_new_box_labels(sample), label=label)
-
-    def _with_new_box_labels(self, item: Any) -> Any:
-        if item is None or item.box_labels is None:
-            return item
-        return replace(item, box_labels=self._new_labels[item.box_labels])
+        return sample if self.truth is None else self.truth.reattach(index, sample, self, self.dataset.classes)

@@ -8,10 +8,8 @@ from visgraft.core.console import log
 from visgraft.core.files import expanded
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.table import read_splits
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import held_out_part, open_for_evaluation, open_splits
 from visgraft.data.screening import fingerprint
-from visgraft.data.splits import held_out
-from visgraft.data.views import Subset
 from visgraft.runs.record import RunRecord, read_record
 
 
@@ -22,8 +20,10 @@ def evaluation_data(
     split: str | None,
     on_error: str | None,
     columns: Mapping[str, Any],
+    task: str | None = None,
 ) -> tuple[Dataset, str]:
     """The dataset, and what to do about its damaged images. A run's own data is read as the run read it."""
+    columns = {**columns, "task": task}
     record = read_record(run_folder) if run_folder else None
     if record is None or not (_is_at_its_place(data, record) or _is_a_copy(data, record, columns)):
         return open_for_evaluation(data, classes, split=split, **columns), on_error or "raise"
@@ -49,5 +49,4 @@ def _is_a_copy(data: Any, record: RunRecord, columns: Mapping[str, Any]) -> bool
     whole = read_splits(data, **columns).get(None)
     if whole is None or len(whole) != sum(record.counts.values()):
         return False
-    held = held_out(map(whole.key, range(len(whole))), whole.labels, record.settings["data"]["val_fraction"])
-    return fingerprint(Subset(whole, held)) == record.fingerprints["val"]
+    return fingerprint(held_out_part(whole, record.settings["data"]["val_fraction"])) == record.fingerprints["val"]

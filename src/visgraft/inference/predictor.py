@@ -24,7 +24,6 @@ from visgraft.models.detectors import resized
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec
 from visgraft.models.trial import require_size
-from visgraft.tasks.box_checks import require_usable_boxes
 from visgraft.tasks.classify import Classification
 from visgraft.tasks.detect import Detection
 from visgraft.tasks.placement import place
@@ -158,7 +157,6 @@ class Predictor:
         if self.spec.task == "detect":
             if dataset.labels is not None:
                 raise DataError(f"{dataset.source} has no boxes, but the model is a detector. Give COCO or VOC data.")
-            require_usable_boxes(dataset)
         elif dataset.labels is None:
             raise DataError(f"{dataset.source} has boxes, but the model is a classifier. Give class folders.")
         log.info("Evaluating on %d images from %s.", len(dataset), dataset.source)

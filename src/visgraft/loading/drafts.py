@@ -60,11 +60,17 @@ class Draft:
     def finish(self, batch: Batch) -> Batch:
         return batch
 
+    def _labels(self) -> torch.Tensor | None:
+        truth = self._shop.dataset.truth
+        if truth is None or (rows := truth.rows(self._indices)) is None:
+            return None
+        return torch.from_numpy(rows.astype(np.float32, copy=False) if rows.dtype.kind == "f" else rows)
+
     def _plain_batch(self, images: torch.Tensor, size: tuple[int, int]) -> Batch:
         dataset = self._shop.dataset
         return Batch(
             images=images,
-            labels=None if dataset.labels is None else torch.from_numpy(dataset.labels[self._indices]),
+            labels=self._labels(),
             keys=[dataset.key(index) for index in self._indices.tolist()],
             sizes=torch.from_numpy(np.full((len(self._indices), 2), size)),
         )
@@ -77,7 +83,7 @@ class _PaddedDraft(Draft):
         return [self._fill]
 
     def batch(self) -> Batch:
-        return self._batch
+        return replace(self._batch, labels=self._labels())
 
     def _fill(self) -> None:
         shop, indices = self._shop, self._indices.tolist()

@@ -9,7 +9,6 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_splits
 from visgraft.data.screening import Skipped, fingerprint, screen
-from visgraft.tasks.box_checks import require_usable_boxes
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,5 @@ def open_inputs(data: Any, val: Any, config: Config, world: World) -> Inputs:
 def _open(data: Any, val: Any, config: Config) -> Inputs:
     settings = config.data
     splits = open_splits(data, val, val_fraction=settings.val_fraction, **settings.columns())
-    if splits[0].labels is None:
-        for split in splits:
-            require_usable_boxes(split)
     (train, skipped), (val, more) = (screen(split, settings.on_error, workers=config.workers) for split in splits)
     return Inputs(train, val, skipped + more, {"train": fingerprint(train), "val": fingerprint(val)})

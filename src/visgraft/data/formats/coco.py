@@ -12,12 +12,14 @@ from typing import Any
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import TARGET_FIELDS
-from visgraft.data.dataset import Dataset
+from visgraft.data.dataset import Paired
+from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
+from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import split_name
 from visgraft.data.targets.annotation import AnnotationTable, is_set
-from visgraft.data.targets.boxes import BoxFileDataset
+from visgraft.data.targets.boxes import Boxes
 
 MAX_JSON_BYTES = 8 * 2**30
 
@@ -41,7 +43,18 @@ class _CocoFile:
     is_grounding: bool
 
 
-class CocoDataset(BoxFileDataset):
+class _CocoImages(ImageFiles):
+    def __init__(self, content: _CocoFile) -> None:
+        folder = _find_image_folder(content.path.absolute(), content.files)
+        super().__init__(content.path, folder, content.files, range(1, len(content.files) + 1), "image")
+        self._caption_ids = content.image_ids if content.is_grounding else None
+
+    def key(self, index: int) -> str:
+        # Several captions share one image file.
+        return super().key(index) + ("" if self._caption_ids is None else f"#{self._caption_ids[index]}")
+
+
+class CocoDataset(Paired):
     """The images of one COCO file, in its order.
 
     Attributes:
@@ -53,23 +66,16 @@ class CocoDataset(BoxFileDataset):
         self.image_ids = content.image_ids
         id_of = {name: category for category, name in content.categories.items()}
         self.category_ids = [id_of.get(name) for name in classes]
-        self._files = content.files
-        self._folder = str(_find_image_folder(content.path.absolute(), content.files))
-        self._is_grounding = content.is_grounding
-        super().__init__(str(content.path), content.table, classes, classes_origin)
-
-    def key(self, index: int) -> str:
-        # Several captions share one image file.
-        return f"{self._files[index]}#{self.image_ids[index]}" if self._is_grounding else self._files[index]
+        super().__init__(_CocoImages(content), Boxes.from_table(content.table, classes, classes_origin))
 
 
-def is_coco(path: PathLike) -> bool:
+def is_coco(path: PathLike, options: DataOptions = NO_OPTIONS) -> bool:
     """Whether `path` is a JSON file, or a folder with COCO files in a usual place."""
     path = Path(path)
     return bool(_coco_files(path)) if path.is_dir() else path.suffix.lower() == ".json"
 
 
-def open_coco_splits(path: PathLike) -> dict[str | None, Dataset]:
+def open_coco_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open one COCO file under the key None, or each split of a folder. No image is read."""
     path = Path(path)
     paths: dict[str | None, Path] = {None: path}

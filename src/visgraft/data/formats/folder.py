@@ -4,13 +4,20 @@ from collections import defaultdict
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.data.dataset import Dataset
-from visgraft.data.images.files import ImageFiles, class_list
+from visgraft.data.dataset import Paired
+from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
+from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import list_images, visible_entries
 from visgraft.data.splits import split_name
+from visgraft.data.targets.class_column import class_list
+from visgraft.data.targets.labels import ClassLabels
 
 
-def open_folder_splits(root: Path) -> dict[str | None, Dataset]:
+def is_folder(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
+    return path.is_dir()
+
+
+def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open each split of an image folder. Images that lie in no class folder give a split without labels."""
     images, others = list_images(root)
     if not images:
@@ -44,8 +51,9 @@ def open_folder_splits(root: Path) -> dict[str | None, Dataset]:
     notes = [f"{root}: left out {what}: {first_few(names)}." for what, names in left_out.items() if names]
     if not split_folders:
         notes += [f"{root}: {name} is taken for a class, not a split." for name in classes if split_name(name)]
+    truths = {split: ClassLabels.from_names(names, classes) for split, names in names_by_split.items()}
     return {
-        split: ImageFiles(root, root, keys, names_by_split.get(split), classes, notes=notes)
+        split: Paired(ImageFiles(root, root, keys), truths.get(split), classes=classes, notes=notes)
         for split, keys in keys_by_split.items()
     }
 

@@ -1,50 +1,73 @@
-"""Working out what kind of dataset a path or an object is."""
+"""The data formats, and working out which one a path or an object is."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.core.files import expanded
-from visgraft.data.dataset import Dataset
-from visgraft.data.formats import coco, voc
+from visgraft.data.dataset import Dataset, Paired
+from visgraft.data.formats.coco import is_coco, open_coco_splits
 from visgraft.data.formats.demo import demo_folder
-from visgraft.data.formats.folder import open_folder_splits
+from visgraft.data.formats.folder import is_folder, open_folder_splits
+from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
-from visgraft.data.formats.label_table.dataset import TABLE_SUFFIXES, open_table_splits
-from visgraft.data.formats.tsv import dataset as tsv_dataset
+from visgraft.data.formats.label_table.dataset import is_label_table, open_table_splits
+from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
+from visgraft.data.formats.voc import is_voc, open_voc_splits
 from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import SPLITS
 
-Splits = dict[str | None, Dataset]
+# The first that claims a path opens it. TSV claims every YAML file, COCO every JSON file and the last every folder,
+# so a new format goes before them and claims by content.
+FORMATS = [
+    DataFormat("a TSV dataset (.tsv or .yaml)", is_tsv_dataset, open_tsv_splits),
+    DataFormat("a COCO .json", is_coco, open_coco_splits),
+    DataFormat("a Pascal VOC folder", is_voc, open_voc_splits),
+    DataFormat("a label table (.csv)", is_label_table, open_table_splits),
+    DataFormat("a folder of images", is_folder, open_folder_splits),
+]
 
 _COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
-_KINDS = "a folder of images, a label table (.csv), a TSV dataset (.tsv or .yaml), a COCO .json or a Pascal VOC folder"
 
 
-def read_splits(data: Any, **columns: str | None) -> Splits:
-    """The splits that `data` itself names, in the order train, val, test. Data without splits is under None."""
+def read_splits(data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption) -> Splits:
+    """The splits that `data` itself names, in the order train, val, test. The rest is as in `DataOptions`."""
     for name in columns.keys() - set(_COLUMN_OPTIONS):
-        raise ConfigError(f"there is no option {name!r}.{suggest(name, [*_COLUMN_OPTIONS, 'split', 'val_fraction'])}")
+        known = [*_COLUMN_OPTIONS, "split", "task", "val_fraction"]
+        raise ConfigError(f"there is no option {name!r}.{suggest(name, known)}")
+    options = DataOptions(task, names, **columns)  # type: ignore[arg-type]
     splits: Splits
     if isinstance(data, Dataset):
         splits = {None: data}
     elif isinstance(data, str | os.PathLike):
-        splits = _read_path(_existing_path(data), columns)
+        splits = _read_path(_existing_path(data), options)
     elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        splits = {None: adapt(data)}
+        splits = {None: adapt(data, options)}
     else:
-        raise DataError(f"cannot read a {type(data).__name__} as a dataset. Give {_KINDS}, or a map-style dataset.")
+        raise DataError(f"cannot read a {type(data).__name__} as a dataset. Give {_kinds()}, or a map-style dataset.")
     filled = {split: splits[split] for split in (*SPLITS, None) if split in splits and len(splits[split])}
     if not filled:
         raise DataError(f"{next(iter(splits.values())).source if splits else data} holds no samples.")
-    return filled
+    return {split: _for_task(dataset, task) for split, dataset in filled.items()}
+
+
+def _for_task(dataset: Dataset, task: str | None) -> Dataset:
+    if dataset.truth is None or task in (None, dataset.task):
+        return dataset
+    if (truth := dataset.truth.as_task(str(task))) is None:
+        raise DataError(
+            f"{dataset.source} has {dataset.truth.noun}, so its task is {dataset.task} and cannot be {task}. "
+            "Give data for that task, or leave --task out."
+        )
+    return Paired(dataset, truth, notes=dataset.notes)
 
 
 def _existing_path(data: str | os.PathLike[str]) -> Path:
     text = os.fspath(data)
     if not text:
-        raise DataError(f"the path of the data is empty. Give {_KINDS}.")
+        raise DataError(f"the path of the data is empty. Give {_kinds()}.")
     path = expanded(text)
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return path
@@ -54,18 +77,16 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
         near = suggest(path.name, (entry.name for entry in visible_entries(path.parent)))
     except (DataError, ValueError):
         near = ""
-    raise DataError(f"{text} does not exist.{near} Give {_KINDS}.")
+    raise DataError(f"{text} does not exist.{near} Give {_kinds()}.")
 
 
-def _read_path(path: Path, columns: dict[str, str | None]) -> Splits:
-    if tsv_dataset.is_tsv_dataset(path):
-        return tsv_dataset.open_tsv_splits(path)
-    if coco.is_coco(path):
-        return coco.open_coco_splits(path)
-    if voc.is_voc(path):
-        return voc.open_voc_splits(path)
-    if path.is_dir():
-        return open_folder_splits(path)
-    if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
-        return open_table_splits(path, **columns)
-    raise DataError(f"cannot read {path} as a dataset. Give {_KINDS}. Unpack an archive; save a workbook as CSV.")
+def _read_path(path: Path, options: DataOptions) -> Splits:
+    for data_format in FORMATS:
+        if data_format.claims(path, options):
+            return data_format.open(path, options)
+    raise DataError(f"cannot read {path} as a dataset. Give {_kinds()}. Unpack an archive; save a workbook as CSV.")
+
+
+def _kinds() -> str:
+    *first, last = (data_format.description for data_format in reversed(FORMATS))
+    return f"{', '.join(first)} or {last}"

@@ -6,12 +6,14 @@ from xml.etree import ElementTree
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.files import PathLike
-from visgraft.data.dataset import Dataset
+from visgraft.data.dataset import Paired
+from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import files_in, first_bytes, read_lines, subfolder
+from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.splits import SPLITS, split_name
 from visgraft.data.targets.annotation import AnnotationTable, is_set
-from visgraft.data.targets.boxes import BoxFileDataset
+from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.class_column import found_classes
 
 MAX_XML_BYTES = 16 * 2**20
@@ -19,21 +21,12 @@ MAX_XML_BYTES = 16 * 2**20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-class VocDataset(BoxFileDataset):
-    """The images of one VOC split. Coordinates are kept as the XML gives them."""
-
-    def __init__(self, root: Path, split: "_Split", classes: list[str]) -> None:
-        self._folder = str(split.images.absolute())
-        self._files = split.files
-        super().__init__(str(root), split.table, classes, "the training split")
-
-
-def is_voc(path: PathLike) -> bool:
+def is_voc(path: PathLike, options: DataOptions = NO_OPTIONS) -> bool:
     """Whether `path` is a folder with VOC XML in `Annotations`, beside its images, or in split folders."""
     return Path(path).is_dir() and bool(_find_roots(Path(path)))
 
 
-def open_voc_splits(path: PathLike) -> dict[str | None, Dataset]:
+def open_voc_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open each split, or everything under the key None if there are no splits. No image is read."""
     roots = _find_roots(Path(path))
     if not roots:
@@ -50,7 +43,7 @@ def open_voc_splits(path: PathLike) -> dict[str | None, Dataset]:
         if not splits:
             splits[name] = _Split(root, list(annotations.values()))
     classes = found_classes({name: split.table.names for name, split in splits.items()})
-    return {name: VocDataset(Path(path), split, classes) for name, split in splits.items()}
+    return {name: split.dataset(Path(path), classes) for name, split in splits.items()}
 
 
 class _Split:
@@ -69,6 +62,11 @@ class _Split:
             self.table.add_image(str(path), tree.findtext("size/height"), tree.findtext("size/width"))
             for number, element in enumerate(tree.iterfind("object"), 1):
                 self._add_object(element, f"{path}, object {number}")
+
+    def dataset(self, source: Path, classes: list[str]) -> Paired:
+        """Coordinates are kept as the XML gives them."""
+        images = ImageFiles(source, self.images.absolute(), self.files, range(1, len(self.files) + 1), "image")
+        return Paired(images, Boxes.from_table(self.table, classes, "the training split"))
 
     def _add_object(self, element: ElementTree.Element, place: str) -> None:
         name = (element.findtext("name") or "").strip()

@@ -1,69 +1,50 @@
-"""The dataset behind folders and label tables: one file a sample."""
+"""Images that have a file each."""
 
 import os
 import stat
-import unicodedata
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
-
 from visgraft.core.errors import DataError
-from visgraft.data.dataset import Dataset
 from visgraft.data.images.decode import read_encoded
+from visgraft.data.images.header import Size, jpeg_file_size
+from visgraft.data.images.images import Images
 
 
-def class_list(names: Iterable[str]) -> list[str]:
-    """The distinct class names, sorted."""
-    return sorted({_composed(name) for name in set(names)})
-
-
-class ImageFiles(Dataset):
+class ImageFiles(Images):
     """Image files under `root`.
 
     Args:
-        source: The folder or table that the files came from.
-        keys: Paths relative to `root`, or absolute.
-        names: The class of each file, or None without labels.
-        lines: For a table, the line that names each file.
+        source: The folder or the list that the files came from.
+        files: Paths relative to `root`, or absolute. They are the keys.
+        entries: For a list, the number of the entry that names each file.
+        entry: What such an entry is called.
     """
 
     def __init__(
-        self,
-        source: Path,
-        root: Path,
-        keys: Sequence[str],
-        names: Sequence[str] | None,
-        classes: list[str],
-        *,
-        lines: Sequence[int] | None = None,
-        notes: Sequence[str] = (),
+        self, source: Path, root: Path, files: Sequence[str], entries: Sequence[int] | None = None, entry: str = "line"
     ) -> None:
-        self.source, self.classes, self.notes = str(source), classes, notes
-        if names is not None:
-            positions = {name: position for position, name in enumerate(classes)}
-            positions |= {name: positions[_composed(name)] for name in set(names)}
-            self.labels = np.fromiter(map(positions.__getitem__, names), np.int64, len(names))
+        self.source = str(source)
         self._shown_root = root
         self._root = str(root.absolute())
         # One string and an array: reading a list of strings writes to their reference counts, so a forked worker
         # would slowly copy them all.
-        self._keys = "".join(keys)
-        self._starts = array("q", accumulate(map(len, keys), initial=0))
-        self._lines = None if lines is None else array("q", lines)
+        self._files = "".join(files)
+        self._starts = array("q", accumulate(map(len, files), initial=0))
+        self._entries = None if entries is None else array("q", entries)
+        self._entry = entry
 
     def __len__(self) -> int:
         return len(self._starts) - 1
 
     def key(self, index: int) -> str:
-        index = range(len(self))[index]
-        return self._keys[self._starts[index] : self._starts[index + 1]]
+        return self._file(index)
 
     def location(self, index: int) -> str:
-        path = os.path.join(self._shown_root, self.key(index))  # noqa: PTH118 - as in _path
-        return path if self._lines is None else f"{path} (line {self._lines[index]} of {self.source})"
+        path = os.path.join(self._shown_root, self._file(index))  # noqa: PTH118 - as in _path
+        return path if self._entries is None else f"{path} ({self._entry} {self._entries[index]} of {self.source})"
 
     def encoded(self, index: int) -> bytes:
         try:
@@ -80,17 +61,23 @@ class ImageFiles(Dataset):
             raise self._unreadable(index, error.strerror) from error
         if not stat.S_ISREG(status.st_mode):
             raise self._unreadable(index, "Not a file")
-        # The change time and the inode notice a replacement that kept the modification time, as `cp -p` does.
-        return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)) & (2**63 - 1)
+        return hash(file_state(status)) & (2**63 - 1)
+
+    def image_size(self, index: int) -> Size:
+        return jpeg_file_size(self._path(index)) or super().image_size(index)
+
+    def _file(self, index: int) -> str:
+        index = range(len(self))[index]
+        return self._files[self._starts[index] : self._starts[index + 1]]
 
     def _path(self, index: int) -> str:
-        return os.path.join(self._root, self.key(index))  # noqa: PTH118 - a Path costs several times as much
+        return os.path.join(self._root, self._file(index))  # noqa: PTH118 - a Path costs several times as much
 
     def _unreadable(self, index: int, cause: str | None) -> DataError:
-        fix = "Restore the file" + (" or remove it." if self._lines is None else ", or correct that line.")
-        return DataError(f"cannot read {self.location(index)}: {cause}. {fix}")
+        fix = " or remove it." if self._entries is None else ", or correct its path there."
+        return DataError(f"cannot read {self.location(index)}: {cause}. Restore the file{fix}")
 
 
-def _composed(name: str) -> str:
-    """macOS spells an accent in a folder's name as two code points; a table or another system uses one."""
-    return unicodedata.normalize("NFC", name)
+def file_state(status: os.stat_result) -> tuple[int, int, int, int]:
+    """What changes when a file does. Copying tools can restore the modification time, but not the change time."""
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns

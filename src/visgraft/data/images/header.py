@@ -7,7 +7,8 @@ from PIL import Image
 
 from visgraft.data.images.decode import decode_stored, pillow_orientation
 from visgraft.data.images.jpeg import read_jpeg_header
-from visgraft.data.targets.annotation import Size
+
+Size = tuple[int, int]
 
 # Enough for the header of most JPEG files. Those with a large thumbnail are read whole.
 _FIRST_BYTES = 16 << 10

@@ -26,8 +26,9 @@ from visgraft.data.formats.tsv.lineidx import index_paths
 from visgraft.data.formats.tsv.pack_folder import replacing_pack
 from visgraft.data.formats.tsv.write import write_tsv
 from visgraft.data.images.decode import decode_stored, turn_upright
+from visgraft.data.images.header import Size
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
-from visgraft.data.targets.annotation import Annotation, Size
+from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import upright_annotation
 
 _NAME_WITHOUT_SPLIT = "data"

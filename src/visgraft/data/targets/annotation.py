@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
 from visgraft.core.sample import EVAL_SPANS
+from visgraft.data.images.header import Size
 from visgraft.data.targets.class_column import ClassColumn
 
-Size = tuple[int, int]
 Spans = list[tuple[int, int]]
 
 _LARGEST_NUMBER = 2**31

@@ -1,20 +1,22 @@
-"""Datasets whose images have boxes, and how boxes are placed on the upright pixels."""
+"""Boxes around the objects of each image, and how they are placed on the upright pixels."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from typing import Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.core.sample import Pixels, Sample
-from visgraft.data.dataset import Dataset
-from visgraft.data.formats.tsv.lineidx_check import file_state
-from visgraft.data.images.decode import decode_stored, read_encoded, turn_upright
-from visgraft.data.images.header import jpeg_file_size, stored_shape, turned_size
-from visgraft.data.targets.annotation import Annotation, AnnotationTable, Size
+from visgraft.core.sample import Sample
+from visgraft.data.images.header import Size, stored_shape, turned_size
+from visgraft.data.images.images import Images
+from visgraft.data.targets.annotation import Annotation, AnnotationTable
+from visgraft.data.targets.box_checks import require_usable_boxes
+from visgraft.data.targets.targets import Indices, Targets, named_counts, new_numbers
 
+# Stored runs hold digests of exactly these, in this order.
+_DIGESTED = ("boxes", "box_labels", "crowd", "difficult", "areas", "size", "text", "spans", "extras", "box_extras")
 _NOTES = {
     "zero_area": "zero-area {boxes}, left out of the samples",
     "inverted": "{boxes} of negative width or height, left out of the samples; check the order of the coordinates",
@@ -24,88 +26,122 @@ _NOTES = {
 }
 
 
-class BoxDataset(Dataset):
-    """Images with boxes. A sample has the boxes to train on: upright, clipped, and without crowds or empty ones."""
+class Boxes(Targets):
+    """A sample has the boxes to train on: upright, clipped, and without crowds or empty ones.
 
-    def __init__(self, source: str, table: AnnotationTable, classes: list[str], classes_origin: str) -> None:
-        self.source = source
-        self.classes = classes
-        self._table = table
-        self._box_labels = table.names.numbered(classes, classes_origin)
-        self.notes = describe_oddities(self, self.oddities)
+    Args:
+        tables: Annotations, each table with the index into `names` of every box in it.
+        chosen: The images, numbered straight through the tables. By default all.
+    """
+
+    task = "detect"
+    noun = "boxes"
+
+    def __init__(
+        self,
+        tables: Sequence[tuple[AnnotationTable, NDArray[np.int64]]],
+        names: Sequence[str],
+        chosen: Indices | None = None,
+    ) -> None:
+        self.names, self._tables = list(names), list(tables)
+        self._firsts = np.cumsum([0, *(len(table) for table, _ in tables)])
+        self._chosen = np.arange(self._firsts[-1]) if chosen is None else chosen
+
+    @classmethod
+    def from_table(cls, table: AnnotationTable, names: list[str], origin: str) -> Self:
+        """From a table whose boxes name their classes. Messages say that `names` come from `origin`."""
+        return cls([(table, table.names.numbered(names, origin))], names)
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._chosen)
 
     def annotation(self, index: int) -> Annotation:
-        """What the file says about a sample. The image is not read."""
-        return self._table.annotation(range(len(self))[index], self._box_labels)
+        """What the file says about an image, which is not read."""
+        table, box_labels, row = self._locate(index)
+        return table.annotation(row, box_labels)
 
-    @cached_property
-    def oddities(self) -> dict[str, NDArray[np.intp]]:
-        """For zero_area, inverted, out_of_range, crowd and normalised: the sample index of each such box."""
-        return self._table.oddities()
+    def stated_size(self, index: int) -> Size | None:
+        """The (height, width) that the file gives for an image."""
+        table, _, row = self._locate(index)
+        return table.size(row)
 
-    def image_size(self, index: int) -> Size:
-        # Where images are rows of a larger file, the header costs as much as the whole row.
-        return self._table.size(range(len(self))[index]) or super().image_size(index)
+    def oddities(self) -> dict[str, Indices]:
+        """For zero_area, inverted, out_of_range, crowd and normalised: the image index of each such box."""
+        found = [(table.oddities(), len(table)) for table, _ in self._tables]
+        counts = {kind: [np.bincount(each[kind], minlength=length) for each, length in found] for kind in _NOTES}
+        return {kind: np.arange(len(self)).repeat(np.concatenate(counts[kind])[self._chosen]) for kind in _NOTES}
 
-    def sample(self, index: int, image: Pixels) -> Sample:
-        annotation = self.annotation(index)
-        if annotation.size not in (None, image.shape[:2]):
+    def rows(self, indices: ArrayLike | None = None) -> None:
+        return None
+
+    def attach(self, index: int, sample: Sample, images: Images) -> Sample:
+        annotation, size = self.annotation(index), sample.image.shape[:2]
+        if annotation.size not in (None, size):
             # Only the file can tell whether its pixels were turned, and which way.
-            annotation = upright_annotation(self, index, *stored_shape(self.encoded(index), self.location(index)))
-            if annotation.size != image.shape[:2]:
-                raise DataError(f"the pixels given for {self.location(index)} are not its own. Decode it at full size.")
-        return self._sample(index, image, annotation)
-
-    def __getitem__(self, index: int) -> Sample:
-        index = range(len(self))[index]
-        stored, orientation = decode_stored(self.encoded(index), self.location(index))
-        annotation = upright_annotation(self, index, (stored.shape[0], stored.shape[1]), orientation)
-        return self._sample(index, turn_upright(stored, orientation), annotation)
-
-    def _sample(self, index: int, image: Pixels, annotation: Annotation) -> Sample:
-        sample = Sample(
-            self.key(index),
-            image,
-            boxes=annotation.boxes,
-            box_labels=annotation.box_labels,
-            text=annotation.text,
-            spans=annotation.spans,
-            extras=annotation.extras,
-            box_extras=annotation.box_extras,
-        )
+            location = images.location(index)
+            annotation = _upright(annotation, *stored_shape(images.encoded(index), location), location, images.source)
+            if annotation.size != size:
+                raise DataError(f"the pixels given for {location} are not its own. Decode it at full size.")
+        sample = replace(
+            sample, boxes=annotation.boxes, box_labels=annotation.box_labels, text=annotation.text,
+            spans=annotation.spans, extras=annotation.extras, box_extras=annotation.box_extras,
+        )  # fmt: skip
         return trainable_boxes(sample, ignored=annotation.crowd)
 
+    def reattach(self, index: int, sample: Sample, images: Images, old_names: Sequence[str]) -> Sample:
+        # A user's dataset may give other boxes with each reading, so those of the sample stay.
+        assert sample.box_labels is not None
+        return replace(sample, box_labels=new_numbers([old_names[label] for label in sample.box_labels], self.names))
 
-class BoxFileDataset(BoxDataset):
-    """A box dataset with one file an image. Subclasses set `_folder` and `_files`, relative to it, first."""
+    def select(self, indices: Indices) -> Self:
+        return type(self)(self._tables, self.names, self._chosen[indices])
 
-    _folder: str
-    _files: list[str]
+    def renamed(self, names: Sequence[str]) -> Self:
+        numbers = new_numbers(self.names, names)
+        return type(self)([(table, numbers[box_labels]) for table, box_labels in self._tables], names, self._chosen)
 
-    def key(self, index: int) -> str:
-        return self._files[index]
+    def join(self, others: Sequence[Self]) -> Self:
+        parts = [self, *others]
+        firsts = np.cumsum([0, *(part._firsts[-1] for part in parts[:-1])])
+        chosen = np.concatenate([part._chosen + first for part, first in zip(parts, firsts, strict=True)])
+        return type(self)([table for part in parts for table in part._tables], self.names, chosen)
 
-    def location(self, index: int) -> str:
-        return os.path.join(self._folder, self._files[index])  # noqa: PTH118 - a Path costs as much as the read
+    def counts(self) -> dict[str, int]:
+        """The number of boxes of each class that has any."""
+        found = [self.annotation(index).box_labels for index in range(len(self))]
+        return named_counts(np.concatenate([np.zeros(0, np.int64), *found]), self.names)
 
-    def encoded(self, index: int) -> bytes:
-        try:
-            return read_encoded(self.location(index))
-        except DataError as error:
-            raise DataError(f"{self.source}, image {index + 1}: {error}") from error
+    def image_digest(self, index: int) -> bytes:
+        annotation = self.annotation(index)
+        values = [getattr(annotation, name) for name in _DIGESTED]
+        return repr([value.tolist() if isinstance(value, np.ndarray) else value for value in values]).encode()
 
-    def image_size(self, index: int) -> Size:
-        return jpeg_file_size(self.location(index)) or Dataset.image_size(self, index)
+    def notes(self, images: Images) -> list[str]:
+        lines = []
+        for kind, indices in self.oddities().items():
+            if len(indices):
+                samples = np.unique(indices)
+                keys = first_few(images.key(int(index)) for index in samples[:3])
+                more = f" and {len(samples) - 3} more" if len(samples) > 3 else ""
+                what = _NOTES[kind].format(boxes="box" if len(indices) == 1 else "boxes")
+                lines.append(f"{images.source}: {len(indices)} {what} (in {keys}{more}).")
+        return lines
 
-    def stamp(self, index: int) -> int | None:
-        try:
-            status = os.stat(self.location(index))  # noqa: PTH116
-        except OSError:
-            return None
-        return hash(file_state(status)) & (2**63 - 1)
+    def check(self, images: Images) -> None:
+        require_usable_boxes(map(self.annotation, range(len(self))), images.source)
+
+    def _locate(self, index: int) -> tuple[AnnotationTable, NDArray[np.int64], int]:
+        row = self._chosen.item(index)
+        part = int(self._firsts.searchsorted(row, "right")) - 1
+        return *self._tables[part], row - self._firsts.item(part)
+
+
+class _Annotated(Protocol):
+    source: str
+
+    def location(self, index: int) -> str: ...
+
+    def annotation(self, index: int) -> Annotation: ...
 
 
 def trainable_boxes(sample: Sample, ignored: NDArray[np.bool_] | None = None) -> Sample:
@@ -116,26 +152,16 @@ def trainable_boxes(sample: Sample, ignored: NDArray[np.bool_] | None = None) ->
     return replace(sample, boxes=boxes).keep_boxes(kept if ignored is None else kept & ~ignored)
 
 
-def describe_oddities(dataset: Dataset, oddities: dict[str, NDArray[np.intp]]) -> list[str]:
-    """A line for each kind of oddity that the dataset has, with its count and the first samples."""
-    lines = []
-    for kind, indices in oddities.items():
-        if len(indices):
-            samples = np.unique(indices)
-            keys = first_few(dataset.key(int(index)) for index in samples[:3])
-            more = f" and {len(samples) - 3} more" if len(samples) > 3 else ""
-            what = _NOTES[kind].format(boxes="box" if len(indices) == 1 else "boxes")
-            lines.append(f"{dataset.source}: {len(indices)} {what} (in {keys}{more}).")
-    return lines
-
-
-def upright_annotation(dataset: Dataset, index: int, stored_size: Size, orientation: int) -> Annotation:
+def upright_annotation(dataset: _Annotated, index: int, stored_size: Size, orientation: int) -> Annotation:
     """A sample's annotation on the upright image, given the (height, width) and EXIF orientation in its file.
 
     The stated size tells whether the boxes were drawn on the upright photo or on the pixels as stored.
     Where it fits both, or is not stated, they are taken as upright. Where it fits neither, this raises.
     """
-    annotation = dataset.annotation(index)
+    return _upright(dataset.annotation(index), stored_size, orientation, dataset.location(index), dataset.source)
+
+
+def _upright(annotation: Annotation, stored_size: Size, orientation: int, location: str, source: str) -> Annotation:
     upright_size = turned_size(stored_size, orientation)
     if annotation.size in (None, upright_size):
         return replace(annotation, size=upright_size)
@@ -143,7 +169,7 @@ def upright_annotation(dataset: Dataset, index: int, stored_size: Size, orientat
         return replace(annotation, size=upright_size, boxes=_turn_boxes(annotation.boxes, stored_size, orientation))
     stated, actual = (f"{width} x {height}" for height, width in (annotation.size, upright_size))
     raise DataError(
-        f"{dataset.location(index)} is {actual} pixels, but {dataset.source} states {stated}, so its boxes would land "
+        f"{location} is {actual} pixels, but {source} states {stated}, so its boxes would land "
         "in the wrong place. Use the image that was annotated, or correct the stated size and the boxes."
     )
 

@@ -1,7 +1,8 @@
 """Class names as a file spells them, turned into numbers once every split has been read."""
 
+import unicodedata
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,3 +42,20 @@ def found_classes(columns: Mapping[str | None, ClassColumn]) -> list[str]:
     """The class list of splits that declare none: the training split's names, or else everyone's, sorted."""
     sources = [columns["train"]] if "train" in columns else columns.values()
     return sorted({name for column in sources for name in column.first_places})
+
+
+def class_list(names: Iterable[str]) -> list[str]:
+    """The distinct class names, sorted."""
+    return sorted({_composed(name) for name in set(names)})
+
+
+def class_numbers(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
+    """The index of each name in `classes`, which may have come from `class_list`."""
+    positions = {name: position for position, name in enumerate(classes)}
+    positions |= {name: positions[_composed(name)] for name in set(names) - positions.keys()}
+    return np.fromiter(map(positions.__getitem__, names), np.int64, len(names))
+
+
+def _composed(name: str) -> str:
+    """macOS spells an accent in a folder's name as two code points; a table or another system uses one."""
+    return unicodedata.normalize("NFC", name)

@@ -14,7 +14,8 @@ from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.decode import decode_image, pillow_orientation, read_image, rgb_pixels, turn_upright
-from visgraft.data.images.files import class_list
+from visgraft.data.targets.class_column import class_list
+from visgraft.data.targets.labels import ClassLabels
 
 MAX_NUMBERED_CLASSES = 1_000_000
 
@@ -40,8 +41,7 @@ class AdaptedDataset(Dataset):
     def _set_labels(self, given: list[Any]) -> None:
         self._named = isinstance(given[0], str)
         self.classes = self._find_classes(given)
-        positions: Any = {name: position for position, name in enumerate(self.classes)} if self._named else None
-        self.labels = np.array([positions[name] for name in given] if self._named else given, np.int64)
+        self.truth = (ClassLabels.from_names if self._named else ClassLabels)(given, self.classes)
 
     def __len__(self) -> int:
         return self._count

@@ -8,12 +8,13 @@ import numpy as np
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels, Sample, box_count
+from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.in_memory.pairs import AdaptedDataset, as_label, as_pixels, read_item
-from visgraft.data.targets.annotation import Annotation, AnnotationTable
-from visgraft.data.targets.boxes import describe_oddities, trainable_boxes
+from visgraft.data.targets.annotation import AnnotationTable
+from visgraft.data.targets.boxes import Boxes, trainable_boxes
 
 
-def adapt(items: Any) -> AdaptedDataset:
+def adapt(items: Any, options: DataOptions) -> AdaptedDataset:
     """Wrap a map-style dataset, whichever kind of item it has."""
     has_samples = len(items) and isinstance(read_item(items, 0), Sample)
     return AdaptedSamples(items) if has_samples else AdaptedDataset(items)
@@ -41,11 +42,11 @@ class AdaptedSamples(AdaptedDataset):
                     box_labels.append(sample.box_labels)
                     self._add_boxes(sample, sample.boxes, self.location(index))
                 advance()
-        self._box_labels = np.concatenate(box_labels) if box_labels else None
         self.classes = []
         if box_labels:
             self.classes = self._numbered_classes([(each.min(initial=0), each.max(initial=0)) for each in box_labels])
-            self.notes = describe_oddities(self, self._table.oddities())
+            self.truth = Boxes([(self._table, np.concatenate(box_labels))], self.classes)
+            self.notes = self.truth.notes(self)
         elif first_fields["a label"]:
             self._set_labels(labels)
 
@@ -58,11 +59,6 @@ class AdaptedSamples(AdaptedDataset):
     def image_size(self, index: int) -> tuple[int, int]:
         height, width = self._sizes[index].tolist()
         return height, width
-
-    def annotation(self, index: int) -> Annotation | None:
-        if self._box_labels is None:
-            return None
-        return self._table.annotation(range(len(self))[index], self._box_labels)
 
     def sample(self, index: int, image: Pixels) -> Sample:
         return replace(self[index], image=image)

@@ -1,159 +1,144 @@
 """Label tables: a CSV file with a row for each image."""
 
-import os
-import posixpath
-import re
-import sys
 from collections import defaultdict
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
-from visgraft.core.errors import DataError
-from visgraft.data.dataset import Dataset
-from visgraft.data.formats.csv_out import unguard
-from visgraft.data.formats.label_table.layout import Layout, find_layout, read_rows
-from visgraft.data.images.files import ImageFiles, class_list
+import numpy as np
+
+from visgraft.core.errors import DataError, first_few, suggest
+from visgraft.data.dataset import Paired
+from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
+from visgraft.data.formats.label_table.cells import Cells, read_cells
+from visgraft.data.formats.label_table.choice import TASKS, choose_targets
+from visgraft.data.formats.label_table.layout import find_layout
+from visgraft.data.formats.label_table.paths import find_paths
+from visgraft.data.formats.label_table.readers import listed_tags
+from visgraft.data.formats.split_files import files_in
+from visgraft.data.images.files import ImageFiles
+from visgraft.data.images.listing import list_images
 from visgraft.data.splits import split_name
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.targets import Targets
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 
-_PROBES = 20
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
-_NUMBER = re.compile(r"-?[\d.]*")
-
-Columns = dict[int, list[str]]
+# Above this share of images with rows of several classes, they are more than slips.
+_MOST_CONFLICTS = 0.1
 
 
-def open_table_splits(
-    table: Path, *, path_column: str | None = None, label_column: str | None = None, split_column: str | None = None
-) -> dict[str | None, Dataset]:
+def is_label_table(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
+    """Whether `path` is a table, or a folder with one whose images are not sorted into classes."""
+    if not path.is_dir():
+        return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
+    if not (tables := _tables_in(path, options)):
+        return False
+    if options.task not in (None, ClassLabels.task):
+        return True
+    folders = _class_folders(path)
+    return len(tables) == 1 and len(folders) < 2 and not folders.intersection(options.names)
+
+
+def open_table_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open each split of a label table. Samples are sorted by path, so the order of the rows does not matter."""
-    layout = find_layout(table, {"path": path_column, "label": label_column, "split": split_column})
-    lines, columns = _read_columns(table, layout)
-    keys = _choose_paths(table, layout, columns, lines)
-    names = _choose_labels(table, layout, columns)
-    _refuse_slips(table, names, lines)
-    classes = class_list(filter(None, names))
-
-    datasets: dict[str | None, Dataset] = {}
-    for split, rows in _rows_by_split(table, layout, columns, lines, required=split_column is not None).items():
-        unlabelled = [row for row in rows if not names[row]]
-        # A competition's test rows come without labels.
-        if unlabelled and (split != "test" or len(unlabelled) < len(rows)):
-            raise DataError(f"line {lines[unlabelled[0]]} of {table} has no label. Fill it in or remove the line.")
-        rows.sort(key=names.__getitem__)
-        rows.sort(key=keys.__getitem__)
-        datasets[split] = ImageFiles(
-            table,
-            table.parent,
-            [keys[row] for row in rows],
-            None if unlabelled else [names[row] for row in rows],
-            classes,
-            lines=[lines[row] for row in rows],
-        )
-    return datasets
-
-
-def _read_columns(table: Path, layout: Layout) -> tuple[list[int], Columns]:
-    """The line of each sample, and the cells of the columns that may be needed."""
-    lines = []
-    columns: Columns = {column: [] for column in (*layout.path, *layout.label, *layout.split)}
-    needed, width = max(columns) + 1, len(layout.header)
-    for line, cells in read_rows(table, layout.separator):
-        # Tables that were joined with `cat` repeat their header.
-        if line < layout.first_line or cells == layout.header:
-            continue
-        if len(cells) < needed or any(cells[width:]):
-            raise DataError(
-                f"line {line} of {table} has {len(cells)} cells, not {width}. "
-                f"Complete or remove the line, and put quotes around any cell that holds {layout.separator!r}."
-            )
-        lines.append(line)
-        for column, values in columns.items():
-            values.append(cells[column] if column in layout.path else sys.intern(cells[column]))
-    if not lines:
-        raise DataError(f"{table} has a header but no rows. Add a row for each image.")
-    return lines, columns
-
-
-def _choose_paths(table: Path, layout: Layout, columns: Columns, lines: list[int]) -> list[str]:
-    """The keys, from the column whose cells lead to files. Single missing files are the data check's to report."""
-    root = f"{table.parent.absolute().as_posix().rstrip('/')}/"
-    found = {}
-    for column in layout.path:
-        probes = tuple(_key(cell, root) for cell in columns[column][:: len(lines) // _PROBES + 1])
-        if any(os.path.isfile(table.parent / key) for key in probes):  # noqa: PTH113 - this one never raises
-            found[probes] = column
-    if not found:
+    table, *more = _tables_in(path, options) if path.is_dir() else [path]
+    if more:
+        raise DataError(f"{path} holds {first_few(each.name for each in (table, *more))}. Name the table to open.")
+    if options.task is not None and options.task not in TASKS:
         raise DataError(
-            f"cannot find the images of {table}: line {lines[0]} names {columns[layout.path[0]][0]!r}, and there is "
-            f"no such file. Paths are relative to the table's folder, {root}, and include the file's extension."
+            f"{table} is a label table, so its task is one of {', '.join(TASKS)}, and cannot be {options.task}."
+            f"{suggest(options.task, TASKS)} Give data for that task, or leave --task out."
         )
-    if len(found) > 1:
-        raise _ambiguous(table, layout, "path", list(found.values()))
-    (column,) = found.values()
-    for line, cell in zip(lines, columns[column], strict=True):
-        if not cell or "\0" in cell:
-            raise DataError(f"line {line} of {table} has no usable path. Fill it in or remove the line.")
-    return [_key(cell, root) for cell in columns[column]]
+    layout = find_layout(table, options)
+    cells = read_cells(table, layout, every_column=not layout.label or options.task not in (None, ClassLabels.task))
+    root, keys = find_paths(cells)
+    split_column = _split_column(cells, required=options.split_column is not None)
+    choice = choose_targets(cells, ImageFiles(table, root, keys), options, split_column)
+    rows_by_split = _rows_by_split(cells, split_column)
+
+    # A competition's test rows come without labels.
+    test_rows = rows_by_split.get("test", [])
+    is_blank = not any(cells.columns[column][row] for column in choice.columns for row in test_rows)
+    unlabelled = test_rows if is_blank else []
+    labelled = np.delete(np.arange(len(keys)), unlabelled)
+    truth = choice.read(cells.part(labelled.tolist(), choice.columns), options) if len(labelled) else None
+
+    splits: Splits = {}
+    for split, rows in rows_by_split.items():
+        rows.sort(key=keys.__getitem__)
+        part = None if truth is None or rows is unlabelled else truth.select(labelled.searchsorted(rows))
+        if part is not None and len({keys[row] for row in rows}) < len(rows):
+            rows, part = _settle_repeats(cells, keys, rows, part, options)
+        images = ImageFiles(table, root, [keys[row] for row in rows], [cells.lines[row] for row in rows])
+        splits[split] = Paired(images, part, classes=() if truth is None else truth.names, notes=choice.notes)
+    return splits
 
 
-def _key(cell: str, root: str) -> str:
-    return posixpath.normpath(unguard(cell).replace("\\", "/")).removeprefix(root)
+def _tables_in(folder: Path, options: DataOptions) -> list[Path]:
+    """The files in a folder that start as label tables do."""
+    tables = []
+    for file in files_in(folder, *TABLE_SUFFIXES[:3]):
+        with suppress(DataError):
+            find_layout(file, options)
+            tables.append(file)
+    # A lone file that is no table is worth its error message, if nothing else can give the task.
+    return tables or (files_in(folder, ".csv")[:1] if options.task == "regress" else [])
 
 
-def _choose_labels(table: Path, layout: Layout, columns: Columns) -> list[str]:
-    """The class of each row. Of two columns that say the same, such as an id and a name, the one with words."""
-    candidates = [columns[column] for column in layout.label]
-    combinations = len(set(zip(*candidates, strict=True)))
-    if any(len(set(cells)) != combinations for cells in candidates):
-        raise _ambiguous(table, layout, "label", layout.label)
-    cells = min(candidates, key=lambda cells: all(map(_NUMBER.fullmatch, set(cells))))
-    return [unguard(cell) for cell in cells]
+def _class_folders(folder: Path) -> set[str]:
+    """The folders with images at the level of classes, which is below that of splits."""
+    paths = {tuple(key.split("/")[:-1][:2]) for key in list_images(folder)[0]} - {()}
+    splits = {path[0] for path in paths if split_name(path[0])}
+    # A lone "train" beside "bus" is a class.
+    if len(splits) == 1 and any(path[0] not in splits for path in paths):
+        splits = set()
+    return {name for path in paths for name in (path[1:] if path[0] in splits else path[:1])}
 
 
-def _refuse_slips(table: Path, names: list[str], lines: list[int]) -> None:
-    """A slip such as "Cat" beside "cat" would make two classes. Single letters may differ by case on purpose."""
-    spellings: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        if _CONTROL_CHARACTER.search(name):
-            raise DataError(
-                f"line {lines[names.index(name)]} of {table} has the label {name!r:.80}. "
-                "Take the line break or control character out of it."
-            )
-        other = spellings.setdefault(" ".join(name.casefold().split()), name)
-        if other != name and len(name) > 1:
-            raise DataError(
-                f"{table} has the class {other!r} on line {lines[names.index(other)]} and {name!r} on line "
-                f"{lines[names.index(name)]}. Spell them alike, or give them clearly different names."
-            )
+def _settle_repeats(
+    cells: Cells, keys: list[str], rows: list[int], truth: Targets, options: DataOptions
+) -> tuple[list[int], Targets]:
+    """Order the rows that name one image. Where they give it different tags, it becomes one sample with them all."""
+    texts = [truth.text(position) or "" for position in range(len(rows))]
+    order = sorted(range(len(rows)), key=lambda position: (keys[rows[position]], texts[position]))
+    groups = [list(group) for _, group in groupby(order, key=lambda position: keys[rows[position]])]
+    mixed = [group for group in groups if texts[group[0]] != texts[group[-1]]]
+    if isinstance(truth, Tags) and mixed:
+        tags = [[tag for position in group for tag in truth.of(position)] for group in groups]
+        merged = Tags(list(map(len, tags)), [tag for each in tags for tag in each], truth.names)
+        return [rows[group[0]] for group in groups], merged
+    if isinstance(truth, ClassLabels) and options.task is None and len(mixed) > max(_MOST_CONFLICTS * len(groups), 1):
+        first, last = (rows[mixed[0][end]] for end in (0, -1))
+        raise DataError(
+            f"{cells.table} gives several labels to {len(mixed)} images, such as {keys[first]} on lines "
+            f"{cells.lines[first]} and {cells.lines[last]}. Pass --task multilabel if they are tags, or "
+            "--task classify to take each line as a sample."
+        )
+    return [rows[position] for position in order], truth.select(np.array(order))
 
 
-def _rows_by_split(
-    table: Path, layout: Layout, columns: Columns, lines: list[int], *, required: bool
-) -> dict[str | None, list[int]]:
+def _split_column(cells: Cells, *, required: bool) -> int | None:
     # A column called "set" or "stage" may well hold something else.
     candidates = [
         column
-        for column in layout.split
+        for column in cells.layout.split
         if required
-        or any(map(split_name, set(columns[column])))
-        or (layout.header[column].lower() == "split" and any(columns[column]))
+        or any(map(split_name, set(cells.columns[column])))
+        or (cells.name(column).lower() == "split" and any(cells.columns[column]) and not listed_tags(cells))
     ]
-    if not candidates:
-        return {None: list(range(len(lines)))}
-    if any(columns[column] != columns[candidates[0]] for column in candidates):
-        raise _ambiguous(table, layout, "split", candidates)
+    if any(cells.columns[column] != cells.columns[candidates[0]] for column in candidates):
+        raise cells.ambiguous("split", candidates)
+    return candidates[0] if candidates else None
+
+
+def _rows_by_split(cells: Cells, column: int | None) -> dict[str | None, list[int]]:
+    if column is None:
+        return {None: list(range(len(cells.lines)))}
     rows: dict[str | None, list[int]] = defaultdict(list)
-    for row, cell in enumerate(columns[candidates[0]]):
+    for row, cell in enumerate(cells.columns[column]):
         if (split := split_name(cell)) is None:
-            raise DataError(f"line {lines[row]} of {table} has the split {cell!r}. Write train, val or test.")
+            raise DataError(f"{cells.place(row)} has the split {cell!r}. Write train, val or test.")
         rows[split].append(row)
     return rows
-
-
-def _ambiguous(table: Path, layout: Layout, role: str, candidates: list[int]) -> DataError:
-    names = " and ".join(repr(layout.header[column]) for column in candidates)
-    return DataError(
-        f"{table} has several columns that could hold the {role}, and they differ: {names}. "
-        f"Choose one with the {role}_column option, or rename the others."
-    )

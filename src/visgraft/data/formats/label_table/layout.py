@@ -2,14 +2,15 @@
 
 import csv
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 from visgraft.core.errors import DataError, first_few, suggest
+from visgraft.data.formats.format import ColumnOption, DataOptions
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import split_name
 
@@ -30,7 +31,10 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a table keeps what. Each column is a list of candidates, which only the cells can tell apart."""
+    """Where a table keeps what. Each column is a list of candidates, which only the cells can tell apart.
+
+    `label` is empty if no column has a usual name, and has `label_count` columns if the user named several.
+    """
 
     separator: str
     first_line: int
@@ -38,6 +42,8 @@ class Layout:
     path: list[int]
     label: list[int]
     split: list[int]
+    label_count: int = 1
+    has_header: bool = True
 
 
 def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[Row, None, None]:
@@ -62,8 +68,9 @@ def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[
         raise DataError(f"cannot read {table}: {error.strerror or error}. Check the path and permissions.") from error
 
 
-def find_layout(table: Path, chosen: dict[str, str | None]) -> Layout:
-    """Find the first row that is a header, or failing that a sample. `chosen` holds the user's column names."""
+def find_layout(table: Path, options: DataOptions) -> Layout:
+    """Find the first row that is a header, or failing that a sample."""
+    chosen = {"path": options.path_column, "label": options.label_column or None, "split": options.split_column}
     starts: list[tuple[int, str, list[str]]] = []
     for separator in _SEPARATORS:
         with closing(read_rows(table, separator, strict=False)) as rows:
@@ -71,19 +78,61 @@ def find_layout(table: Path, chosen: dict[str, str | None]) -> Layout:
     if not starts:
         raise DataError(f"{table} is empty. It needs a header such as path,label and a row for each image.")
     starts.sort(key=lambda start: (start[0], -len(start[2])))
-    header: list[str] = []
+    header: tuple[int, str, list[str]] | None = None
     for line, separator, cells in starts:
-        columns = {role: _columns(cells, role, name) for role, name in chosen.items()}
-        if columns["path"] and columns["label"] and (columns["split"] or not chosen["split"]):
-            return Layout(separator, line + 1, cells, **columns)
+        if (layout := _under_header(separator, line, cells, chosen)) and layout.label:
+            return layout
         if len(cells) > 1 and any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
             # With unknown names above it, the label could be any column.
             above = [start for start in starts if start[0] < line and start[1] == separator]
-            header = above[-1][2] if above else []
-            if sum(map(bool, header)) < 2 and not any(chosen.values()) and (layout := _bare(separator, line, cells)):
+            header = above[-1] if above else None
+            is_bare = header is None or sum(map(bool, header[2])) < 2
+            if is_bare and not any(chosen.values()) and (layout := _bare(separator, line, cells)):
                 return layout
             break
-    raise _missing_column(table, header or max((cells for _, _, cells in starts), key=len), chosen)
+    line, separator, cells = header or max(starts, key=lambda start: len(start[2]))
+    # The targets may be columns of any name.
+    if (layout := _under_header(separator, line, cells, chosen)) and not chosen["label"] and sum(map(bool, cells)) > 1:
+        return layout
+    for role, names in chosen.items():
+        for name in _listed(cells, role, names):
+            if not _columns(cells, role, name) and (name or role != "split"):
+                raise missing_column(table, cells, role, name)
+    raise missing_column(table, cells, "path")
+
+
+def missing_column(table: Path, header: list[str], role: str, name: str | None = None, hint: str = "") -> DataError:
+    """The error for a header that has no column for `role`, or none of the `name` that the user gave."""
+    columns = f"Its header reads {first_few((repr(cell[:40]) for cell in header), 12)}."
+    if name:
+        return DataError(f"{table} has no column {name!r}. {columns}{suggest(name, header)}")
+    return DataError(
+        f"{table} has no {role} column. {columns} Call one of them {role!r}, or name it with the {role}_column option."
+        + hint
+    )
+
+
+def plain_name(name: str) -> str:
+    """A column's name as it is compared."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _under_header(separator: str, line: int, cells: list[str], chosen: dict[str, ColumnOption]) -> Layout | None:
+    """The layout if `cells` are the header. They must have a path column, and each that the user named."""
+    found = {role: [_columns(cells, role, name) for name in _listed(cells, role, chosen[role])] for role in chosen}
+    if not all(all(found[role]) for role in chosen if chosen[role] or role == "path"):
+        return None
+    path, label, split = (list(dict.fromkeys(chain.from_iterable(found[role]))) for role in chosen)
+    return Layout(separator, line + 1, cells, path, label, split, len(found["label"]))
+
+
+def _listed(cells: list[str], role: str, names: ColumnOption) -> Sequence[str | None]:
+    """The columns that an option names. On a command line, commas separate several."""
+    if names is not None and not isinstance(names, str):
+        return [str(name) for name in names]
+    if role == "label" and names and "," in names and not _columns(cells, role, names):
+        return [name.strip() for name in names.split(",")]
+    return [names]
 
 
 def _lines(file: TextIO, table: Path) -> Iterator[str]:
@@ -93,17 +142,13 @@ def _lines(file: TextIO, table: Path) -> Iterator[str]:
         yield line
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
 def _columns(cells: list[str], role: str, name: str | None) -> list[int]:
     if name is not None:
         exact = [column for column, cell in enumerate(cells) if cell == name]
-        return exact or [column for column, cell in enumerate(cells) if cell and _plain(cell) == _plain(name)]
+        return exact or [column for column, cell in enumerate(cells) if cell and plain_name(cell) == plain_name(name)]
     usual = _USUAL_NAMES[role].split()
     spellings = {*usual, *(f"{word}s" for word in usual), *(["classes", "categories"] if role == "label" else [])}
-    return [column for column, cell in enumerate(cells) if _plain(cell) in spellings]
+    return [column for column, cell in enumerate(cells) if plain_name(cell) in spellings]
 
 
 def _bare(separator: str, line: int, cells: list[str]) -> Layout | None:
@@ -114,15 +159,5 @@ def _bare(separator: str, line: int, cells: list[str]) -> Layout | None:
     label = [column for column in filled if column not in path + split]
     if len(path) != 1 or len(label) != 1:
         return None
-    return Layout(separator, line, [f"column {number}" for number in range(1, max(filled) + 2)], path, label, split)
-
-
-def _missing_column(table: Path, header: list[str], chosen: dict[str, str | None]) -> DataError:
-    missing = [role for role, name in chosen.items() if not _columns(header, role, name) and (name or role != "split")]
-    role = missing[0] if missing else "path"
-    columns = f"Its header reads {first_few((repr(cell[:40]) for cell in header), 12)}."
-    if name := chosen[role]:
-        return DataError(f"{table} has no column {name!r}. {columns}{suggest(name, header)}")
-    return DataError(
-        f"{table} has no {role} column. {columns} Call one of them {role!r}, or name it with the {role}_column option."
-    )
+    header = [f"column {number}" for number in range(1, max(filled) + 2)]
+    return Layout(separator, line, header, path, label, split, has_header=False)

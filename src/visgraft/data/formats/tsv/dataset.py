@@ -10,15 +10,18 @@ import numpy as np
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels, Sample
-from visgraft.data.dataset import Dataset
+from visgraft.data.dataset import Paired
+from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes
 from visgraft.data.formats.tsv.labels import ImageLabels, read_box_labels, read_image_labels
 from visgraft.data.formats.tsv.layout import companions, read_labelmap, read_layout
 from visgraft.data.formats.tsv.pack_folder import finish_pack, has_unfinished_pack
 from visgraft.data.formats.tsv.rows import TsvRows
+from visgraft.data.images.header import Size
 from visgraft.data.targets.annotation import AnnotationTable
-from visgraft.data.targets.boxes import BoxDataset
+from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.class_column import found_classes
+from visgraft.data.targets.labels import ClassLabels
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
@@ -29,33 +32,14 @@ _BASE64_CELL = re.compile(
 _ROWS_TRIED = 3
 
 
-class _RowImages(Dataset):
-    _rows: TsvRows
-
-    def key(self, index: int) -> str:
-        return self._rows.key(index)
-
-    def encoded(self, index: int) -> bytes:
-        return self._rows.encoded(index)
-
-    def stamp(self, index: int) -> int:
-        return self._rows.stamp(index)
-
-    def location(self, index: int) -> str:
-        return self._rows.location(index)
-
-
-class TsvDataset(_RowImages):
+class TsvDataset(Paired):
     """Images with a class, a caption or no label."""
 
     def __init__(self, rows: TsvRows, labels: ImageLabels, classes: list[str], classes_origin: str) -> None:
-        self._rows, self.source, self.classes = rows, rows.source, classes
-        self.labels = labels.names.numbered(classes, classes_origin) if labels.names.codes else None
+        truth = ClassLabels(labels.names.numbered(classes, classes_origin), classes) if labels.names.codes else None
+        super().__init__(rows, truth, classes=classes)
         self.captions = labels.captions or None
         self._extras = labels.extras
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def sample(self, index: int, image: Pixels) -> Sample:
         text = None if self.captions is None else self.captions[index]
@@ -63,17 +47,20 @@ class TsvDataset(_RowImages):
         return replace(super().sample(index, image), text=text, extras=extras)
 
 
-class TsvBoxDataset(_RowImages, BoxDataset):
+class TsvBoxDataset(Paired):
     """Images with boxes, and perhaps a caption that names them."""
 
     def __init__(self, rows: TsvRows, table: AnnotationTable, tags: int, classes: list[str], origin: str) -> None:
-        self._rows = rows
-        super().__init__(rows.source, table, classes, origin)
-        if tags:
-            self.notes = [*self.notes, f'{self.source}: {tags} of the labels have no "rect" and are left out.']
+        self._boxes = Boxes.from_table(table, classes, origin)
+        notes = [f'{rows.source}: {tags} of the labels have no "rect" and are left out.'] if tags else []
+        super().__init__(rows, self._boxes, notes=notes)
+
+    def image_size(self, index: int) -> Size:
+        # An image's header costs as much as its whole row.
+        return self._boxes.stated_size(index) or super().image_size(index)
 
 
-def is_tsv_dataset(path: PathLike) -> bool:
+def is_tsv_dataset(path: PathLike, options: DataOptions = NO_OPTIONS) -> bool:
     """Whether `path` is a YAML file, a TSV file of base64 images, or a folder with either."""
     path = Path(path)
     if path.is_dir():
@@ -81,7 +68,7 @@ def is_tsv_dataset(path: PathLike) -> bool:
     return path.suffix.lower() in _YAML_SUFFIXES or (path.suffix.lower() == ".tsv" and _holds_images(path))
 
 
-def open_tsv_splits(path: PathLike) -> dict[str | None, Dataset]:
+def open_tsv_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open one YAML or image TSV under the key None, or each split of a folder. Every label is read and checked."""
     path = Path(path)
     paths: dict[str | None, Path] = {None: path}

@@ -13,7 +13,8 @@ import pybase64
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.data.formats.tsv.lineidx import open_tsv, read_at
-from visgraft.data.formats.tsv.lineidx_check import file_state, is_whole_row, load_offsets
+from visgraft.data.formats.tsv.lineidx_check import is_whole_row, load_offsets
+from visgraft.data.images.files import file_state
 
 MAX_ROW_BYTES = 2**31 - 2**16
 

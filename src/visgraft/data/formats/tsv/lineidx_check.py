@@ -19,6 +19,7 @@ from visgraft.core.files import cache_folder
 from visgraft.data.formats.tsv import lineidx
 from visgraft.data.formats.tsv.lineidx import Offsets
 from visgraft.data.formats.tsv.staging import staged
+from visgraft.data.images.files import file_state
 
 _RECEIPT_VERSION = 1
 # Scanning a file this small is as quick as looking up its receipt.
@@ -131,11 +132,6 @@ def _recall(path: str, status: os.stat_result) -> Offsets | None:
         if offsets is not None and header == state + b"%d\n" % len(offsets):
             return offsets
     return None
-
-
-def file_state(status: os.stat_result) -> tuple[int, int, int, int]:
-    """What changes when a file does. Copying tools can restore the modification time, but not the change time."""
-    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _state(path: str, status: os.stat_result) -> bytes:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from visgraft.core.errors import DataError
 from visgraft.data.formats.tsv.file import KeyMismatchError, TsvFile
 from visgraft.data.formats.tsv.layout import TsvLayout, read_linelist
+from visgraft.data.images.images import Images
 
 # Three files a shard and three splits stay well inside the usual limit of 1024 open files.
 _SHARDS_KEPT_OPEN = 16
@@ -17,7 +18,7 @@ _SHARDS_KEPT_OPEN = 16
 _KEYS_COMPARED_EARLY = 2000
 
 
-class TsvRows:
+class TsvRows(Images):
     """The rows that a layout selects, across its shards."""
 
     def __init__(self, layout: TsvLayout) -> None:

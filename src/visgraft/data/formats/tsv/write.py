@@ -17,7 +17,6 @@ from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import PathLike
 from visgraft.data.formats.tsv.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
 from visgraft.data.formats.tsv.lineidx_check import (
-    file_state,
     fill_indexes,
     forget,
     load_offsets,
@@ -25,6 +24,7 @@ from visgraft.data.formats.tsv.lineidx_check import (
     write_indexes,
 )
 from visgraft.data.formats.tsv.staging import staged
+from visgraft.data.images.files import file_state
 
 _COPY_BYTES = 2**24
 

@@ -1,9 +1,8 @@
 import pytest
 from detection_support import draw_scenes, rewrite_boxes
 
-import visgraft
 from visgraft import VisgraftError
-from visgraft.tasks.box_checks import require_usable_boxes
+from visgraft.data.open import open_splits
 
 
 @pytest.mark.parametrize(
@@ -18,13 +17,13 @@ def test_boxes_in_another_convention_are_refused(tmp_path, change, message):
     path = draw_scenes(tmp_path / "scenes", 6)
     rewrite_boxes(path, change)
     with pytest.raises(VisgraftError, match=message):
-        require_usable_boxes(visgraft.open_dataset(path))
+        open_splits(path, path)
 
 
 def test_corners_in_place_of_sizes_get_a_warning(tmp_path, caplog):
     path = draw_scenes(tmp_path / "scenes", 12, sizes=[(70, 70)])
-    require_usable_boxes(visgraft.open_dataset(path))
+    open_splits(path, path)
     assert "convention" not in caplog.text
     rewrite_boxes(path, lambda x, y, width, height: [x, y, x + width, y + height])
-    require_usable_boxes(visgraft.open_dataset(path))
+    open_splits(path, path)
     assert "COCO's bbox is x, y, width, height" in caplog.text

@@ -1,10 +1,12 @@
 """Refuses boxes that were evidently written in another convention than their file's."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from visgraft.core.console import log
 from visgraft.core.errors import DataError
-from visgraft.data.dataset import Dataset
+from visgraft.data.targets.annotation import Annotation
 
 # A few odd boxes are slips of the hand. This share of them is a mistake in the export.
 _SYSTEMATIC_SHARE = 0.25
@@ -13,23 +15,21 @@ _SLACK = 2
 _CONVENTIONS = "COCO's bbox is x, y, width, height; VOC and TSV give x1, y1, x2, y2."
 
 
-def require_usable_boxes(dataset: Dataset) -> None:
-    """Raise unless the dataset has boxes, in pixels and with their corners in order."""
-    count = inverted = overhanging = 0
+def require_usable_boxes(annotations: Iterable[Annotation], source: str) -> None:
+    """Raise unless there are boxes, in pixels and with their corners in order."""
+    images = count = inverted = overhanging = 0
     farthest = 0.0
-    for index in range(len(dataset)):
-        annotation = dataset.annotation(index)
+    for annotation in annotations:
+        images += 1
         near, far = np.split(annotation.boxes[(annotation.boxes != 0).any(axis=1)], 2, axis=1)
         count += len(near)
         farthest = max(farthest, far.max(initial=0))
         inverted += int((far < near).any(axis=1).sum())
         if annotation.size is not None:
             overhanging += int((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1).sum())
-    where = f"boxes in {dataset.source}"
+    where = f"boxes in {source}"
     if not count:
-        raise DataError(
-            f"none of these {len(dataset)} images of {dataset.source} has a box. Annotate more, or give --val."
-        )
+        raise DataError(f"none of these {images} images of {source} has a box. Annotate more, or give --val.")
     if farthest <= 2:
         raise DataError(f"all {where} end before pixel 2, so they look normalised. Multiply them by the image's size.")
     if inverted > _SYSTEMATIC_SHARE * count:

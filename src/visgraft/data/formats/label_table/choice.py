@@ -1,0 +1,270 @@
+"""Which columns of a label table hold the targets, and of which kind they are."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from visgraft.core.errors import DataError
+from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.label_table.cells import Cells
+from visgraft.data.formats.label_table.flags import flag_share
+from visgraft.data.formats.label_table.layout import missing_column, plain_name
+from visgraft.data.formats.label_table.numbers import number_counts
+from visgraft.data.formats.label_table.readers import (
+    Reader,
+    class_cells,
+    flag_columns,
+    listed_tags,
+    tag_cells,
+    value_columns,
+)
+from visgraft.data.formats.label_table.tag_lists import holds_tags
+from visgraft.data.images.images import Images
+
+TASKS = ("classify", "multilabel", "regress")
+
+# These match a header's words, in lower case and joined by spaces.
+_TAG_LIST = re.compile(r"(image )?tags?")
+_CLASS_NAME = re.compile(r"(class|category|species|breed|label ?(id|name)).*")
+_NEVER_A_TARGET = re.compile(r"|unnamed.*|index|level 0|(.* )?(id|idx|uid|uuid|k?fold)|is (valid|val|train|test)\w*")
+_NEVER_A_VALUE = re.compile(
+    r"id .*|(.* )(no|nr|key|code)|(image|img|row|file|sample|frame|serial|line) ?(id|index|num|number)"
+    r"|no|nr|key|row|group|batch|seed|zip|(zip|post)code|date|timestamp|sample weight|file ?size"
+)
+_SIDE = re.compile(r"(image |img )?(width|height|w|h)")
+_FEW_CLASSES = 20
+_SIZES_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    columns: list[int]
+    read: Reader
+    notes: Sequence[str] = ()
+
+
+def choose_targets(cells: Cells, images: Images, options: DataOptions, split_column: int | None) -> Choice:
+    """`images` has one for each row. The task is one of `TASKS`, or None."""
+    layout, task = cells.layout, options.task
+    if options.label_column:
+        return _from_named(cells, options)
+    free = [column for column in cells.columns if column not in (*layout.path, split_column)]
+    tag_lists = [column for column in free if _TAG_LIST.fullmatch(_words(cells.name(column)))]
+    if task == "regress":
+        return _choose_values(cells, images, options, free)
+    if task == "multilabel":
+        return _choose_tags(cells, free, tag_lists)
+    if layout.label:
+        return _from_label(cells, _label_column(cells, layout.label), task)
+    if tag_lists:
+        return Choice([_label_column(cells, tag_lists)], class_cells if task else tag_cells)
+    return _from_other_columns(cells, images, options, free)
+
+
+def _from_named(cells: Cells, options: DataOptions) -> Choice:
+    columns, task = cells.layout.label, options.task
+    if cells.layout.label_count == 1:
+        columns = [_label_column(cells, columns)]
+    are_flags = all(flag_share(cells.columns[column]) > 0.5 or not any(cells.columns[column]) for column in columns)
+    if task == "regress":
+        return Choice(columns, value_columns)
+    if len(columns) == 1 and not (task == "multilabel" and are_flags):
+        return _from_label(cells, columns[0], task)
+    if task or are_flags:
+        return Choice(columns, flag_columns)
+    numbers = [number_counts(cells.columns[column]) for column in columns]
+    if all(each is not None and _are_whole(each) for each in numbers):
+        raise _say_which(cells, columns)
+    return Choice(columns, value_columns)
+
+
+def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
+    """One column that is known to hold the targets."""
+    if task is not None:
+        return Choice([column], tag_cells if task == "multilabel" else class_cells)
+    texts, name = cells.columns[column], _words(cells.name(column))
+    is_plural = name.endswith("s") and not name.endswith(("ss", "species"))
+    tags = bool(_TAG_LIST.fullmatch(name) or listed_tags(cells)) or holds_tags(texts, is_plural=is_plural)
+    numbers = None if _CLASS_NAME.fullmatch(name) else number_counts(texts)
+    # "1,2" is two tags or one number.
+    has_lists = numbers is None or is_plural or any(text.count(",") > 1 or " " in text for text in texts)
+    if tags and (has_lists or not any("," in text for text in texts)):
+        return Choice([column], tag_cells)
+    if numbers is None and tags is None:
+        raise _say_which(cells, [column], "classify", "multilabel")
+    if numbers is None or _are_codes(texts) or (_are_whole(numbers) and _look_like_classes(numbers, is_label=True)):
+        return Choice([column], class_cells)
+    if _are_whole(numbers):
+        raise _say_which(cells, [column], "regress", "classify")
+    if tags:
+        raise _say_which(cells, [column], "regress", "multilabel")
+    return Choice([column], value_columns)
+
+
+def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free: list[int]) -> Choice:
+    """A table with no column of a usual name, when the task is classify or not given."""
+    flags = _flag_columns(cells, free)
+    numbers = _numeric_columns(cells, images, free)
+    # Small counts are mostly 0 and 1 as well.
+    flags = [column for column in flags if column not in numbers or numbers[column].keys() <= {-1, 0, 1}]
+    values = [column for column in numbers if column not in flags]
+    if len(flags) > 1 and (options.task or not values):
+        return _noted(cells, free, flags, flag_columns)
+    candidates = sorted([*flags, *values])
+    are_whole = all(map(_are_whole, numbers.values()))
+    if len(candidates) == 1 and are_whole:
+        if options.task or (candidates == values and _look_like_classes(numbers[values[0]], is_label=False)):
+            return _noted(cells, free, candidates, class_cells)
+        if flags and len(set(cells.columns[flags[0]])) == 2:
+            return _noted(cells, free, flags, flag_columns if "" in cells.columns[flags[0]] else class_cells)
+        raise _say_which(cells, candidates, "regress", "classify")
+    if not candidates or options.task:
+        raise missing_column(cells.table, cells.layout.header, "label", hint=_task_hint(cells, values, "regress"))
+    if len(flags) > 1:
+        raise _say_which(cells, candidates, "multilabel", "regress")
+    if are_whole:
+        raise _say_which(cells, candidates)
+    return _noted(cells, free, list(numbers), value_columns)
+
+
+def _choose_values(cells: Cells, images: Images, options: DataOptions, free: list[int]) -> Choice:
+    wanted = set(map(plain_name, options.names))
+    known = [column for column in free if plain_name(cells.name(column)) in wanted]
+    if known:
+        return Choice(known, value_columns)
+    numbers = _numeric_columns(cells, images, free)
+    labels = [column for column in cells.layout.label if not _CLASS_NAME.fullmatch(_words(cells.name(column)))]
+    labels = [column for column in labels if column in numbers]
+    others = [column for column in numbers if column not in cells.layout.label]
+    if len(labels) > 1 or (labels and others and _are_whole(each := numbers[labels[0]]) and len(each) <= _FEW_CLASSES):
+        raise cells.ambiguous("label", [*labels, *others])
+    if labels or others:
+        return _noted(cells, free, labels or others, value_columns)
+    # The reader names the first cell that is no number.
+    rest = cells.layout.label or [column for column in free if not _is_bookkeeping(cells, column)]
+    if not cells.layout.label and len(rest) != 1:
+        raise missing_column(cells.table, cells.layout.header, "label", hint=" No column holds numbers to regress.")
+    return Choice(rest[:1], value_columns)
+
+
+def _choose_tags(cells: Cells, free: list[int], tag_lists: list[int]) -> Choice:
+    if listed_tags(cells):
+        return Choice([1], tag_cells)
+    flags = _flag_columns(cells, free)
+    if len(flags) == 1 and cells.layout.label:
+        flags = []
+    lists = [column for column in tag_lists or cells.layout.label if column not in flags]
+    if not lists and not flags:
+        raise missing_column(cells.table, cells.layout.header, "label", hint=" No column holds tags, or 0 and 1.")
+    if not lists:
+        return _noted(cells, free, flags, flag_columns)
+    column = _label_column(cells, lists)
+    texts = cells.columns[column]
+    if len(flags) > 1 and not tag_lists and not holds_tags(texts, is_plural=True):
+        raise cells.ambiguous("label", [column, *flags])
+    if (numbers := number_counts(texts)) and not _are_whole(numbers) and any("." in text for text in texts):
+        raise DataError(
+            f"the column {cells.listed(lists)} of {cells.table} holds measurements, not tags. Pass --task regress."
+        )
+    return Choice([column], tag_cells)
+
+
+def _label_column(cells: Cells, candidates: list[int]) -> int:
+    """Of two columns that say the same, such as an id and a name, the one with words."""
+    columns = [cells.columns[column] for column in candidates]
+    combinations = len(set(zip(*columns, strict=True)))
+    if any(len(set(texts)) != combinations for texts in columns):
+        raise cells.ambiguous("label", candidates)
+    return min(
+        candidates, key=lambda column: all(re.fullmatch(r"-?[\d.]*", text) for text in set(cells.columns[column]))
+    )
+
+
+def _flag_columns(cells: Cells, free: list[int]) -> list[int]:
+    named = [column for column in free if not _NEVER_A_TARGET.fullmatch(_words(cells.name(column)))]
+    # A few odd cells do not make a column something else. Reading it reports them.
+    return [column for column in named if flag_share(cells.columns[column]) > 0.5]
+
+
+def _numeric_columns(cells: Cells, images: Images, free: list[int]) -> dict[int, Counter[float]]:
+    """The columns of numbers that could be targets."""
+    counted = {column: number_counts(cells.columns[column]) for column in free if not _is_bookkeeping(cells, column)}
+    return {
+        column: numbers
+        for column, numbers in counted.items()
+        if numbers and not _counts_the_rows(cells, column, numbers) and not _is_a_side(cells, column, images)
+    }
+
+
+def _is_bookkeeping(cells: Cells, column: int) -> bool:
+    name = _words(cells.name(column))
+    return bool(_NEVER_A_TARGET.fullmatch(name) or _NEVER_A_VALUE.fullmatch(name))
+
+
+def _counts_the_rows(cells: Cells, column: int, numbers: Counter[float]) -> bool:
+    is_a_run = len(numbers) == len(cells.lines) > 2 and max(numbers) - min(numbers) == len(numbers) - 1
+    return is_a_run and _are_whole(numbers) and column < cells.layout.path[0] and column not in cells.layout.label
+
+
+def _is_a_side(cells: Cells, column: int, images: Images) -> bool:
+    """A "height" may be that of the image, or of what it shows."""
+    if _SIDE.fullmatch(_words(cells.name(column))):
+        with suppress(DataError, ValueError):
+            rows = range(min(len(images), _SIZES_TRIED))
+            return all(float(cells.columns[column][row]) in images.image_size(row) for row in rows)
+    return False
+
+
+def _are_whole(numbers: Counter[float]) -> bool:
+    return all(number.is_integer() for number in numbers)
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Nobody writes a quantity as 007."""
+    return any(re.fullmatch(r"0[0-9]+", text) for text in set(texts))
+
+
+def _look_like_classes(numbers: Counter[float], *, is_label: bool) -> bool:
+    """Classes are few and repeat, or are numbered from 0 or 1. A column that is not called a label must be both."""
+    is_few, repeats = len(numbers) <= _FEW_CLASSES, numbers.total() >= 2 * len(numbers)
+    is_numbered = min(numbers) in (0, 1) and max(numbers) < 2 * len(numbers)
+    if not is_label:
+        return is_few and repeats and is_numbered and len(numbers) > 1
+    return (repeats and (is_few or is_numbered)) or max(map(abs, numbers)) <= _FEW_CLASSES
+
+
+def _noted(cells: Cells, free: list[int], columns: list[int], read: Reader) -> Choice:
+    """Columns that were chosen by their content. The user is told if there was a choice to make."""
+    rest = [column for column in free if column not in columns and number_counts(cells.columns[column])]
+    is_plain = read is flag_columns or (read is value_columns and len(columns) == 1)
+    if is_plain and all(_NEVER_A_TARGET.fullmatch(_words(cells.name(column))) for column in rest):
+        return Choice(columns, read)
+    what = "classes" if read is class_cells else "targets"
+    note = (
+        f"{cells.table}: taking {cells.listed(columns)} as the {what}{', and not ' * bool(rest)}{cells.listed(rest)}."
+    )
+    other_task = " For numbers to predict, pass --task regress." if read is class_cells else ""
+    return Choice(columns, read, [f"{note} The label_column option names others.{other_task}"])
+
+
+def _say_which(cells: Cells, columns: list[int], *tasks: str) -> DataError:
+    meanings = {"classify": "for one class an image", "multilabel": "for tags", "regress": "for numbers to predict"}
+    offers = ", or ".join(f"--task {task} {meanings[task]}" for task in tasks or ["regress"])
+    texts = list(dict.fromkeys(filter(None, cells.columns[columns[0]])))
+    examples = ", ".join(repr(text[:40]) for text in sorted(texts[:50], key=len, reverse=True)[:3])
+    is_named = set(columns) <= set(cells.layout.label)
+    start = f"the task of {cells.table} is unclear" if is_named else f"{cells.table} has no label column"
+    return DataError(
+        f"{start}: {cells.listed(columns)} could be read in several ways, with cells such as {examples}. "
+        f"Pass {offers}. The label_column option names other columns."
+    )
+
+
+def _task_hint(cells: Cells, columns: list[int], task: str) -> str:
+    return f" To predict the numbers in {cells.listed(columns)}, pass --task {task}." if columns else ""
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).casefold()

@@ -1,0 +1,108 @@
+"""From the cells of the chosen columns to targets: one reader for each way in which tables hold them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from visgraft.core.errors import DataError
+from visgraft.data.formats.csv_out import unguard
+from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.label_table.cells import Cells
+from visgraft.data.formats.label_table.flags import read_flags
+from visgraft.data.formats.label_table.layout import plain_name
+from visgraft.data.formats.label_table.numbers import read_numbers
+from visgraft.data.formats.label_table.tag_lists import split_tags
+from visgraft.data.targets.class_column import class_list
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.targets import Targets
+from visgraft.data.targets.values import Values
+
+Reader = Callable[[Cells, DataOptions], Targets]
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+
+
+def class_cells(cells: Cells, options: DataOptions) -> Targets:
+    """One column with a class in each cell."""
+    names = _only_column(cells)
+    if "" in names:
+        hint = "" if options.task else " If it is an image without tags, pass --task multilabel."
+        raise DataError(f"{cells.place(names.index(''))} has no label. Fill it in or remove the line.{hint}")
+    _refuse_slips(cells, list(dict.fromkeys(names)), names.index)
+    return ClassLabels.from_names(names, class_list(names))
+
+
+def tag_cells(cells: Cells, options: DataOptions) -> Targets:
+    """One column with any number of tags in each cell."""
+    texts, listed = _only_column(cells), listed_tags(cells)
+    lists = split_tags(texts, {*options.names, *listed})
+    tags = list(dict.fromkeys(tag for each in lists.values() for tag in each))
+    _refuse_slips(cells, tags, lambda tag: next(row for row, text in enumerate(texts) if tag in lists[text]))
+    return Tags.from_names([lists[text] for text in texts], class_list([*tags, *listed]))
+
+
+def flag_columns(cells: Cells, options: DataOptions) -> Targets:
+    """A column for each class. They give class labels if each row has one class, and tags are not asked for."""
+    tags = read_flags(cells, _column_names(cells, options.names))
+    odd = next((row for row in range(len(tags)) if len(tags.of(row)) != 1), None)
+    if odd is None and options.task != Tags.task:
+        return ClassLabels(np.array([tags.of(row)[0] for row in range(len(tags))]), tags.names)
+    if odd is not None and options.task == ClassLabels.task:
+        raise DataError(
+            f"{cells.place(odd)} has {len(tags.of(odd))} classes, so the task cannot be classify, which takes one an "
+            "image. Correct the line, or pass --task multilabel."
+        )
+    return tags
+
+
+def value_columns(cells: Cells, options: DataOptions) -> Targets:
+    """A column for each target."""
+    return Values(read_numbers(cells), _column_names(cells, options.names))
+
+
+def listed_tags(cells: Cells) -> list[str]:
+    """The tags of a table as `predict` writes it: path, labels, then a column for each tag. Otherwise none."""
+    layout = cells.layout
+    if layout.header[:2] != ["path", "labels"] or 1 not in cells.columns:
+        return []
+    names = [cells.name(column) for column in range(2, len(layout.header)) if layout.header[column]]
+    lists = split_tags([unguard(text) for text in set(cells.columns[1])], set(names))
+    tags = {tag for each in lists.values() for tag in each}
+    return names if tags and tags <= set(names) else []
+
+
+def _only_column(cells: Cells) -> list[str]:
+    (texts,) = cells.columns.values()
+    return [unguard(text) for text in texts]
+
+
+def _column_names(cells: Cells, known: Sequence[str]) -> list[str]:
+    """The header's names, spelt as in `known` where only letter case or punctuation differs."""
+    names = [cells.name(column) if cells.layout.has_header else "value" for column in cells.columns]
+    exact = set(names).intersection(known)
+    spellings = {plain_name(name): name for name in known if name not in exact}
+    names = [name if name in exact else spellings.get(plain_name(name), name) for name in names]
+    for name, count in Counter(class_list([name])[0] for name in names).items():
+        if count > 1:
+            raise DataError(f"{cells.table} has {count} columns called {name!r}. Give each its own name.")
+    return [" ".join(name.split()) if _CONTROL_CHARACTER.search(name) else name for name in names]
+
+
+def _refuse_slips(cells: Cells, names: list[str], row_of: Callable[[str], int]) -> None:
+    """A slip such as "Cat" beside "cat" would make two classes. Single letters may differ by case on purpose."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if _CONTROL_CHARACTER.search(name):
+            raise DataError(
+                f"{cells.place(row_of(name))} has the label {name!r:.80}. "
+                "Take the line break or control character out of it."
+            )
+        other = spellings.setdefault(" ".join(name.casefold().split()), name)
+        if other != name and len(name) > 1:
+            raise DataError(
+                f"{cells.table} has the class {other!r} on line {cells.lines[row_of(other)]} and {name!r} on line "
+                f"{cells.lines[row_of(name)]}. Spell them alike, or give them clearly different names."
+            )

@@ -1,0 +1,44 @@
+"""A sequence of images, wherever they are kept."""
+
+from abc import ABC, abstractmethod
+
+from visgraft.core.sample import Pixels
+from visgraft.data.images.decode import decode_image
+from visgraft.data.images.header import Size, stored_shape, turned_size
+
+
+class Images(ABC):
+    """Images by index. Every method may be called from several threads, and after a fork.
+
+    Attributes:
+        source: The path or name that messages use for all of them.
+    """
+
+    source: str
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def key(self, index: int) -> str:
+        """The image's name among the others."""
+
+    @abstractmethod
+    def encoded(self, index: int) -> bytes:
+        """The bytes of the image's file."""
+
+    @abstractmethod
+    def stamp(self, index: int) -> int | None:
+        """A cheap number that changes when the image does, or None if its pixels must never be cached."""
+
+    def location(self, index: int) -> str:
+        """Where a user finds the image: a file's path, or a file and a row."""
+        return f"{self.key(index)} in {self.source}"
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
+        return decode_image(self.encoded(index), self.location(index), min_side)
+
+    def image_size(self, index: int) -> Size:
+        """The (height, width) of the upright image, from its header."""
+        return turned_size(*stored_shape(self.encoded(index), self.location(index)))
