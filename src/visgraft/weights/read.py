@@ -13,7 +13,7 @@ from visgraft.core.files import PathLike
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.download import download, is_url, verify_checksum, without_secrets
 from visgraft.weights.formats.containers import choose_weights
-from visgraft.weights.formats.detect import read_file
+from visgraft.weights.formats.table import read_file
 from visgraft.weights.formats.stored import Stored, Unreadable
 from visgraft.weights.sources import INDEX_SUFFIX, Location, locate
 
