@@ -11,8 +11,7 @@ from visgraft.weights.matching.heads import is_positions
 from visgraft.weights.matching.layers import Part, Shape
 from visgraft.weights.matching.match import Pair
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.plan import Entry
-from visgraft.weights.steps import step
+from visgraft.weights.steps import Entry, step
 
 _MOST_LEADING_TOKENS = 8
 
@@ -23,7 +22,7 @@ class Adapter:
 
     model: nn.Module
     keep_classes: Sequence[int] | None
-    is_mindspore: bool
+    spare_class_last: bool
     notes: list[str]
 
     def entries(self, pair: Pair) -> Iterator[Entry]:
@@ -66,7 +65,7 @@ class Adapter:
                 )
             self._note(f"{name}: kept {want} of the file's {have} classes")
             return step("pick", *self.keep_classes)
-        if self.is_mindspore:
+        if self.spare_class_last:
             self._note(
                 f"{name}: kept the first {want} of {have} classes, as MindSpore's models have the spare one last"
             )

@@ -1,34 +1,102 @@
-"""Carrying out a plan. All that can fail is tried first, so that copying, once begun, runs to its end."""
+"""Carrying out a plan's entries. All that can fail is tried first, so that copying, once begun, runs to its end."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from visgraft.core.errors import first_few, suggest
+from visgraft.core.console import log
+from visgraft.core.errors import WeightsError, first_few, suggest
+from visgraft.weights.check import verify
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.plan import Entry, WeightPlan
+from visgraft.weights.read import open_checkpoint
+from visgraft.weights.steps import Entry
+from visgraft.weights.table import printable
 from visgraft.weights.target import tensors_of
+
+Transform = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 
 _ADVICE = "Correct the plan, or make a new one for this model and file."
 
 
-def require_fit(plan: WeightPlan, model: nn.Module, checkpoint: Checkpoint) -> None:
-    """Refuse unless every entry can be carried out, and every tensor of the model is accounted for."""
+def open_source(source: Any, ema: bool, transform: Transform | None, checksum: str | None) -> Checkpoint:
+    """The tensors that entries name: those of `source`, after the user's `transform`."""
+    if isinstance(source, Checkpoint):
+        if checksum is not None:
+            raise WeightsError(f"{source.name} is open already. Give `checksum` where it is opened.")
+        checkpoint = source
+    else:
+        checkpoint = open_checkpoint(source, ema=ema, checksum=checksum)
+    if transform is None:
+        return checkpoint
+    tensors = transform(dict(checkpoint.tensors))
+    if not isinstance(tensors, Mapping) or not all(
+        isinstance(name, str) and isinstance(tensor, torch.Tensor) for name, tensor in tensors.items()
+    ):
+        raise WeightsError("`transform` must return a dict from names to tensors. Nothing was changed.")
+    # The function may have given the tensors PyTorch's layout and another order; their names still tell the format.
+    return replace(
+        checkpoint, tensors=tensors, ordered=checkpoint.ordered and list(tensors) == list(checkpoint.tensors)
+    )
+
+
+@contextmanager
+def explained(model: nn.Module, checkpoint: Checkpoint) -> Iterator[None]:
+    """Turns a `Refusal` into the error that the user sees."""
+    try:
+        yield
+    except Refusal as refusal:
+        problem, advice = printable(refusal.problem), printable(refusal.advice)
+        raise WeightsError(
+            f"cannot load {checkpoint.name} into {type(model).__name__}: {problem}.\nNothing was changed. {advice}"
+        ) from refusal.__cause__
+
+
+def require_fit(entries: Sequence[Entry], untouched: Sequence[str], model: nn.Module, checkpoint: Checkpoint) -> None:
+    """Refuse unless every entry can be carried out, and every tensor of the model is in one or is `untouched`."""
     targets = tensors_of(model)
-    listed = Counter([*(entry.target for entry in plan.entries), *plan.initialised, *plan.kept])
+    listed = Counter([*(entry.target for entry in entries), *untouched])
     if unknown := [name for name in listed if name not in targets]:
         raise Refusal(f"the plan names {first_few(unknown)}, which the model lacks", _ADVICE)
     if repeated := [name for name, count in listed.items() if count > 1]:
         raise Refusal(f"the plan names {first_few(repeated)} twice", _ADVICE)
     if missing := [name for name in targets if name not in listed]:
         raise Refusal(f'the plan has {first_few(missing)} neither in "entries" nor in "initialised"', _ADVICE)
-    if not plan.entries:
+    if not entries:
         raise Refusal("the plan loads nothing", _ADVICE)
-    for entry in plan.entries:
+    for entry in entries:
         _try_entry(entry, targets[entry.target], checkpoint.tensors)
+
+
+def copy_in(
+    entries: Sequence[Entry],
+    model: nn.Module,
+    checkpoint: Checkpoint,
+    notes: Sequence[str],
+    check: tuple[Any, Any] | None = None,
+    tolerance: float | None = None,
+) -> None:
+    """Fill the model from entries that `require_fit` has passed, if its outputs then pass `check`."""
+    with explained(model, checkpoint), torch.no_grad():
+        if any(tensor.is_meta for tensor in tensors_of(model).values()):
+            raise Refusal("the model is on the meta device, which holds no values", "Build it on a real device.")
+        if check is not None:
+            verify(model, _values(entries, model, checkpoint), check, tolerance)
+    broken = 0
+    # Inference mode also lets us fill a model that was built in it.
+    with torch.inference_mode():
+        for tensor, value in _values(entries, model, checkpoint):
+            tensor.copy_(value)
+            broken += tensor.is_floating_point() and tensor.numel() > 0 and bool(tensor.max().isnan())
+    if broken:
+        log.warning("%d of the tensors loaded from %s hold NaN. Use an earlier checkpoint.", broken, checkpoint.name)
+    for note in notes:
+        log.info("%s", printable(note))
 
 
 def _try_entry(entry: Entry, target: Tensor, tensors: Mapping[str, Tensor]) -> None:
@@ -54,15 +122,15 @@ def _try_entry(entry: Entry, target: Tensor, tensors: Mapping[str, Tensor]) -> N
         raise Refusal(f"{entry.target} is {tuple(target.shape)}, and its source gives {tuple(shape)}", _ADVICE)
 
 
-def values(plan: WeightPlan, model: nn.Module, checkpoint: Checkpoint) -> Iterator[tuple[Tensor, Tensor]]:
+def _values(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each of the model's tensors with its new value, made only when asked for."""
     targets = tensors_of(model)
     own = {tensor.untyped_storage().data_ptr() for tensor in targets.values()}
     # A source that is the model's own state would change under the copying.
-    used = {name: checkpoint.tensors[name] for entry in plan.entries for name in filter(None, entry.sources)}
+    used = {name: checkpoint.tensors[name] for entry in entries for name in filter(None, entry.sources)}
     sources = {
         name: tensor.detach().clone() if tensor.untyped_storage().data_ptr() in own else tensor.detach()
         for name, tensor in used.items()
     }
-    for entry in plan.entries:
+    for entry in entries:
         yield targets[entry.target], entry.value(sources, targets[entry.target])

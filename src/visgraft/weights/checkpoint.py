@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from torch import Tensor
 
-Format = Literal["safetensors", "torch", "mindspore", "nnabla", "npz", "mapping"]
+from visgraft.weights.conventions import Conventions
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,16 +15,18 @@ class Checkpoint:
     Attributes:
         tensors: Names as in the file, without containers such as `state_dict`; shapes and types as stored.
             They are memory-mapped where the format allows, and writing to one never changes the file.
-        format: Says which conventions hold. A safetensors file with MindSpore's names counts as "mindspore".
+        format: Its name in the table of formats, or "mapping". MindSpore's safetensors count as "mindspore".
         name: How the user named the source, for messages.
         set_aside: Entries that are not the chosen weights: optimiser state, counters, the other of EMA and plain.
         ordered: True only where the order of `tensors` is known to be the order in which they were created.
         metadata: The text that a safetensors file carries in its header.
+        conventions: Those of its format.
     """
 
     tensors: Mapping[str, Tensor] = field(repr=False)
-    format: Format
+    format: str
     name: str
     set_aside: tuple[str, ...] = ()
     ordered: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    conventions: Conventions = field(default_factory=Conventions)

@@ -1,26 +1,18 @@
 """Loading any checkpoint into any model of the same architecture, rightly or not at all."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from operator import index as as_integer
 from typing import Any
 
-import torch
 from torch import nn
 
-from visgraft.core.console import log
 from visgraft.core.errors import WeightsError
 from visgraft.core.files import PathLike
-from visgraft.weights.apply import require_fit, values
-from visgraft.weights.check import verify
-from visgraft.weights.checkpoint import Checkpoint
-from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.plan import Transform, WeightPlan
+from visgraft.weights.apply import Transform, copy_in, explained, open_source, require_fit
+from visgraft.weights.plan import WeightPlan
 from visgraft.weights.planner import make_plan
-from visgraft.weights.read import open_checkpoint
-from visgraft.weights.table import printable
-from visgraft.weights.target import target_of, tensors_of
+from visgraft.weights.target import target_of
 
 
 def match_weights(
@@ -36,10 +28,10 @@ def match_weights(
 ) -> WeightPlan:
     """Work out how `source` goes into `model`, and change nothing. The options are those of `load_weights`."""
     model = target_of(model)
-    checkpoint = _open(source, ema, transform, checksum)
-    with _explained(model, checkpoint):
+    checkpoint = open_source(source, ema, transform, checksum)
+    with explained(model, checkpoint):
         plan = make_plan(model, checkpoint, _renames(rename), _patterns(skip), _classes(keep_classes))
-        require_fit(plan, model, checkpoint)
+        require_fit(plan.entries, [*plan.initialised, *plan.kept], model, checkpoint)
     return replace(plan, ema=ema, transformed=transform is not None, _transform=transform)
 
 
@@ -77,69 +69,19 @@ def load_weights(
             The model is then unchanged.
     """
     model = target_of(model)
-    if plan is None:
-        checkpoint = _open(source, ema, transform, checksum)
-        plan = match_weights(model, checkpoint, rename=rename, skip=skip, keep_classes=keep_classes)
-        plan = replace(plan, ema=ema, transformed=transform is not None, _transform=transform)
-    else:
+    if plan is not None:
         if rename or skip or keep_classes is not None:
             raise WeightsError("a plan already says what goes where. Leave out `rename`, `skip` and `keep_classes`.")
         plan = plan if isinstance(plan, WeightPlan) else WeightPlan.load(plan)
-        transform = transform or plan._transform
-        if plan.transformed and transform is None:
-            raise WeightsError("the plan was made with a `transform`. Pass the same function again.")
-        checkpoint = _open(source, ema or plan.ema, transform, checksum)
-        plan = replace(plan, source=checkpoint.name, ema=ema or plan.ema, verified=False)
-        with _explained(model, checkpoint):
-            require_fit(plan, model, checkpoint)
-
-    with _explained(model, checkpoint), torch.no_grad():
-        if any(tensor.is_meta for tensor in tensors_of(model).values()):
-            raise Refusal("the model is on the meta device, which holds no values", "Build it on a real device.")
-        if check is not None:
-            verify(model, values(plan, model, checkpoint), check, tolerance)
-    broken = 0
-    # Inference mode also lets us fill a model that was built in it.
-    with torch.inference_mode():
-        for tensor, value in values(plan, model, checkpoint):
-            tensor.copy_(value)
-            broken += tensor.is_floating_point() and tensor.numel() > 0 and bool(tensor.max().isnan())
-    if broken:
-        log.warning("%d of the tensors loaded from %s hold NaN. Use an earlier checkpoint.", broken, checkpoint.name)
-    for note in plan.notes:
-        log.info("%s", printable(note))
-    return replace(plan, verified=check is not None)
-
-
-def _open(source: Any, ema: bool, transform: Transform | None, checksum: str | None) -> Checkpoint:
-    if isinstance(source, Checkpoint):
-        if checksum is not None:
-            raise WeightsError(f"{source.name} is open already. Give `checksum` where it is opened.")
-        checkpoint = source
+        plan = replace(plan, ema=ema or plan.ema)
+        checkpoint = plan._open_for(model, source, transform, checksum)
+        plan = replace(plan, source=checkpoint.name)
     else:
-        checkpoint = open_checkpoint(source, ema=ema, checksum=checksum)
-    if transform is None:
-        return checkpoint
-    tensors = transform(dict(checkpoint.tensors))
-    if not isinstance(tensors, Mapping) or not all(
-        isinstance(name, str) and isinstance(tensor, torch.Tensor) for name, tensor in tensors.items()
-    ):
-        raise WeightsError("`transform` must return a dict from names to tensors. Nothing was changed.")
-    # The function may have given the tensors PyTorch's layout and another order; their names still tell the format.
-    return replace(
-        checkpoint, tensors=tensors, ordered=checkpoint.ordered and list(tensors) == list(checkpoint.tensors)
-    )
-
-
-@contextmanager
-def _explained(model: nn.Module, checkpoint: Checkpoint) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        problem, advice = printable(refusal.problem), printable(refusal.advice)
-        raise WeightsError(
-            f"cannot load {checkpoint.name} into {type(model).__name__}: {problem}.\nNothing was changed. {advice}"
-        ) from refusal.__cause__
+        checkpoint = open_source(source, ema, transform, checksum)
+        plan = match_weights(model, checkpoint, rename=rename, skip=skip, keep_classes=keep_classes)
+        plan = replace(plan, ema=ema, transformed=transform is not None, _transform=transform)
+    copy_in(plan.entries, model, checkpoint, plan.notes, check, tolerance)
+    return replace(plan, verified=check is not None)
 
 
 def _renames(rename: Mapping[str, str] | None) -> Mapping[str, str]:

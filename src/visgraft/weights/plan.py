@@ -2,48 +2,26 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
-from torch import Tensor, nn
+from torch import nn
 
 from visgraft.core.errors import WeightsError
 from visgraft.core.files import PathLike, write_text
-from visgraft.weights.steps import run_steps
-from visgraft.weights.table import describe
+from visgraft.weights.apply import Transform, copy_in, explained, open_source, require_fit
+from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.steps import Entry
+from visgraft.weights.table import printable, summarise, tabulate
+from visgraft.weights.target import target_of
 
 Status = Literal["exact", "inferred", "verified"]
-Transform = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 
 _FORMAT = "visgraft weight plan"
 _VERSION = 1
 _LARGEST_FILE = 256 * 2**20
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One of the model's tensors, made from `sources` by `steps`. A source of None is zeros.
-
-    `reason` is "name", "rename", or the evidence that paired the layers.
-    """
-
-    __pydantic_config__ = ConfigDict(extra="forbid")
-
-    target: str
-    sources: tuple[str | None, ...]
-    steps: tuple[str, ...] = ()
-    reason: str = "name"
-
-    def value(self, tensors: Mapping[str, Tensor], like: Tensor | None) -> Tensor:
-        """Compute it from a file's tensors. `like` gives the shape if all its sources are zeros."""
-        like = next((tensors[name] for name in self.sources if name is not None), like)
-        assert like is not None
-        parts = [torch.zeros_like(like) if name is None else tensors[name] for name in self.sources]
-        return run_steps(parts, self.steps)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -85,7 +63,13 @@ class WeightPlan:
         return "exact" if all(entry.reason in ("name", "rename") for entry in self.entries) else "inferred"
 
     def __str__(self) -> str:
-        return describe(self)
+        loaded, total = len(self.entries), len(self.entries) + len(self.initialised)
+        lines = [f"{self.source} into {self.model}: {self.status}, {loaded} of {total} tensors loaded"]
+        lines += tabulate(self.entries)
+        groups = {"as initialised": self.initialised, "unused": self.unused, "set aside": self.set_aside}
+        lines += [f"{title} ({len(names)}): {summarise(names)}" for title, names in groups.items() if names]
+        lines += [f"note: {note}" for note in self.notes]
+        return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
         return f"<WeightPlan {self.status}: {len(self.entries)} loaded, {len(self.initialised)} as initialised>"
@@ -94,9 +78,18 @@ class WeightPlan:
         self, model: nn.Module, source: Any, *, transform: Transform | None = None, checksum: str | None = None
     ) -> None:
         """Load all of the plan into `model`, or raise `WeightsError` and change nothing."""
-        from visgraft.weights.load import load_weights
+        model = target_of(model)
+        copy_in(self.entries, model, self._open_for(model, source, transform, checksum), self.notes)
 
-        load_weights(model, source, plan=self, transform=transform, checksum=checksum)
+    def _open_for(self, model: nn.Module, source: Any, transform: Transform | None, checksum: str | None) -> Checkpoint:
+        """`source` as this plan reads it. Raises unless the plan fits both it and `model`."""
+        transform = transform or self._transform
+        if self.transformed and transform is None:
+            raise WeightsError("the plan was made with a `transform`. Pass the same function again.")
+        checkpoint = open_source(source, self.ema, transform, checksum)
+        with explained(model, checkpoint):
+            require_fit(self.entries, [*self.initialised, *self.kept], model, checkpoint)
+        return checkpoint
 
     def save(self, path: PathLike) -> None:
         """Write the plan as JSON, with one tensor a line."""

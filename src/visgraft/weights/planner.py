@@ -8,15 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from visgraft.core.errors import first_few
+from visgraft.core.modules import plain_name
 from visgraft.weights.adapt import Adapter
 from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.conventions import Conventions, told_by_names
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.match import Match, match_layers
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.words import Path, shared_depth, unfolded
 from visgraft.weights.patterns import find, rename_paths, split_name
-from visgraft.weights.plan import Entry, WeightPlan
-from visgraft.weights.target import plain_name, tensors_of
+from visgraft.weights.plan import WeightPlan
+from visgraft.weights.steps import Entry
+from visgraft.weights.target import tensors_of
 
 _LEARNED = frozenset({"weight", "bias", "running_mean", "running_var"})
 _MOST_SEGMENTS = 64
@@ -30,10 +33,10 @@ class _Side:
     paths: dict[str, Path]
     written: dict[str, Path] = field(default_factory=dict)
 
-    def layers(self, names: Iterable[str], *, nnabla: bool = False) -> list[Layer]:
+    def layers(self, names: Iterable[str], conventions: Conventions) -> list[Layer]:
         paths = {name: self.paths[name] for name in names}
         shapes: dict[str, Shape] = {name: tuple(self.tensors[name].shape) for name in paths}
-        layers = group_layers(shapes, paths, nnabla=nnabla)
+        layers = group_layers(shapes, paths, conventions)
         for layer in layers:
             first = layer.tensor_names[0]
             before, after = self.written.get(first, paths[first]), paths[first]
@@ -68,24 +71,19 @@ def make_plan(
         for name in source.paths
         if name not in only_in_file and name not in copies and name not in constants_in_file
     ]
-    leaves = {path[-1] for path in written.values()}
-    is_nnabla = checkpoint.format == "nnabla" or (
-        any(name.endswith("/W") or name.endswith("affine.W") for name in written)
-        and all(path[-1] != "W" for path in target.paths.values())
-    )
+    conventions = told_by_names(checkpoint.conventions, written, {path[-1] for path in target.paths.values()})
 
     def match(file_names: Iterable[str], model_names: Iterable[str]) -> Match:
-        layers = target.layers(model_names)
+        layers = target.layers(model_names, Conventions())
         groups = {plain_name(name): getattr(module, "groups", 1) for name, module in model.named_modules()}
         for layer in layers:
             stated = groups.get(layer.tensor_names[0].rpartition(".")[0])
             layer.groups = stated if isinstance(stated, int) else 1
         return match_layers(
-            source.layers(file_names, nnabla=is_nnabla),
+            source.layers(file_names, conventions),
             layers,
             picks_rows=keep_classes is not None,
-            # NNabla makes a parameter when it is first used. Other files list them as their author defined them.
-            in_running_order=checkpoint.format == "nnabla" and checkpoint.ordered,
+            in_running_order=conventions.running_order and checkpoint.ordered,
             pruned=any(type(module).__name__ == "FeatureGetterNet" for module in model.modules()),
         )
 
@@ -103,7 +101,7 @@ def make_plan(
         raise Refusal("`keep_classes` needs a head that reads the same features in both", "Leave `keep_classes` out.")
 
     notes = [f"{layer} stays as initialised: {why}" for layer, why in found.new.items()]
-    adapter = Adapter(model, keep_classes, checkpoint.format == "mindspore" or "moving_variance" in leaves, notes)
+    adapter = Adapter(model, keep_classes, conventions.spare_class_last, notes)
     entries = [entry for pair in found.pairs for entry in adapter.entries(pair)]
     _require_zero([entry for entry in entries if not entry.target], source.tensors)
     entries += _constant_entries(constants, found, source, target, skipped_in_file)

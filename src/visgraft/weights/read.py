@@ -13,8 +13,8 @@ from visgraft.core.files import PathLike
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.download import download, is_url, verify_checksum, without_secrets
 from visgraft.weights.formats.containers import choose_weights
-from visgraft.weights.formats.table import read_file
 from visgraft.weights.formats.stored import Stored, Unreadable
+from visgraft.weights.formats.table import conventions_of, read_file
 from visgraft.weights.sources import INDEX_SUFFIX, Location, locate
 
 Source = PathLike | Mapping[str, Any] | Checkpoint | Location
@@ -32,7 +32,7 @@ def read_weights(source: Source, ema: bool = False, *, checksum: str | None = No
         WeightsError: The source is missing, damaged or not a checkpoint, or reading it would run code.
     """
     checkpoint = open_checkpoint(source, ema=ema, checksum=checksum)
-    if checkpoint.format == "mapping":
+    if isinstance(source, Mapping):
         return dict(checkpoint.tensors)
     # Copies, because saving memory-mapped tensors back over their own file would crash and destroy it.
     return {name: tensor.clone() for name, tensor in checkpoint.tensors.items()}
@@ -45,10 +45,11 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
     name = _name_of(source)
     try:
         stored = _read(source, checksum)
-        tensors, aside = choose_weights(stored, ema=ema)
+        conventions = conventions_of(stored.format)
+        tensors, aside = choose_weights(stored, conventions, ema=ema)
     except Unreadable as error:
         raise WeightsError(f"cannot read {name}: {error}") from error
-    return Checkpoint(tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata)
+    return Checkpoint(tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata, conventions)
 
 
 def _name_of(source: object) -> str:

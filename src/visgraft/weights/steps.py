@@ -1,9 +1,33 @@
 """The steps that turn a file's tensors into one of the model's. A plan holds them as text: "rows 0 768"."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
+from pydantic import ConfigDict
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of the model's tensors, made from `sources` by `steps`. A source of None is zeros.
+
+    `reason` is "name", "rename", or the evidence that paired the layers.
+    """
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    target: str
+    sources: tuple[str | None, ...]
+    steps: tuple[str, ...] = ()
+    reason: str = "name"
+
+    def value(self, tensors: Mapping[str, Tensor], like: Tensor | None) -> Tensor:
+        """Compute it from a file's tensors. `like` gives the shape if all its sources are zeros."""
+        like = next((tensors[name] for name in self.sources if name is not None), like)
+        assert like is not None
+        parts = [torch.zeros_like(like) if name is None else tensors[name] for name in self.sources]
+        return run_steps(parts, self.steps)
 
 
 def _rows(tensor: Tensor, start: int, stop: int) -> Tensor:

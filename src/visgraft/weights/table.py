@@ -3,34 +3,27 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from visgraft.core.errors import first_few
-
-if TYPE_CHECKING:
-    from visgraft.weights.plan import Entry, WeightPlan
+from visgraft.weights.steps import Entry
 
 _MOST_ROWS = 24
 
 
-def describe(plan: "WeightPlan") -> str:
-    total = len(plan.entries) + len(plan.initialised)
-    lines = [f"{plan.source} into {plan.model}: {plan.status}, {len(plan.entries)} of {total} tensors loaded"]
+def tabulate(all_entries: Iterable[Entry]) -> list[str]:
+    """The table's lines, with its heading."""
     rows: dict[tuple[str, str, str], list[Entry]] = {}
-    for entry in plan.entries:
+    for entry in all_entries:
         rows.setdefault(_row(entry), []).append(entry)
     table = [("model", "file", "tensors", "steps", "paired by")]
     for (target, source, steps), entries in list(rows.items())[:_MOST_ROWS]:
         reasons = ", ".join(reason for reason, _ in Counter(entry.reason for entry in entries).most_common())
         table.append((target, source, str(len(entries)), steps, reasons))
     widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
-    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     if len(rows) > _MOST_ROWS:
         lines.append(f"  and {len(rows) - _MOST_ROWS} more rows; a saved plan lists every tensor")
-    groups = {"as initialised": plan.initialised, "unused": plan.unused, "set aside": plan.set_aside}
-    lines += [f"{title} ({len(names)}): {summarise(names)}" for title, names in groups.items() if names]
-    lines += [f"note: {note}" for note in plan.notes]
-    return "\n".join(map(printable, lines))
+    return lines
 
 
 def printable(text: str) -> str:
@@ -44,7 +37,7 @@ def summarise(names: Iterable[str]) -> str:
     return first_few(names if len(names) <= 5 else dict.fromkeys(map(_layer, names)))
 
 
-def _row(entry: "Entry") -> tuple[str, str, str]:
+def _row(entry: Entry) -> tuple[str, str, str]:
     steps = ", ".join(text.split()[0] for text in entry.steps if text.strip())
     sources = [name or "zeros" for name in entry.sources]
     if not steps and len(sources) == 1 and sources[0].endswith(entry.target):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from visgraft.weights.conventions import Conventions
 from visgraft.weights.formats.stored import Stored, Unreadable, tensor_from_array
 
 MAX_DEPTH = 32
@@ -35,17 +36,13 @@ _TRAINING_STATE = re.compile(
 _WRAPPERS = re.compile(r"^((module|model|ema_model|_orig_mod)\.)+")
 # MindSpore's optimisers keep a copy of each parameter under one of these.
 _SLOTS = re.compile(r"moments?[12]?|adam_[mv]|lamb_[mv]|accum|accu_grads|stat|vhat|mean_(square|grad)|exp_avg(_sq)?")
-_MINDSPORE_COUNTERS = re.compile(
-    r"scale_sense|loss_scale|updates|global_step|(epoch|step)_num|cur_(epoch|step)_num|lr|learning_rate(_group_\d+)?"
-    r"|momentum|beta[12]_power|(current|last_overflow)_iterator_step"
-)
 
 
-def choose_weights(stored: Stored, *, ema: bool) -> tuple[Tensors, list[str]]:
+def choose_weights(stored: Stored, conventions: Conventions, *, ema: bool) -> tuple[Tensors, list[str]]:
     """Return the plain or the averaged weights, and the names of the entries that were set aside."""
     aside: list[str] = []
     plain, averaged = _open_containers(_as_tree(stored.content, 0, iter(range(MAX_ENTRIES))), aside)
-    plain = _without_training_state(plain, aside, mindspore=stored.format == "mindspore")
+    plain = _without_training_state(plain, aside, conventions.counters)
     for prefix, copy in _averaged_copies(plain).items():
         averaged[prefix] = copy
         plain = {name: tensor for name, tensor in plain.items() if not name.startswith(f"{prefix}.")}
@@ -115,12 +112,12 @@ def _flatten(tree: Tree, prefix: str, into: Tensors) -> None:
             into[prefix + key] = value
 
 
-def _without_training_state(tensors: Tensors, aside: list[str], *, mindspore: bool) -> Tensors:
+def _without_training_state(tensors: Tensors, aside: list[str], counters: str | None) -> Tensors:
     kept = {}
     for name, tensor in tensors.items():
         first, _, rest = name.partition(".")
         is_slot = _SLOTS.fullmatch(first) and rest in tensors
-        if is_slot or (rest and first == "optimizer") or (mindspore and _MINDSPORE_COUNTERS.fullmatch(name)):
+        if is_slot or (rest and first == "optimizer") or (counters and re.fullmatch(counters, name)):
             aside.append(name)
         else:
             kept[name] = tensor

@@ -3,15 +3,15 @@
 import math
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 import torch
 
+from visgraft.weights.conventions import MINDSPORE
 from visgraft.weights.formats.protobuf import message_class, read_entries
-from visgraft.weights.formats.stored import Stored, Unreadable, damaged
+from visgraft.weights.formats.stored import Probe, Stored, Unreadable, WeightFormat, damaged
 
-ENTRY_TAG = b"\x0a"
+_ENTRY_TAG = b"\x0a"
 
 _ENTRY = message_class(
     {
@@ -33,13 +33,18 @@ class _Entry:
     content: bytearray
 
 
-def read_mindspore(path: Path) -> Stored:
+def _claims(probe: Probe) -> bool:
+    # The tag is a line feed, which also starts many text files; the tensor's tag, 0x12, is in none of them.
+    return probe.start.startswith(_ENTRY_TAG) and b"\x12" in probe.start
+
+
+def _read(probe: Probe) -> Stored:
     """Text and hash-table entries have the value None."""
     entries: dict[str, _Entry] = {}
-    with path.open("rb") as file:
-        end = _check_crc(file, path.stat().st_size)
+    with probe.path.open("rb") as file:
+        end = _check_crc(file, probe.path.stat().st_size)
         file.seek(0)
-        for message in read_entries(file, end, ENTRY_TAG, _ENTRY):
+        for message in read_entries(file, end, _ENTRY_TAG, _ENTRY):
             name = message.tag.decode()
             dims, type_name = tuple(message.tensor.dims), message.tensor.tensor_type.decode()
             content = message.tensor.tensor_content
@@ -47,7 +52,7 @@ def read_mindspore(path: Path) -> Stored:
             # A large tensor comes as several entries with one name, each with the full shape.
             entries.setdefault(name, _Entry(dims, type_name, bytearray())).content.extend(content)
             del content
-    return Stored({name: _to_tensor(name, entry) for name, entry in entries.items()}, "mindspore")
+    return Stored({name: _to_tensor(name, entry) for name, entry in entries.items()})
 
 
 def _check_crc(file: IO[bytes], size: int) -> int:
@@ -79,3 +84,6 @@ def _to_tensor(name: str, entry: _Entry) -> torch.Tensor | None:
     if not entry.content:
         return torch.empty(shape, dtype=dtype)
     return torch.frombuffer(entry.content, dtype=dtype).reshape(shape)
+
+
+FORMAT = WeightFormat("mindspore", "MindSpore", _claims, _read, MINDSPORE)

@@ -13,15 +13,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from visgraft.weights.formats.stored import Stored, Unreadable, damaged
+from visgraft.weights.formats.stored import Probe, Stored, Unreadable, WeightFormat, damaged
 
 # The number that follows the pickle protocol's mark in files from before torch 1.6.
-LEGACY_MAGIC = b"\x8a\x0a" + torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
+_UNZIPPED_MAGIC = b"\x8a\x0a" + torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 
 RESAVE_ADVICE = "If you trust it, load it yourself and save the model's state_dict()."
 
 
-def read_torch(path: pathlib.Path, *, zipped: bool) -> Stored:
+def _claims(probe: Probe) -> bool:
+    is_unzipped = probe.start.startswith(b"\x80") and _UNZIPPED_MAGIC in probe.start[:32]
+    return is_unzipped or not probe.members.keys().isdisjoint(["data.pkl", "constants.pkl"])
+
+
+def _read(probe: Probe) -> Stored:
+    if "constants.pkl" in probe.members:
+        raise Unreadable(f"it is a TorchScript program, and loading it would run code. {RESAVE_ADVICE}")
+    if probe.members:
+        with zipfile.ZipFile(probe.path) as archive:
+            _check_crcs(archive)
+    return _unpickle(probe.path, zipped=bool(probe.members))
+
+
+def _unpickle(path: pathlib.Path, *, zipped: bool) -> Stored:
     """Tensors come to the CPU, whichever device they were saved from."""
     # Leaving the context forgets its types, so those that the program allowed for itself stay out of it.
     allowed = torch.serialization.get_safe_globals()
@@ -40,10 +54,10 @@ def read_torch(path: pathlib.Path, *, zipped: bool) -> Stored:
         raise damaged(str(error).partition("\n")[0] or type(error).__name__) from error
     if not isinstance(content, Mapping):
         raise Unreadable(f"it holds a {type(content).__name__}, not named tensors. Save the model's state_dict().")
-    return Stored(content, "torch")
+    return Stored(content)
 
 
-def check_crcs(archive: zipfile.ZipFile) -> None:
+def _check_crcs(archive: zipfile.ZipFile) -> None:
     """torch does not check its archive's CRCs, so a flipped bit would become a wrong weight."""
     for member in archive.infolist():
         # torch can be told to leave the CRCs out, and then writes zeros.
@@ -73,3 +87,6 @@ def _plain_data_types() -> list[Any]:
             for function, name in ((make_scalar, "scalar"), (make_array, "_reconstruct"))
         ),
     ]
+
+
+FORMAT = WeightFormat("torch", "PyTorch", _claims, _read)

@@ -1,14 +1,17 @@
-"""What a reader hands back, and the checks that the readers share."""
+"""What a weight format is: what it is shown, what it hands back, and the checks that the readers share."""
 
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from visgraft.weights.checkpoint import Format
+from visgraft.weights.conventions import Conventions
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 
@@ -19,12 +22,50 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Stored:
-    """All that a file holds. `content` may nest, and may have values that are not tensors."""
+    """All that a file holds. `content` may nest, and may have values that are not tensors.
+
+    A reader sets `format` only if the file says that another format's conventions hold.
+    """
 
     content: Mapping[Any, Any]
-    format: Format
+    format: str = ""
     ordered: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A file whose format is to be told. `start` is its first bytes."""
+
+    path: Path
+    start: bytes
+
+    @cached_property
+    def members(self) -> dict[str, zipfile.ZipInfo]:
+        """If it is a zip archive, what it holds, by name without folders."""
+        if not self.start.startswith(b"PK\x03\x04"):
+            return {}
+        with zipfile.ZipFile(self.path) as archive:
+            check_unpacked_size(sum(item.file_size for item in archive.infolist() if item.compress_type))
+            return {member.filename.rpartition("/")[2]: member for member in archive.infolist()}
+
+
+@dataclass(frozen=True)
+class WeightFormat:
+    """A kind of weight file.
+
+    Attributes:
+        name: For `Checkpoint.format`.
+        title: For the message that lists what can be read.
+        claims: Whether a file is of this kind, by its content.
+        read: Raises `Unreadable`, or one of the usual errors of a parser, which then count as damage.
+    """
+
+    name: str
+    title: str
+    claims: Callable[[Probe], bool]
+    read: Callable[[Probe], Stored]
+    conventions: Conventions = field(default_factory=Conventions)
 
 
 def damaged(detail: object) -> Unreadable:

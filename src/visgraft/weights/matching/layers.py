@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from visgraft.weights.conventions import Conventions
 from visgraft.weights.matching.words import Path, dotted, spelling, tokens, unfolded
 
 Shape = tuple[int, ...]
@@ -24,7 +25,6 @@ _PAIRED_ROLES = {
     "var": ("mean", "variance"),
 }
 _PROJECTION = re.compile(r"(in_proj|[qkv]_proj|[qkv]|qkv)_(weight|bias)")
-_NNABLA_SCOPES = ("affine", "depthwise_conv")
 _PROJECTION_WORDS = frozenset({"proj", "projection", "to", "linear", "lin", "w", "fc", "conv"})
 _QKV = re.compile(r"w?(q|k|v|qk|kv|qkv)")
 
@@ -90,19 +90,19 @@ class Layer:
         return f"{self.name} {_stacked(parts)}"
 
 
-def group_layers(shapes: Mapping[str, Shape], paths: Mapping[str, Path], *, nnabla: bool = False) -> list[Layer]:
+def group_layers(shapes: Mapping[str, Shape], paths: Mapping[str, Path], conventions: Conventions) -> list[Layer]:
     """Group the tensors that `paths` names, keeping their order."""
     present = set(paths.values())
     grouped: dict[tuple[Path, bool], dict[str, tuple[Part, ...]]] = defaultdict(dict)
     for name, path in paths.items():
         owner, role = _role(path, present)
         shape, transposed = shapes[name], False
-        if nnabla and path[-1] == "W":
+        if path[-1] == conventions.transposed:
             if len(shape) == 2 and owner[-1:] != ("embed",):
                 shape, transposed = shape[::-1], True
             elif owner[-1:] == ("depthwise_conv",) and len(shape) == 3:
                 shape = (shape[0], 1, *shape[1:])
-        if nnabla and len(owner) > 1 and owner[-1] in _NNABLA_SCOPES:
+        if len(owner) > 1 and owner[-1] in conventions.scopes:
             owner = owner[:-1]
         if role is None or role in grouped.get((owner, False), ()):
             grouped[path, True]["weight"] = (Part(name, shape),)

@@ -1,0 +1,44 @@
+"""How a framework names and lays out its tensors, where that differs from PyTorch."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The defaults are PyTorch's.
+
+    Attributes:
+        transposed: The last segment of the names of linear weights that are stored as (inputs, outputs).
+        scopes: Segments that the framework itself puts between a layer's name and its tensors' names.
+        running_order: The file lists tensors as they first run, and not as their author defined them.
+        spare_class_last: Of 1001 classes, the one that ImageNet lacks is the last, and not the first.
+        counters: A regular expression for the names of training state that stands among the weights.
+    """
+
+    transposed: str | None = None
+    scopes: tuple[str, ...] = ()
+    running_order: bool = False
+    spare_class_last: bool = False
+    counters: str | None = None
+
+
+# NNabla makes a parameter when it is first used.
+NNABLA = Conventions(transposed="W", scopes=("affine", "depthwise_conv"), running_order=True)
+MINDSPORE = Conventions(
+    spare_class_last=True,
+    counters=r"scale_sense|loss_scale|updates|global_step|(epoch|step)_num|cur_(epoch|step)_num|lr"
+    r"|learning_rate(_group_\d+)?|momentum|beta[12]_power|(current|last_overflow)_iterator_step",
+)
+
+
+def told_by_names(stated: Conventions, names: Collection[str], model_leaves: Collection[str]) -> Conventions:
+    """`stated`, and what the tensors' names add: weights keep their framework's layout when saved in another format.
+
+    `model_leaves` are the last segments of the model's own names.
+    """
+    if "W" not in model_leaves and any(name.endswith(("/W", "affine.W")) for name in names):
+        stated = replace(stated, transposed=NNABLA.transposed, scopes=NNABLA.scopes)
+    if any(name.replace("/", ".").rpartition(".")[2] == "moving_variance" for name in names):
+        stated = replace(stated, spare_class_last=True)
+    return stated

@@ -1,0 +1,19 @@
+"""safetensors, mapped from the disk."""
+
+from safetensors import SafetensorError, safe_open
+
+from visgraft.weights.formats import mindspore
+from visgraft.weights.formats.stored import Probe, Stored, WeightFormat, damaged
+
+
+def _read(probe: Probe) -> Stored:
+    try:
+        with safe_open(probe.path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not iterable)
+    except SafetensorError as error:
+        raise damaged(error) from error
+    return Stored(tensors, mindspore.FORMAT.name if metadata.get("format") == "ms" else "", metadata=metadata)
+
+
+FORMAT = WeightFormat("safetensors", "safetensors", lambda probe: probe.start[4:9] == b"\0\0\0\0{", _read)
