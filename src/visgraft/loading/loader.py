@@ -20,7 +20,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.shapes import aspect_ratios
-from visgraft.loading.drafts import Draft, Workshop
+from visgraft.loading.batching import Draft, Workshop
 from visgraft.loading.prefetch import in_order
 from visgraft.loading.source import CACHE_MODES, PixelSource
 from visgraft.loading.transfer import copied_ahead
