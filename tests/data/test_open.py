@@ -114,7 +114,7 @@ def test_a_tab_separated_table_is_not_taken_for_packed_images(tmp_path):
 
 
 def test_opening_data_does_not_import_torch(tmp_path):
-    code = "import sys, visgraft.data as data; data.open_dataset(sys.argv[1])[0]; sys.exit('torch' in sys.modules)"
+    code = "import sys, visgraft; visgraft.open_dataset(sys.argv[1])[0]; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, make_classes(tmp_path)], check=False).returncode == 0
 
 

@@ -82,7 +82,7 @@ def test_what_a_row_is(tmp_path, content, expected):
 
 @pytest.mark.parametrize(
     "cell",
-    [CELL, f" {CELL} \r", f"{CELL}\t", f"b'{CELL}'", f"label\t{CELL}", base64.urlsafe_b64encode(CONTENT).decode()],
+    [CELL, f" {CELL} \r", f"{CELL}\t", f"label\t{CELL}", base64.urlsafe_b64encode(CONTENT).decode()],
 )
 def test_decode(tmp_path, cell):
     assert TsvFile(write_rows(tmp_path / "a.tsv", [["k", cell]])).decode(0, key="k") == CONTENT

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from training_support import draw_photos
 
-from visgraft import Loader, VisgraftError, open_dataset
+from visgraft import Loader, Sample, VisgraftError, open_dataset
 from visgraft import augment as A
 from visgraft.loading import source
 from visgraft.loading.cache import DiskCache, MemoryCache
@@ -199,3 +199,19 @@ def test_box_data_comes_padded_and_grouped(shared_data, cache):
 @pytest.mark.cuda
 def test_batches_can_be_pinned(dataset):
     assert next(Loader(dataset, PIPELINE, pin_memory=True).epoch(0)).images.is_pinned()
+
+
+def test_the_pixels_and_boxes_of_a_users_sample_come_from_one_reading():
+    class Moving(list):
+        readings = 0
+
+        def __getitem__(self, index):
+            self.readings += 1
+            left, pixels = self.readings % 20, np.zeros((8, 32, 3), np.uint8)
+            pixels[:, left : left + 4] = 255
+            return Sample(str(index), pixels, boxes=[[left, 0, left + 4, 8]], box_labels=[0])
+
+    batch = next(Loader(Moving([0] * 3), A.Pipeline([A.Resize((8, 32))]), workers=0).epoch(0))
+    for image, target in zip(batch.images, batch.targets, strict=True):
+        columns = (image[0, 0] > image.min()).nonzero().flatten().tolist()
+        assert target["boxes"].tolist() == [[columns[0], 0, columns[-1] + 1, 8]]

@@ -22,25 +22,35 @@ def expanded(path: PathLike) -> Path:
 
 
 @contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden path beside `path` to write to; it replaces `path` only if the block ends without an error.
-
-    Missing folders are made. An `OSError`, such as a full disk, becomes a `WriteError`.
-    """
-    target = Path(path).absolute()
-    partial = target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+def write_errors(path: PathLike) -> Iterator[None]:
+    """Turn an `OSError`, such as a full disk, into a `WriteError` about `path`."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-        sync_folder(target.parent)
+        yield
     except OSError as error:
         raise WriteError(
             f"cannot write {path}: {error.strerror or error}. "
             "Check the path, its permissions and the free space on its disk."
         ) from error
+
+
+@contextmanager
+def atomic_path(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a hidden path beside `path` to write to; it replaces `path` only if the block ends without an error.
+
+    Missing folders are made. Without `durable` it does not wait for the disk, so a power cut may spoil the file.
+    """
+    target = Path(path).absolute()
+    partial = target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+    try:
+        with write_errors(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            if durable:
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+            partial.replace(target)
+            if durable:
+                sync_folder(target.parent)
     finally:
         with suppress(OSError):
             partial.unlink()

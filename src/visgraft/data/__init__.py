@@ -4,7 +4,6 @@ from visgraft.data.check import DataReport, check_data
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.tsv.file import TsvFile
 from visgraft.data.formats.tsv.write import concat_tsv, remove_tsv, write_tsv
-from visgraft.data.open import open_dataset
 from visgraft.data.pack.write import pack_dataset
 from visgraft.data.shapes import aspect_ratios
 
@@ -15,7 +14,6 @@ __all__ = [
     "aspect_ratios",
     "check_data",
     "concat_tsv",
-    "open_dataset",
     "pack_dataset",
     "remove_tsv",
     "write_tsv",

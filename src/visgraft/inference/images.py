@@ -8,9 +8,9 @@ from typing import Any
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
-from visgraft.data.formats.in_memory.pairs import as_pixels
 from visgraft.data.images.decode import read_encoded
 from visgraft.data.images.listing import find_images
+from visgraft.data.images.pixels import as_pixels
 
 
 class GivenImages(Dataset):

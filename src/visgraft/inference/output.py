@@ -10,7 +10,7 @@ from pathlib import Path
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import atomic_path
 from visgraft.data.formats.csv_out import write_csv
-from visgraft.data.formats.in_memory.pairs import as_pixels
+from visgraft.data.images.pixels import as_pixels
 from visgraft.inference.predictor import Detections, Prediction
 from visgraft.report.draw import draw_boxes
 

@@ -13,7 +13,7 @@ from visgraft.augment.engine import CPU, Engine, common_size, mixed_sizes, split
 from visgraft.augment.mixing import join_mixes, mix_images, mix_labels
 from visgraft.augment.params import Mix, Pass, Scaling
 from visgraft.core.batch import Batch
-from visgraft.core.sample import Pixels, Sample
+from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.loading.prefetch import Task
 from visgraft.loading.source import PixelSource
@@ -25,7 +25,7 @@ _CHUNK_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BatchMaker:
     """What all batches of a loader are made with. With `offload`, the last steps wait for the device."""
 
     dataset: Dataset
@@ -36,24 +36,24 @@ class Workshop:
     offload: bool
     pad_multiple: int | None
 
-    def draft(self, epoch: int, indices: NDArray[np.intp]) -> "Draft":
+    def begin(self, epoch: int, indices: NDArray[np.intp]) -> "PendingBatch":
         if not len(indices):
-            return Draft(self, epoch, indices)
-        return (_EvenDraft if self.pad_multiple is None else _PaddedDraft)(self, epoch, indices)
+            return PendingBatch(self, epoch, indices)
+        return (_EvenBatch if self.pad_multiple is None else _PaddedBatch)(self, epoch, indices)
 
 
-class Draft:
+class PendingBatch:
     """Run its `tasks`, take its `batch`, move that to its device, and `finish` it. This base is the empty batch."""
 
-    def __init__(self, shop: Workshop, epoch: int, indices: NDArray[np.intp]) -> None:
-        self._shop, self._epoch, self._indices = shop, epoch, indices
+    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
+        self._maker, self._epoch, self._indices = maker, epoch, indices
 
     def tasks(self) -> list[Task]:
         return []
 
     def batch(self) -> Batch:
-        batch = self._plain_batch(self._shop.engine.laid_out(self._shop.engine.allocate(0, 3, (0, 0), CPU)), (0, 0))
-        if self._shop.pad_multiple is None:
+        batch = self._plain_batch(self._maker.engine.laid_out(self._maker.engine.allocate(0, 3, (0, 0), CPU)), (0, 0))
+        if self._maker.pad_multiple is None:
             return batch
         return replace(batch, targets=[], padding_mask=torch.empty(0, 0, 0, dtype=torch.bool))
 
@@ -61,13 +61,13 @@ class Draft:
         return batch
 
     def _labels(self) -> torch.Tensor | None:
-        truth = self._shop.dataset.truth
+        truth = self._maker.dataset.truth
         if truth is None or (rows := truth.rows(self._indices)) is None:
             return None
         return torch.from_numpy(rows.astype(np.float32, copy=False) if rows.dtype.kind == "f" else rows)
 
     def _plain_batch(self, images: torch.Tensor, size: tuple[int, int]) -> Batch:
-        dataset = self._shop.dataset
+        dataset = self._maker.dataset
         return Batch(
             images=images,
             labels=self._labels(),
@@ -76,7 +76,7 @@ class Draft:
         )
 
 
-class _PaddedDraft(Draft):
+class _PaddedBatch(PendingBatch):
     """Its size is known only once every image is drawn for, so one thread makes all of it."""
 
     def tasks(self) -> list[Task]:
@@ -86,19 +86,19 @@ class _PaddedDraft(Draft):
         return replace(self._batch, labels=self._labels())
 
     def _fill(self) -> None:
-        shop, indices = self._shop, self._indices.tolist()
-        samples: list[Sample] = [shop.dataset.sample(index, shop.source.image(index)) for index in indices]
-        self._batch = shop.engine.padded_batch(
-            samples, shop.seed, self._epoch, indices, shop.pad_multiple or 1, shop.pinned
+        maker, indices = self._maker, self._indices.tolist()
+        samples = [maker.source.sample(index) for index in indices]
+        self._batch = maker.engine.padded_batch(
+            samples, maker.seed, self._epoch, indices, maker.pad_multiple or 1, maker.pinned
         )
 
 
-class _EvenDraft(Draft):
+class _EvenBatch(PendingBatch):
     """Threads fill it in chunks. The first chunk to learn the images' size makes its memory."""
 
-    def __init__(self, shop: Workshop, epoch: int, indices: NDArray[np.intp]) -> None:
-        super().__init__(shop, epoch, indices)
-        self._engine = shop.engine.for_bytes() if shop.offload else shop.engine
+    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
+        super().__init__(maker, epoch, indices)
+        self._engine = maker.engine.for_bytes() if maker.offload else maker.engine
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
         # By each chunk's first position: what has to wait for the whole batch.
@@ -113,17 +113,17 @@ class _EvenDraft(Draft):
         return self._plain_batch(self._engine.laid_out(self._out), self._size)
 
     def finish(self, batch: Batch) -> Batch:
-        engine, size = self._shop.engine, self._size
+        engine, size = self._maker.engine, self._size
         assert size is not None
         out = batch.images.permute(0, 3, 1, 2) if engine.layout == "nhwc" else batch.images
-        if self._shop.offload:
+        if self._maker.offload:
             parts = [self._last_steps[first] for first in sorted(self._last_steps)]
             out = engine.allocate(len(batch), self._out.shape[1], size, batch.images.device)
             pixels = batch.images.numpy() if batch.images.is_cpu else batch.images
             engine.render(pixels, [Pass.joined(parts)], self._scaling, out)  # type: ignore[arg-type]
         labels = batch.labels
         if mixes := join_mixes([self._mixes[first] for first in sorted(self._mixes)]):
-            labels = mix_labels(labels, mixes, size[0] * size[1], len(self._shop.dataset.classes))
+            labels = mix_labels(labels, mixes, size[0] * size[1], len(self._maker.dataset.classes))
             mix_images(out, mixes)
         return replace(batch, images=engine.laid_out(out), labels=labels)
 
@@ -131,26 +131,26 @@ class _EvenDraft(Draft):
         indices = self._indices[first : first + _CHUNK_SAMPLES].tolist()
         images, held = [], 0
         for position, index in enumerate(indices, 1):
-            images.append(self._shop.source.image(index))
+            images.append(self._maker.source.image(index))
             held += images[-1].nbytes
             if held >= _CHUNK_BYTES or position == len(indices):
                 self._render(images, first + position - len(images))
                 images, held = [], 0
 
     def _render(self, images: Sequence[Pixels], first: int) -> None:
-        shop, part = self._shop, slice(first, first + len(images))
+        maker, part = self._maker, slice(first, first + len(images))
         indices = self._indices[part]
-        params = self._engine.draw(images, shop.seed, self._epoch, indices)
-        size = common_size(params, lambda position: shop.dataset.location(int(indices[position])))
+        params = self._engine.draw(images, maker.seed, self._epoch, indices)
+        size = common_size(params, lambda position: maker.dataset.location(int(indices[position])))
         with self._lock:
             if self._size is None:
-                self._out = self._engine.allocate(len(self._indices), images[0].shape[2], size, CPU, shop.pinned)
+                self._out = self._engine.allocate(len(self._indices), images[0].shape[2], size, CPU, maker.pinned)
                 self._size, self._sized_by, self._scaling = size, int(indices[0]), params.scaling
         if size != self._size:
-            name_of = shop.dataset.location
+            name_of = maker.dataset.location
             raise mixed_sizes(name_of(self._sized_by), self._size, name_of(int(indices[0])), size)
         self._mixes[first] = params.mixes
         passes, scaling = params.passes, params.scaling
-        if shop.offload:
+        if maker.offload:
             (passes, self._last_steps[first]), scaling = split_for_offload(passes), Scaling()
         self._engine.render(images, passes, scaling, self._out[part])

@@ -20,7 +20,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.shapes import aspect_ratios
-from visgraft.loading.batching import Draft, Workshop
+from visgraft.loading.batching import BatchMaker, PendingBatch
 from visgraft.loading.prefetch import in_order
 from visgraft.loading.source import CACHE_MODES, PixelSource
 from visgraft.loading.transfer import copied_ahead
@@ -58,7 +58,7 @@ class Loader:
         seed: int = 0,
         shuffle: bool = True,
         workers: int | None = None,
-        cache: str | bool | None = "auto",
+        cache: str = "auto",
         *,
         cache_bytes: int | None = None,
         drop_last: bool = False,
@@ -89,15 +89,13 @@ class Loader:
             require_no_mixes(pipeline._engine.outline())
         # Boxes and `original_size` are in the pixels of the whole photo.
         self.min_side = decoded_side(pipeline) if reduce_large and not is_padded else None
-        if cache is None or isinstance(cache, bool):
-            cache = "auto" if cache else "off"
         budget = None if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 0)
         self._source = PixelSource(self.dataset, self.min_side, one_of("cache", cache, CACHE_MODES), budget)
 
         offload = self.device.type != "cpu" if offload is None else offload
         if offload and pipeline.backend == "numba" and self.device.type != "cpu":
             offload = False
-        self._shop = Workshop(
+        self._maker = BatchMaker(
             self.dataset, self._source, pipeline._engine, seed,
             pinned=self.device.type == "cuda" or (pin_memory and torch.cuda.is_available()),
             offload=offload and not is_padded and can_offload(pipeline._engine.outline()),
@@ -117,8 +115,8 @@ class Loader:
         """A loader that shares this one's order and cache, such as one for smaller crops in the first epochs."""
         twin = copy(self)
         twin.pipeline = pipeline
-        offload = self._shop.offload and can_offload(pipeline._engine.outline())
-        twin._shop = replace(self._shop, engine=pipeline._engine, offload=offload)
+        offload = self._maker.offload and can_offload(pipeline._engine.outline())
+        twin._maker = replace(self._maker, engine=pipeline._engine, offload=offload)
         return twin
 
     def epoch(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
@@ -127,12 +125,12 @@ class Loader:
         A batch is yours for as long as you hold it. Where a step has fewer samples than there are processes, some
         get a batch of length 0.
         """
-        return self._batches(self._shop.draft(epoch, indices) for indices in self.sampler.batches(epoch, start))
+        return self._batches(self._maker.begin(epoch, indices) for indices in self.sampler.batches(epoch, start))
 
-    def _batches(self, drafts: Iterator[Draft]) -> Generator[Batch, None, None]:
-        with closing(in_order(((draft, draft.tasks()) for draft in drafts), self._workers)) as filled:
-            for draft, batch in copied_ahead(((draft, draft.batch()) for draft in filled), self.device):
-                yield draft.finish(batch)
+    def _batches(self, pending: Iterator[PendingBatch]) -> Generator[Batch, None, None]:
+        with closing(in_order(((each, each.tasks()) for each in pending), self._workers)) as filled:
+            for each, batch in copied_ahead(((each, each.batch()) for each in filled), self.device):
+                yield each.finish(batch)
 
 
 def decoded_side(pipeline: Pipeline) -> int | None:

@@ -8,7 +8,7 @@ from visgraft.core.console import log
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import cache_folder
 from visgraft.core.machine import processes_on_this_machine
-from visgraft.core.sample import Pixels
+from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
 from visgraft.loading.cache import ENTRY_OVERHEAD, DiskCache, MemoryCache, PixelCache, disk_budget, memory_budget
 
@@ -35,6 +35,11 @@ class PixelSource:
             pixels = self._dataset.image(index, self._min_side)
             self.cache.put(index, stamp, pixels)
         return pixels
+
+    def sample(self, index: int) -> Sample:
+        """The whole sample, at its full size."""
+        # A user's dataset, which is never cached, may give other pixels and boxes with each reading.
+        return self._dataset[index] if self.cache is None else self._dataset.sample(index, self.image(index))
 
     def _open_cache(self, mode: str) -> PixelCache | None:
         needed = self._estimate_bytes() if mode == "auto" else 0

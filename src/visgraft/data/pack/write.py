@@ -19,7 +19,6 @@ from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import PathLike, write_json, write_text
 from visgraft.core.sample import Sample
 from visgraft.data.dataset import Dataset
-from visgraft.data.formats.in_memory.pairs import encode_png
 from visgraft.data.formats.table import read_splits
 from visgraft.data.formats.tsv.layout import FORMAT_KEY, FORMAT_VERSION
 from visgraft.data.formats.tsv.lineidx import index_paths
@@ -27,6 +26,7 @@ from visgraft.data.formats.tsv.pack_folder import replacing_pack
 from visgraft.data.formats.tsv.write import write_tsv
 from visgraft.data.images.decode import decode_stored, turn_upright
 from visgraft.data.images.header import Size
+from visgraft.data.images.pixels import encode_png
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
 from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import upright_annotation

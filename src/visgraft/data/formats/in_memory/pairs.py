@@ -1,19 +1,14 @@
 """A user's own map-style dataset of (image, label), such as a torch dataset, seen as one of ours."""
 
-import io
-import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
-from PIL import Image
 
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
-from visgraft.data.images.decode import decode_image, pillow_orientation, read_image, rgb_pixels, turn_upright
+from visgraft.data.images.pixels import as_pixels, encode_png
 from visgraft.data.targets.class_column import class_list
 from visgraft.data.targets.labels import ClassLabels
 
@@ -121,12 +116,6 @@ class AdaptedDataset(Dataset):
         return names or [str(number) for number in range(highest + 1)]
 
 
-def encode_png(pixels: Pixels) -> bytes:
-    """A file for pixels that came without one."""
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()
-
-
 def read_item(items: Any, index: int) -> Any:
     """An item of a user's dataset, from any thread."""
     try:
@@ -168,36 +157,3 @@ def _as_label(value: Any) -> int | str | None:
         value = value.item()
     whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
     return int(value) if whole else None
-
-
-def as_pixels(image: Any, location: str, min_side: int | None = None) -> Pixels:
-    """Upright RGB from a path, a file's bytes, a Pillow image, an array or a tensor."""
-    if isinstance(image, bytes):
-        return decode_image(image, location, min_side)
-    if isinstance(image, str | os.PathLike):
-        return read_image(image, min_side)
-    if isinstance(image, Image.Image):
-        try:
-            image.load()
-        except (OSError, ValueError, SyntaxError) as error:
-            raise DataError(f"cannot decode {location}: it is damaged ({error}). Replace or remove it.") from error
-        return turn_upright(rgb_pixels(image, location), pillow_orientation(image))
-    is_tensor = hasattr(image, "detach")
-    array = np.asarray(image.detach().cpu() if is_tensor else image)
-    if array.ndim == 2:
-        array = array[..., None]
-    # Where the shape leaves a doubt, a tensor has its channels first and an array has them last.
-    elif array.ndim == 3 and array.shape[0] in (1, 3, 4) and (is_tensor or array.shape[2] not in (1, 3, 4)):
-        array = array.transpose(1, 2, 0)
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
-        raise DataError(f"{location} has an image of shape {array.shape}. Give one image with 1, 3 or 4 channels.")
-    if array.dtype.kind == "f" and 0 <= array.min() <= array.max() <= 1:
-        array = np.rint(array * 255).astype(np.uint8)
-    if array.dtype != np.uint8:
-        raise DataError(
-            f"{location} has {array.dtype} pixels that are neither uint8 nor floats from 0 to 1. "
-            "Take normalisation out of the dataset's transform: the model's own is applied later."
-        )
-    if array.shape[2] == 4:
-        return rgb_pixels(Image.fromarray(array), location)
-    return np.array(np.broadcast_to(array, (*array.shape[:2], 3)), order="C")

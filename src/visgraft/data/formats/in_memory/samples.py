@@ -9,7 +9,8 @@ from visgraft.core.console import progress
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels, Sample, box_count
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.in_memory.pairs import AdaptedDataset, as_label, as_pixels, read_item
+from visgraft.data.formats.in_memory.pairs import AdaptedDataset, as_label, read_item
+from visgraft.data.images.pixels import as_pixels
 from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.boxes import Boxes, trainable_boxes
 

@@ -26,9 +26,7 @@ from visgraft.data.targets.labels import ClassLabels
 _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
 # A cell that starts as the base64 of a JPEG, PNG, GIF, WebP, BMP or TIFF file does, or is too long to be a path.
-_BASE64_CELL = re.compile(
-    rb"\t *(?:b')?(?:(?:/9j/|_9j_|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkqA|TU0AK)[\w+/=-]{24}|[\w+/=-]{1024})"
-)
+_BASE64_CELL = re.compile(rb"\t *(?:(?:/9j/|_9j_|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkqA|TU0AK)[\w+/=-]{24}|[\w+/=-]{1024})")
 _ROWS_TRIED = 3
 
 

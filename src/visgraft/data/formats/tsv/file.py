@@ -175,10 +175,8 @@ class TsvFile:
             raise DataError(f"{self.place(index)} is not UTF-8 text. Save the file as UTF-8.") from error
 
     def _decode_untidy(self, cells: bytes, index: int) -> bytes:
-        """Decode after a Windows line end, spaces, a trailing tab, or `str(bytes)` where `.decode()` was meant."""
+        """Decode after a Windows line end, spaces or a trailing tab, or from the URL-safe alphabet."""
         cell = cells.rpartition(b"\t")[2].strip()
-        if cell.startswith(b"b'") and cell.endswith(b"'"):
-            cell = cell[2:-1]
         if not cell:
             raise DataError(f"{self.place(index)} is short: its base64 cell is empty. Mend or remove the row.")
         try:

@@ -5,8 +5,8 @@ When `.lineidx.8b` is missing or could not be mended, the offsets follow that li
 """
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from io import FileIO
 from pathlib import Path
@@ -15,10 +15,9 @@ import numpy as np
 
 from visgraft.core.console import log
 from visgraft.core.errors import WriteError
-from visgraft.core.files import cache_folder
+from visgraft.core.files import atomic_path, cache_folder
 from visgraft.data.formats.tsv import lineidx
 from visgraft.data.formats.tsv.lineidx import Offsets
-from visgraft.data.formats.tsv.staging import staged
 from visgraft.data.images.files import file_state
 
 _RECEIPT_VERSION = 1
@@ -65,8 +64,16 @@ def load_offsets(file: FileIO, status: os.stat_result, *, rescan: bool = False) 
 
 def write_indexes(path: str, offsets: Offsets) -> None:
     """Write both indexes beside a TSV file."""
-    with staged(*lineidx.index_paths(path), durable=False) as partials:
+    with new_indexes(path) as partials:
         fill_indexes(partials, [offsets])
+
+
+@contextmanager
+def new_indexes(path: str) -> Iterator[list[Path]]:
+    """Yield the paths for `fill_indexes`. An index can be made again, so nothing waits for the disk."""
+    decimal, binary = (atomic_path(index, durable=False) for index in lineidx.index_paths(path))
+    with binary as second, decimal as first:
+        yield [first, second]
 
 
 def fill_indexes(paths: list[Path], parts: Iterable[Offsets]) -> int:
@@ -81,7 +88,7 @@ def fill_indexes(paths: list[Path], parts: Iterable[Offsets]) -> int:
 def remember(path: str, status: os.stat_result, offsets: Offsets | None = None) -> None:
     """Record that `.lineidx.8b`, or else `offsets`, is right for the file in the state `status`."""
     if status.st_size > _SMALL_BYTES:
-        with suppress(WriteError), staged(_receipt_path(path), durable=False) as (partial,):
+        with suppress(WriteError), atomic_path(_receipt_path(path), durable=False) as partial:
             header = _state(path, status) + (b"beside\n" if offsets is None else b"%d\n" % len(offsets))
             partial.write_bytes(header if offsets is None else header + lineidx.binary_index(offsets))
 

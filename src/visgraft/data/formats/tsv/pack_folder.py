@@ -13,9 +13,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from visgraft.core.errors import WriteError, first_few
-from visgraft.core.files import sync_folder, write_text
+from visgraft.core.files import sync_folder, write_errors, write_text
 from visgraft.data.formats.split_files import read_lines
-from visgraft.data.formats.tsv.staging import write_errors
 
 _WRITING = ".visgraft-pack.partial"
 _READY = ".visgraft-pack.ready"

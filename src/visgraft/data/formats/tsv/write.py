@@ -6,7 +6,7 @@ from array import array
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
@@ -14,16 +14,16 @@ from pathlib import Path
 import numpy as np
 
 from visgraft.core.errors import DataError, WriteError
-from visgraft.core.files import PathLike
+from visgraft.core.files import PathLike, atomic_path
 from visgraft.data.formats.tsv.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
 from visgraft.data.formats.tsv.lineidx_check import (
     fill_indexes,
     forget,
     load_offsets,
+    new_indexes,
     remember,
     write_indexes,
 )
-from visgraft.data.formats.tsv.staging import staged
 from visgraft.data.images.files import file_state
 
 _COPY_BYTES = 2**24
@@ -39,7 +39,7 @@ def write_tsv(rows: Iterable[Iterable[object]], path: PathLike) -> int:
         rows, path = path, rows
     target = os.fspath(path)
     offsets = array("q", [0])
-    with staged(target, *index_paths(target)) as (partial, *indexes):
+    with _replacing(target, durable=True) as (partial, indexes):
         with partial.open("wb", buffering=2**20) as file:
             for number, row in enumerate(rows):
                 line = _encode_row(row, target, number)
@@ -58,7 +58,7 @@ def concat_tsv(sources: Iterable[PathLike], path: PathLike) -> int:
     target = os.fspath(path)
     shards = list(_plan_join(os.fspath(source) for source in sources))
     # Waiting for the disk takes several times as long as the copy. It is owed only when an older file is at stake.
-    with staged(target, *index_paths(target), durable=Path(target).exists()) as (partial, *indexes):
+    with _replacing(target, durable=Path(target).exists()) as (partial, indexes):
         with ThreadPoolExecutor(1) as pool, partial.open("wb") as output:
             indexing = pool.submit(fill_indexes, indexes, map(_shifted_offsets, shards))
             for shard in shards:
@@ -97,6 +97,18 @@ def remove_tsv(*paths: PathLike) -> None:
                 Path(path).unlink(missing_ok=True)
             except OSError as error:
                 raise WriteError(f"cannot remove {path}: {error.strerror}. Check its permissions.") from error
+
+
+@contextmanager
+def _replacing(path: str, *, durable: bool) -> Iterator[tuple[Path, list[Path]]]:
+    """Yield where to write a TSV file and its indexes, which then take the place of the old ones."""
+    if Path(path).is_dir():
+        raise WriteError(f"cannot write {path}: it is a folder. Name a file.")
+    with new_indexes(path) as indexes, atomic_path(path, durable=durable) as partial:
+        yield partial, indexes
+        # A kill between the renames must leave the indexes missing, never stale.
+        for index in index_paths(path):
+            Path(index).unlink(missing_ok=True)
 
 
 def _encode_row(row: Iterable[object], path: str, number: int) -> bytes:
