@@ -3,12 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.resolver import VersionedResolver
 
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import PathLike
@@ -18,24 +22,19 @@ MAX_JSON_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 MAX_ALIASED_SIZE = 1_000_000
 
-_WORDS: dict[str, object] = {"": None, "~": None} | {
-    spelling: value
-    for word, value in {"null": None, "true": True, "false": False}.items()
-    for spelling in (word, word.title(), word.upper())
-}
-_DIGITS = r"[0-9]{1,400}(?:_[0-9]{3}){0,100}"
-_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
-_OCTAL_OR_HEX = re.compile(r"0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
-_FLOAT = re.compile(rf"[-+]?(?:\.[0-9]+|{_DIGITS}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
-_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {_TAG + name for name in ("null", "bool", "int", "float", "str", "seq", "map", "merge")}
+# ruamel.yaml takes these for numbers: underscores that do not group thousands, binary, and endless digits.
+_NAME = re.compile(r"^[-+]_|_(?![0-9]{3}(?![0-9]))|^[-+]?0(b|[ox].*_)|^.{400}")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # Text pasted from a web page has these, and YAML takes them for letters.
+_STRAY_SPACE = re.compile(f"(^|:){_NO_BREAK_SPACE}|{_NO_BREAK_SPACE}$")
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
 def read_document(path: PathLike) -> Any:
     """Read a `.json` file as JSON and any other as YAML 1.2. An empty YAML file gives None.
 
-    Duplicate keys, tags, and input past the limits above raise a `ConfigError`.
+    Duplicate keys, tags for other types, and input past the limits above raise a `ConfigError`.
     """
     is_json = Path(path).suffix.lower() == ".json"
     limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
@@ -52,18 +51,29 @@ def read_document(path: PathLike) -> Any:
 def parse_yaml(content: str | bytes, source: str) -> Any:
     """Parse one YAML document. `source` names it in errors."""
     try:
-        return _Builder(YAML(typ="safe", pure=True).parse(content)).document()
+        yaml = _loader()
+        first, *others = [*yaml.compose_all(content)] or [None]
+        if extra := [node for node in others if node.tag != f"{_TAG}null"]:
+            raise _refusal(extra[0], "a second document starts here. Keep one to a file")
+        if first is None:
+            return None
+        _check_tree(first)
+        return _unshared(yaml.constructor.construct_document(first))
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = ", ".join(part for part in (error.context, error.problem) if part)
-        if "'\\t'" in problem:
+        if isinstance(error, MaxDepthExceededError):
+            problem = _TOO_DEEP
+        elif "undefined alias" in problem:
+            problem += ". If it is text, put it in quotes"
+        elif "'\\t'" in problem:
             problem += ". Indent with spaces, not tabs"
         elif "double-quoted" in problem and "escape" in problem:
             problem += ". Put text with backslashes in single quotes"
         elif f":{_NO_BREAK_SPACE}".encode() in (content if isinstance(content, bytes) else b""):
             problem += ". Replace the no-break spaces after its colons with plain ones"
         raise ConfigError(f"cannot read {source}, line {mark.line + 1}: {problem}.") from None
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+    except (YAMLError, ValueError, LookupError, OverflowError, AssertionError) as error:
         problem = str(error).partition("\n")[0]
         raise ConfigError(f"cannot read {source}: {problem}. It must be YAML 1.2, saved as UTF-8.") from None
 
@@ -73,99 +83,80 @@ def parse_scalar(text: str) -> object:
 
     Beyond that schema, underscores may group thousands, as in `10_000`.
     """
-    if text in _WORDS:
-        return _WORDS[text]
-    if _INTEGER.fullmatch(text):
-        return int(text)
-    if _OCTAL_OR_HEX.fullmatch(text):
-        return int(text, 0)
-    if _FLOAT.fullmatch(text):
-        return float(text)
-    if _NOT_FINITE.fullmatch(text):
-        return float(text.replace(".", ""))
-    return text
+    yaml = _scalar_loader()
+    tag = yaml.resolver.resolve(ScalarNode, text, (True, False))
+    is_text = tag == f"{_TAG}merge" or text != text.strip()
+    return text if is_text else yaml.constructor.construct_non_recursive_object(ScalarNode(tag, text))
 
 
-def _refusal(event: Any, problem: str) -> MarkedYAMLError:
-    return MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+class _Resolver(VersionedResolver):
+    """Leaves names such as 2024_01 and 2024-01-02 as the text that they are."""
+
+    processing_version = (1, 2)
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        # Without its leading zero, ruamel.yaml does not know .5e3 for a number.
+        tag = super().resolve(kind, value and re.sub(r"^([-+]?)\.(?=[0-9])", r"\g<1>0.", value), implicit)
+        return self.DEFAULT_SCALAR_TAG if str(tag) not in _PLAIN_TAGS or _NAME.search(value or "") else tag
 
 
-def _unquoted(event: Any) -> object:
-    if event.value != event.value.strip(_NO_BREAK_SPACE) or f":{_NO_BREAK_SPACE}" in event.value:
-        raise _refusal(event, "there is a no-break space where a plain one belongs")
-    return parse_scalar(event.value)
+def _loader() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver, yaml.max_depth = _Resolver, MAX_DEPTH + 1
+    yaml.composer.warn_double_anchors = False
+    return yaml
 
 
-class _Builder:
-    """Builds values from the parser's events.
+@cache
+def _scalar_loader() -> YAML:
+    """Making a loader looks on the disk for plug-ins, and scalars leave no state in one."""
+    return _loader()
 
-    ruamel.yaml's own loader makes dates and sets, expands merges without bound, and misses duplicates beside a merge.
-    """
 
-    def __init__(self, stream: Iterator[Any]) -> None:
-        self._stream = stream
-        self._anchors: dict[str, Any] = {}
-        self._aliased_size = 0
+def _refusal(node: Node, problem: str) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
-    def document(self) -> Any:
-        starts = (event for event in self._stream if isinstance(event, events.DocumentStartEvent))
-        value = self._value(next(self._stream), 0) if next(starts, None) else None
-        for start in starts:
-            if self._value(next(self._stream), 0) is not None:
-                raise _refusal(start, "a second document starts here. Keep one to a file")
-        return value
 
-    def _value(self, event: Any, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise _refusal(event, _TOO_DEEP)
-        if isinstance(event, events.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise _refusal(event, f"*{event.anchor} names no finished anchor. If it is text, put it in quotes")
-            return self._copy(self._anchors[event.anchor], event, depth)
-        if event.tag is not None:
-            raise _refusal(event, f"the tag {event.tag} is not allowed. Write a plain value, or put text in quotes")
-        if isinstance(event, events.ScalarEvent):
-            value = event.value if event.style else _unquoted(event)
-        elif isinstance(event, events.SequenceStartEvent):
-            value = [self._value(child, depth + 1) for child in self._children()]
+def _check_tree(root: Node) -> None:
+    """Walk the document as its aliases expand it, which ruamel.yaml would do without bound."""
+    seen: set[int] = set()
+    aliased, waiting = 0, [(root, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        if id(node) in seen:
+            aliased += 1 + (len(node.value) // 16 if isinstance(node, ScalarNode) else 0)
         else:
-            value = self._mapping(depth + 1)
-        if event.anchor is not None:
-            self._anchors[event.anchor] = value
-        return value
-
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
-            yield event
-
-    def _mapping(self, depth: int) -> dict[Any, Any]:
-        own: dict[Any, Any] = {}
-        merged: dict[Any, Any] = {}
-        for event in self._children():
-            key, value = self._value(event, depth), self._value(next(self._stream), depth)
-            if isinstance(key, list | dict):
-                raise _refusal(event, "a key cannot be a list or a mapping. If it is text, put it in quotes")
-            if key == "<<" and not getattr(event, "style", None):
-                for part in value if isinstance(value, list) else [value]:
-                    if not isinstance(part, dict):
-                        raise _refusal(event, "<< takes a mapping or a list of mappings")
-                    merged.update({name: item for name, item in part.items() if name not in merged})
-            elif key in own:
-                raise _refusal(event, f"duplicate key {key!r}. Keep one of the two")
-            else:
-                own[key] = value
-        return merged | own
-
-    def _copy(self, value: Any, event: Any, depth: int) -> Any:
-        """An alias gets its own copy, so that overriding one use leaves the others alone."""
-        self._aliased_size += 1 + (len(value) // 16 if isinstance(value, str) else 0)
-        if self._aliased_size > MAX_ALIASED_SIZE:
-            raise _refusal(event, f"its aliases expand to more than {MAX_ALIASED_SIZE:,} values")
+            seen.add(id(node))
+            _check_node(node)
         if depth > MAX_DEPTH:
-            raise _refusal(event, _TOO_DEEP)
-        if isinstance(value, dict):
-            return {self._copy(key, event, depth): self._copy(item, event, depth + 1) for key, item in value.items()}
-        return [self._copy(item, event, depth + 1) for item in value] if isinstance(value, list) else value
+            raise _refusal(node, f"{_TOO_DEEP}, or an alias stands inside its own anchor")
+        if aliased > MAX_ALIASED_SIZE:
+            raise _refusal(node, f"its aliases expand to more than {MAX_ALIASED_SIZE:,} values")
+        if not isinstance(node, ScalarNode):
+            children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+            waiting += [(child, depth + 1) for child in children]
+
+
+def _check_node(node: Node) -> None:
+    if node.tag not in _PLAIN_TAGS:
+        raise _refusal(node, f"the tag {node.tag} is not allowed. Write a plain value, or put text in quotes")
+    if isinstance(node, ScalarNode) and not node.style and _STRAY_SPACE.search(node.value):
+        raise _refusal(node, "there is a no-break space where a plain one belongs")
+    # ruamel.yaml makes tuples of keys that are lists, and misses duplicates beside a merge.
+    keys = set()
+    for key, _ in node.value if isinstance(node, MappingNode) else ():
+        if not isinstance(key, ScalarNode):
+            raise _refusal(key, "a key cannot be a list or a mapping. If it is text, put it in quotes")
+        if (key.tag, key.value) in keys:
+            raise _refusal(key, f"duplicate key {key.value!r}. Keep one of the two")
+        keys.add((key.tag, key.value))
+
+
+def _unshared(value: Any) -> Any:
+    """An alias gets its own copy, so that overriding one use leaves the others alone."""
+    if isinstance(value, dict):
+        return {key: _unshared(item) for key, item in value.items()}
+    return [_unshared(item) for item in value] if isinstance(value, list) else value
 
 
 def _parse_json(content: bytes, source: str) -> Any:
