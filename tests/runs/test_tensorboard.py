@@ -41,3 +41,13 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     with pytest.raises(VisgraftError, match=r'pip install "visgraft\[tensorboard\]"'):
         require_tensorboard()
+
+
+def test_a_resume_on_a_machine_whose_clock_is_behind_still_comes_last(tmp_path, monkeypatch):
+    for clock, first, last, loss in ((2e9, 1, 5, 1.0), (2e9 - 60, 3, 3, 2.0)):
+        monkeypatch.setattr("time.time", lambda clock=clock: clock)
+        board = TensorBoardLog(tmp_path, first)
+        for step in range(first, last + 1):
+            board.add(step, {"loss": loss})
+        board.close()
+    assert shown(tmp_path, "loss") == [(1, 1.0), (2, 1.0), (3, 2.0)]

@@ -2,6 +2,7 @@ import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import huggingface_hub.constants
 import pytest
 import torch
 from safetensors.torch import save
@@ -48,6 +49,13 @@ def test_a_url_is_fetched_once(server):
     for checksum in (None, SHA256, f"sha256:{SHA256[:8].upper()}"):
         torch.testing.assert_close(read_weights(f"{server.url}/whole", checksum=checksum), TENSORS)
     assert server.requests == 1
+
+
+def test_a_signed_link_works_with_the_hub_offline_and_its_key_is_not_shown(server, monkeypatch, caplog, capfd):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with caplog.at_level("DEBUG"):
+        torch.testing.assert_close(read_weights(f"{server.url}/whole?key=secret"), TENSORS)
+    assert "secret" not in caplog.text + "".join(capfd.readouterr())
 
 
 def test_a_redirect_is_followed(server):

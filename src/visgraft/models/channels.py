@@ -1,9 +1,10 @@
-"""How many channels a model takes, and a normalisation for that many."""
+"""How many channels a model takes, and a normalisation for that many, and the rounding of layers' widths."""
 
 from dataclasses import replace
 from itertools import cycle, islice
 from statistics import fmean
 
+import timm.layers
 import torch
 from torch import nn
 
@@ -56,5 +57,4 @@ def make_divisible(value: float, divisor: int = 8, minimum: int | None = None) -
     """
     if divisor < 1:
         raise ModelError(f"make_divisible needs a divisor of 1 or more, not {divisor}.")
-    nearest = max(int(value + divisor / 2) // divisor * divisor, divisor if minimum is None else minimum)
-    return nearest if nearest >= 0.9 * value else nearest + divisor
+    return timm.layers.make_divisible(value, divisor, minimum)

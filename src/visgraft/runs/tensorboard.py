@@ -32,7 +32,8 @@ class TensorBoardLog:
         self._file: BinaryIO | None = None
         with self._giving_up_on_failure():
             self._folder.mkdir(parents=True, exist_ok=True)
-            # Files are read in the order of their names. A count keeps that right when machines' clocks differ.
+            # Files are read in the order of their names. SummaryWriter names them by the clock, which on the machine
+            # that resumes may be behind; a count is always right.
             taken = (path.name.removeprefix(_PREFIX) for path in self._folder.glob(f"{_PREFIX}*"))
             number = max((int(name) for name in taken if name.isdecimal()), default=0) + 1
             self._file = (self._folder / f"{_PREFIX}{number:010d}").open("xb")

@@ -54,6 +54,7 @@ def verify_checksum(path: Path, checksum: str | None, name: str) -> None:
 
 def _receive(url: str, name: str) -> Iterator[bytes]:
     """A generator, so that the network's errors are told apart from the disk's."""
+    # The Hub's client would refuse every host under HF_HUB_OFFLINE, and it and pooch print a signed link's key.
     try:
         with urlopen(Request(url, headers={"User-Agent": "visgraft"}), timeout=_TIMEOUT_SECONDS) as response:
             total = int(response.headers.get("Content-Length") or 0)
