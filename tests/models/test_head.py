@@ -4,7 +4,7 @@ import torch
 import torchvision
 from torch import nn
 
-from visgraft.models import build_model
+from visgraft import build_model
 from visgraft.models.head import find_head
 
 

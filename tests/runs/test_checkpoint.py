@@ -8,8 +8,9 @@ import pytest
 import torch
 from safetensors import safe_open
 
+from visgraft import Run
 from visgraft.core.errors import RunError
-from visgraft.runs import Run, checkpoint
+from visgraft.runs import checkpoint
 from visgraft.runs.checkpoint import DamagedCheckpointError, verify_checkpoint, write_checkpoint
 
 

@@ -14,8 +14,8 @@ from ranks import finish_ranks, start_ranks
 from torch import nn
 
 import visgraft
+from visgraft import Run
 from visgraft.core.errors import ConfigError, RunError
-from visgraft.runs import Run
 
 STEPS = 6
 

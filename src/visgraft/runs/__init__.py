@@ -2,7 +2,6 @@
 
 from visgraft.runs.maskrcnn_folder import find_last_checkpoint
 from visgraft.runs.provenance import fingerprint_tensors, write_provenance
-from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
 
-__all__ = ["Run", "StopRequest", "find_last_checkpoint", "fingerprint_tensors", "write_provenance"]
+__all__ = ["StopRequest", "find_last_checkpoint", "fingerprint_tensors", "write_provenance"]
