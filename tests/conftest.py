@@ -1,9 +1,11 @@
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -16,6 +18,46 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 def pytest_xdist_auto_num_workers(config):
     """`pytest` uses the cores, up to 4. With paths it stays in one process, where a debugger and `-s` work."""
     return 0 if config.args_source is config.ArgsSource.ARGS else min(os.cpu_count() or 1, 4)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="the first case of each test, without property tests, downloads, public data, processes and exports",
+    )
+
+
+@pytest.hookimpl(trylast=True)  # After -k and -m have chosen.
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    firsts = {}
+    for item in items:
+        needs_data = item.get_closest_marker("hub") or "shared_data" in item.fixturenames
+        if not needs_data and not is_hypothesis_test(item.function):
+            firsts.setdefault(item.function, item)
+    config.hook.pytest_deselected(items=[item for item in items if firsts.get(item.function) is not item])
+    items[:] = firsts.values()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def slow_work_skips_a_quick_run(pytestconfig):
+    """A test is left out by what it does, so that none needs a mark that someone could forget."""
+    start = subprocess.Popen.__init__
+
+    def skip(*_, **__):
+        pytest.skip("--quick leaves out tests that start Python or export a model")
+
+    def start_any_but_python(process, words, *more, **options):
+        (skip if words[0] == sys.executable else start)(process, words, *more, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("quick"):
+            patch.setattr(subprocess.Popen, "__init__", start_any_but_python)
+            patch.setattr("processes.Process.__init__", skip)
+            patch.setattr("torch.onnx.export", skip)
+        yield
 
 
 def pytest_collection_finish():

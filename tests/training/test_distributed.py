@@ -1,14 +1,13 @@
-"""Jobs of several processes on loopback. A `Process` or a `cold` run is a real torchrun."""
+"""Jobs of several processes on loopback. The first test and the last use a real torchrun."""
 
 import json
 import signal
 import sys
 import time
 
-import psutil
 import torch
 from processes import Process
-from ranks import free_port
+from ranks import finish_ranks, free_port, start_ranks
 from training_support import lines_of, run, train, train_command, weights_of
 
 # 21 photos at batch 5 end each epoch with a single one, which leaves the other ranks empty.
@@ -22,12 +21,12 @@ def assert_same_training(first, second):
 
 
 def signal_a_rank(words, log, number):
-    """Start a job, and send its last rank a signal once it is training. Returns the job's exit status."""
-    with Process(words) as launcher:
-        while launcher.poll() is None and not (log.exists() and log.read_text().count("\n") > 8):
-            time.sleep(0.005)
-        psutil.Process(launcher.pid).children()[-1].send_signal(number)
-        return launcher.wait(120)
+    """Start two ranks, and send the last a signal once it is training. Returns their exit statuses."""
+    ranks = start_ranks(2, *words[1:], LOCAL_WORLD_SIZE="2")
+    while ranks[0].poll() is None and not (log.exists() and log.read_text().count("\n") > 8):
+        time.sleep(0.005)
+    ranks[-1].send_signal(number)
+    return [status for status, _, _ in finish_ranks(ranks)]
 
 
 def test_three_processes_train_as_one_does(photos, tmp_path):
@@ -45,7 +44,8 @@ def test_a_killed_rank_ends_the_job_and_the_run_continues_exactly(photos, tmp_pa
     settings = ["epochs=30", "checkpoint.every_steps=2", "optim.ema=0.9", "model.freeze=layer1", "final_model=last"]
     settings.append("model.unfreeze=[{epoch: 20}]")
     broken, unbroken = (train_command(photos, tmp_path / name, *settings, processes=2) for name in ("broken", "whole"))
-    assert signal_a_rank(broken, tmp_path / "broken/metrics.jsonl", signal.SIGKILL) != 0
+    job = train_command(photos, tmp_path / "broken", *settings)
+    assert all(signal_a_rank(job, tmp_path / "broken/metrics.jsonl", signal.SIGKILL))
     assert not (tmp_path / "broken/summary.json").exists()
     assert run([*broken, "--workers", "3"]).returncode == 0 and run(unbroken).returncode == 0
     for name in ("model.safetensors", "metrics.jsonl"):
@@ -54,8 +54,8 @@ def test_a_killed_rank_ends_the_job_and_the_run_continues_exactly(photos, tmp_pa
 
 def test_a_stopped_job_continues_on_another_number_of_processes(photos, tmp_path, caplog):
     settings = [*COMPARABLE, "epochs=20", "optim.lr=0.002", "checkpoint.every_steps=9"]
-    job = train_command(photos, tmp_path / "mixed", *settings, processes=2)
-    signal_a_rank(job, tmp_path / "mixed/metrics.jsonl", signal.SIGTERM)
+    job = train_command(photos, tmp_path / "mixed", *settings)
+    assert signal_a_rank(job, tmp_path / "mixed/metrics.jsonl", signal.SIGTERM) == [143, 143]
     assert not (tmp_path / "mixed/summary.json").exists()
     train(photos, tmp_path / "mixed", *settings)
     assert "Continuing from step" in caplog.text
