@@ -144,7 +144,7 @@ def main() -> int:
         return 2
     print(torch.cuda.get_device_name() if plan is REAL else "a dry run on the CPU", "with torch", torch.__version__)
 
-    tests = [sys.executable, "-m", "pytest", "-q", "-m", "cuda"]
+    tests = [sys.executable, "-m", "pytest", "-q", "-n0", "-m", "cuda"]
     passed = options.skip_tests or not subprocess.run(tests, cwd=Path(__file__).parents[1], check=False).returncode
     met = kernel_targets(plan)
     with tempfile.TemporaryDirectory() as folder:
