@@ -65,8 +65,8 @@ def test_the_fingerprint_follows_the_pixels_unless_they_are_random():
     [
         ([], "is empty"),
         ([PIXELS], "item 0 .* not a pair"),
-        ([(PIXELS, 0.5)], "the label 0.5"),
-        ([(PIXELS, torch.tensor([0, 1]))], "class number or a name"),
+        ([(PIXELS, {"boxes": []})], "class number or a name"),
+        ([(PIXELS, torch.zeros(2, 2))], "class number or a name"),
         ([(PIXELS, 0), (PIXELS, -1)], "item 1 .* the label -1"),
         ([(PIXELS, 0), (PIXELS, "cat")], "both names and numbers"),
         ([(PLANES / 255 - 0.5, 0)], "Take normalisation out"),

@@ -75,6 +75,7 @@ def test_our_own_csv_reads_back(tmp_path):
         ("path,label\n", "no rows"),
         ("path,score\nx/1.png,3\n", "no label column.*'score'.*--task regress"),
         ("path,id,note\nx/1.png,3,blurred\n", "no label column.*'path', 'id', 'note'"),
+        ("path,price,area\n,EUR,m2\nx/1.png,3.5,2\n", "line 2 .* no usable path"),
         ("Foto,Art\nx/1.png,cat\n", "no path column.*'Foto', 'Art'"),
         ("path,label\nx/1.png,cat\n\nx/2.png\n", "line 4 .* has 1 cells"),
         ("path,label\nx/1.png,cat, tabby\n", "line 2 .* has 3 cells"),

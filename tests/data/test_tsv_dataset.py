@@ -205,7 +205,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         ("img: gone.tsv", r"bad\.yaml, img: there is no file .*gone\.tsv"),
         ("img: [train.tsv]", "not a path"),
         ("img: train.tsv\nlabels: train.label.tsv", "Did you mean label"),
-        ("img: train.tsv\nvisgraft_format: 2", "newer format"),
+        ("img: train.tsv\nvisgraft_format: 3", "newer format"),
         ("img: train.tsv\nlinelist: list.txt", r"list\.txt, line 2: there is no row 2 among 2"),
         ("img: train.tsv\nlinelist: train.label.tsv", "line 1.*not a row number"),
         ("img: train.tsv\nlabelmap: list.txt", "'2' twice"),

@@ -60,7 +60,10 @@ def _mix_one_by_one(images: Tensor, mixes: Sequence[Mix]) -> None:
 
 
 def mix_labels(labels: Tensor | None, mixes: Sequence[Mix], area: int, num_classes: int | None) -> Tensor:
-    """float32 (count, classes): each class's share of each image. `labels` are class numbers, or such shares."""
+    """float32 (count, classes): each class's share of each image. `labels` are class numbers, or rows.
+
+    Rows, such as shares, tags or values, are mixed as they are.
+    """
     if labels is None:
         raise PipelineError("MixUp and CutMix change the labels too. Call pipeline(images, labels=labels).")
     if labels.ndim == 1:
@@ -68,7 +71,10 @@ def mix_labels(labels: Tensor | None, mixes: Sequence[Mix], area: int, num_class
         if classes is None:
             raise PipelineError("to make soft labels, MixUp and CutMix need the class count. Give them num_classes.")
         if labels.is_floating_point() or (labels.is_cpu and not 0 <= labels.min() <= labels.max() < classes):
-            raise PipelineError(f"labels must be whole numbers from 0 to {classes - 1}, as num_classes says.")
+            raise PipelineError(
+                f"labels must be whole numbers from 0 to {classes - 1}, as num_classes says. "
+                "Give values to predict as rows, of shape (count, targets)."
+            )
         labels = F.one_hot(labels.long(), classes)
     labels = labels.float()
     partners = labels.roll(1, 0)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from visgraft.cli import data_preview, data_tsv
+from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
 from visgraft.core.errors import DataError
 
 app = typer.Typer(help="Check and preview datasets, and pack them into TSV files.", no_args_is_help=True)
@@ -16,9 +17,10 @@ def check(
     data: Annotated[str, typer.Argument(help="Any dataset: a folder, a label table, TSV, COCO or VOC.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
     workers: Annotated[int | None, typer.Option(min=0, help="Threads that decode. Default: one a core.")] = None,
-    path_column: Annotated[str | None, typer.Option(help="A label table's column of paths.")] = None,
-    label_column: Annotated[str | None, typer.Option(help="A label table's column of classes.")] = None,
-    split_column: Annotated[str | None, typer.Option(help="A label table's column of splits.")] = None,
+    task: Task = None,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    split_column: SplitColumn = None,
 ) -> None:
     """Count a dataset's classes, and find damaged files, duplicates and bad boxes.
 
@@ -27,9 +29,7 @@ def check(
     from visgraft.data.check import check_data
     from visgraft.data.check_text import report_text
 
-    report = check_data(
-        data, workers=workers, path_column=path_column, label_column=label_column, split_column=split_column
-    )
+    report = check_data(data, workers=workers, task=task, **column_options(path_column, label_column, split_column))
     print(json.dumps(report.to_json(), indent=2) if as_json else report_text(report))
     if report.errors:
         raise DataError(" ".join(report.errors))

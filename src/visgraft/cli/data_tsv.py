@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
+
 
 def pack(
     data: Annotated[Path, typer.Argument(help="Any dataset: a folder, a label table, TSV, COCO or VOC.")],
@@ -12,15 +14,16 @@ def pack(
     shards: Annotated[int, typer.Option(help="Spread each split over this many files.")] = 1,
     max_side: Annotated[int | None, typer.Option(help="Shrink images whose longer side is above this.")] = None,
     quality: Annotated[int, typer.Option(help="The JPEG quality of the images that are shrunk.")] = 90,
-    path_column: Annotated[str | None, typer.Option(help="A label table's column of paths.")] = None,
-    label_column: Annotated[str | None, typer.Option(help="A label table's column of classes.")] = None,
-    split_column: Annotated[str | None, typer.Option(help="A label table's column of splits.")] = None,
+    task: Task = None,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    split_column: SplitColumn = None,
 ) -> None:
     """Pack a dataset into TSV files with line indexes."""
     from visgraft.data.pack.write import pack_dataset
 
-    columns = {"path_column": path_column, "label_column": label_column, "split_column": split_column}
-    written = pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality, **columns)
+    columns = column_options(path_column, label_column, split_column)
+    written = pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality, task=task, **columns)
     for description, count in written.items():
         print(f"{description}: {count} samples")
 

@@ -63,6 +63,8 @@ def target_of(sample: Sample) -> dict[str, Any]:
         target["labels"] = _tensor([0] * count if sample.box_labels is None else sample.box_labels).to(torch.int64)
     if sample.masks is not None:
         target["masks"] = _tensor(sample.masks).to(torch.bool)
+    if sample.tags is not None:
+        target["tags"] = _tensor(sample.tags).to(torch.int64)
     target |= {name: value for name in ("text", "spans") if (value := getattr(sample, name)) is not None}
     for name, value in [*sample.extras.items(), *sample.box_extras.items()]:
         if name in TARGET_FIELDS or name in target:
@@ -138,7 +140,9 @@ def _split(item: Any, key: str) -> tuple[Any, Any, dict[str, Any] | None]:
     """An item's image, label and target."""
     if isinstance(item, Sample):
         described = item.boxes is not None or item.text is not None or item.masks is not None or item.extras
-        return item.image, item.label, target_of(item) if described else None
+        label = item.label if item.values is None else _tensor(item.values).to(torch.float32)
+        # A sample does not know how many tags there are, so its own go into its target.
+        return item.image, label, target_of(item) if described or item.tags is not None else None
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise DataError(
             f"item {key} of the batch is {_describe(item)}. Give a Sample, (image, target dict) or (image, label)."

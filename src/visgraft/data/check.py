@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from typing import Any
 
@@ -10,8 +10,12 @@ import numpy as np
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits
 from visgraft.data.open import class_counts
+from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.values import Values
 from visgraft.data.threads import map_samples
 
 REPORT_VERSION = 1
@@ -19,12 +23,17 @@ REPORT_VERSION = 1
 
 @dataclass(frozen=True)
 class SplitCounts:
-    """`classes` counts images, or boxes in a dataset of boxes. The box counts are None in other datasets."""
+    """`classes` counts images, or boxes in a dataset of boxes. The box counts are None in other datasets.
+
+    `images_without_tags` is None without tags. `values` has the min, median and max of each numeric target.
+    """
 
     images: int
     classes: dict[str, int]
     boxes: int | None
     images_without_boxes: int | None
+    images_without_tags: int | None = None
+    values: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class DataReport:
         sizes: The min, median and max of "width" and of "height"; empty if no image could be read.
         notes: What was left out while the data was opened, such as empty and out-of-range boxes.
         errors: What would stop training, as sentences.
+        task: That of the data, or empty if it has no targets.
     """
 
     source: str
@@ -68,6 +78,7 @@ class DataReport:
     duplicates: list[Duplicates]
     notes: list[str]
     errors: list[str]
+    task: str
 
     def to_json(self) -> dict[str, Any]:
         """The report as plain lists and dictionaries."""
@@ -82,9 +93,11 @@ class _Seen:
     text: str | None
 
 
-def check_data(data: Any, *, workers: int | None = None, **columns: str | None) -> DataReport:
+def check_data(
+    data: Any, *, workers: int | None = None, task: str | None = None, **columns: ColumnOption
+) -> DataReport:
     """Decode every image of `data`, which is anything that `open_dataset` takes, and report on it."""
-    splits = {split or "all": dataset for split, dataset in read_splits(data, **columns).items()}
+    splits = {split or "all": dataset for split, dataset in read_splits(data, task, (), **columns).items()}
     counts, damaged, sizes = {}, [], []
     places: dict[bytes, list[tuple[str, int, str | None]]] = defaultdict(list)
     for split, dataset in splits.items():
@@ -96,6 +109,8 @@ def check_data(data: Any, *, workers: int | None = None, **columns: str | None) 
                 sizes.append((seen.width, seen.height))
                 places[seen.pixels_digest].append((split, index, seen.text))
     first = next(iter(splits.values()))
+    notes = [note for dataset in splits.values() for note in dataset.notes]
+    notes += [] if first.truth is None else first.truth.training_notes(first)
     return DataReport(
         source=first.source,
         classes=list(first.classes),
@@ -103,8 +118,9 @@ def check_data(data: Any, *, workers: int | None = None, **columns: str | None) 
         sizes=_size_ranges(sizes),
         damaged=damaged,
         duplicates=[_describe(group, splits) for group in places.values() if _is_duplicate(group)],
-        notes=list(dict.fromkeys(note for dataset in splits.values() for note in dataset.notes)),
-        errors=_errors(counts, damaged),
+        notes=list(dict.fromkeys(notes)),
+        errors=_errors(splits, damaged),
+        task=first.task,
     )
 
 
@@ -124,10 +140,17 @@ def _look_at_all(dataset: Dataset, title: str, workers: int | None) -> Iterator[
 
 
 def _count(dataset: Dataset) -> SplitCounts:
-    if dataset.labels is not None or dataset.annotation(0) is None:
-        return SplitCounts(len(dataset), class_counts(dataset), None, None)
-    boxes = [len(dataset.annotation(index).boxes) for index in range(len(dataset))]
-    return SplitCounts(len(dataset), class_counts(dataset), sum(boxes), boxes.count(0))
+    truth, counts = dataset.truth, SplitCounts(len(dataset), class_counts(dataset), None, None)
+    if isinstance(truth, Boxes):
+        boxes = [len(truth.annotation(index).boxes) for index in range(len(truth))]
+        return replace(counts, boxes=sum(boxes), images_without_boxes=boxes.count(0))
+    if isinstance(truth, Tags):
+        return replace(counts, images_without_tags=sum(not truth.of(index) for index in range(len(truth))))
+    if isinstance(truth, Values):
+        ranges = np.quantile(truth.rows(), [0, 0.5, 1], axis=0).T.tolist()
+        named = (dict(zip(("min", "median", "max"), each, strict=True)) for each in ranges)
+        return replace(counts, values=dict(zip(truth.names, named, strict=True)))
+    return counts
 
 
 def _size_ranges(sizes: list[tuple[int, int]]) -> dict[str, dict[str, int]]:
@@ -148,7 +171,7 @@ def _describe(group: list[tuple[str, int, str | None]], splits: dict[str, Datase
     copies = []
     for split, index, _ in group:
         dataset = splits[split]
-        label = None if dataset.labels is None else dataset.classes[dataset.labels[index]]
+        label = None if dataset.truth is None else dataset.truth.text(index)
         copies.append(Copy(split, dataset.key(index), label))
     return Duplicates(
         copies,
@@ -157,14 +180,18 @@ def _describe(group: list[tuple[str, int, str | None]], splits: dict[str, Datase
     )
 
 
-def _errors(counts: dict[str, SplitCounts], damaged: list[Damaged]) -> list[str]:
+def _errors(splits: dict[str, Dataset], damaged: list[Damaged]) -> list[str]:
     errors = []
     if damaged:
         errors.append(
-            f"{len(damaged)} of {sum(split.images for split in counts.values())} images cannot be read: "
+            f"{len(damaged)} of {sum(map(len, splits.values()))} images cannot be read: "
             f"{first_few(sample.key for sample in damaged)}. Mend them, or leave them out with data.on_error=skip."
         )
-    train, val = counts.get("train"), counts.get("val")
-    if train and val and train.boxes is None and (unknown := sorted(val.classes.keys() - train.classes.keys())):
+    train, val = splits.get("train"), splits.get("val")
+    if train and val and train.truth and (unknown := sorted(class_counts(val).keys() - set(train.truth.learnable()))):
         errors.append(f"val has classes that train lacks: {first_few(map(repr, unknown))}. Rename or remove them.")
+    # A folder of one class is sound data to evaluate on.
+    train = train or splits.get("all")
+    if train and train.truth and train.labels is None and (fault := train.truth.training_fault(train)):
+        errors.append(fault)
     return errors

@@ -10,7 +10,7 @@ _MAX_COPIES = 6
 
 def report_text(report: DataReport) -> str:
     """A table of counts, then the sizes and whatever needs a look."""
-    lines = [report.source, "", *_count_table(report), ""]
+    lines = [report.source + (f" ({report.task})" if report.task else ""), "", *_count_table(report), ""]
     for name, size in report.sizes.items():
         lines.append(f"{name}: {size['min']} to {size['max']}, median {size['median']}")
     lines += [f"damaged: {len(report.damaged)}", *(f"  {sample.reason}" for sample in report.damaged)]
@@ -28,15 +28,25 @@ def report_text(report: DataReport) -> str:
 
 def _count_table(report: DataReport) -> list[str]:
     splits = list(report.splits.values())
-    rows = [["class", *report.splits]]
-    rows += [[_printable(name), *(str(split.classes.get(name, 0)) for split in splits)] for name in report.classes]
+    has_values = any(split.values for split in splits)
+    rows = [["target" if has_values else "class", *report.splits]]
+    for name in report.classes:
+        if has_values:
+            for figure in ("min", "median", "max"):
+                figures = (f"{split.values[name][figure]:.7g}" if split.values else "" for split in splits)
+                rows.append([f"{_printable(name)}, {figure}", *figures])
+        else:
+            rows.append([_printable(name), *(str(split.classes.get(name, 0)) for split in splits)])
+    if any(split.images_without_tags is not None for split in splits):
+        rows.append(["(images without tags)", *(str(split.images_without_tags or 0) for split in splits)])
     if any(split.boxes is not None for split in splits):
         rows.append(["(boxes)", *(str(split.boxes or 0) for split in splits)])
         rows.append(["(images without boxes)", *(str(split.images_without_boxes or 0) for split in splits)])
     rows.append(["(images)", *(str(split.images) for split in splits)])
     name_width = min(max(cell_len(row[0]) for row in rows), 60)
+    width = max(10, *(len(count) + 2 for row in rows for count in row[1:]))
     return [
-        name + " " * (name_width - cell_len(name)) + "".join(f"{count:>10}" for count in counts)
+        name + " " * (name_width - cell_len(name)) + "".join(f"{count:>{width}}" for count in counts)
         for name, *counts in rows
     ]
 

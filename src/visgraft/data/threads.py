@@ -1,7 +1,7 @@
 """A pass over every sample of a dataset, on threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 def map_samples(
     work: Callable[[int], Result], indices: Sequence[int], title: str, workers: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield `work(index)` in order, under a progress bar. Little is queued, so memory is flat and Ctrl-C quick."""
     workers = default_workers() if workers is None else max(workers, 1)
     starts = deque(range(0, len(indices), _CHUNK))

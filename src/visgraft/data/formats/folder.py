@@ -1,16 +1,21 @@
 """Image folders: a folder a class, with or without `train/`, `val/` and `test/` above them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
+from visgraft.data.images.decode import read_encoded
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import list_images, visible_entries
 from visgraft.data.splits import split_name
 from visgraft.data.targets.class_column import class_list
 from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.targets import Targets
 
 
 def is_folder(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
@@ -51,11 +56,31 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     notes = [f"{root}: left out {what}: {first_few(names)}." for what, names in left_out.items() if names]
     if not split_folders:
         notes += [f"{root}: {name} is taken for a class, not a split." for name in classes if split_name(name)]
-    truths = {split: ClassLabels.from_names(names, classes) for split, names in names_by_split.items()}
+    truths: dict[str | None, Targets] = {}
+    for split, names in names_by_split.items():
+        if options.task == Tags.task:
+            tags = _merge_copies(root, keys_by_split[split], names)
+            keys_by_split[split], truths[split] = list(tags), Tags.from_names(list(tags.values()), classes)
+        else:
+            truths[split] = ClassLabels.from_names(names, classes)
     return {
         split: Paired(ImageFiles(root, root, keys), truths.get(split), classes=classes, notes=notes)
         for split, keys in keys_by_split.items()
     }
+
+
+def _merge_copies(root: Path, keys: list[str], names: list[str]) -> dict[str, list[str]]:
+    """The tags of each image. One with several lies in the folder of each, under the same file name."""
+    tags: dict[str, list[str]] = {}
+    firsts: dict[tuple[str, bytes], str] = {}
+    file_names = Counter(key.rpartition("/")[2] for key in keys)
+    for key, name in zip(keys, names, strict=True):
+        first, file_name = key, key.rpartition("/")[2]
+        if file_names[file_name] > 1 and (root / key).is_file():
+            with suppress(DataError):  # The check of the images reports it.
+                first = firsts.setdefault((file_name, sha256(read_encoded(root / key)).digest()), key)
+        tags.setdefault(first, []).append(name)
+    return tags
 
 
 def _class_folder(key: str, depth: int) -> str:

@@ -2,11 +2,10 @@
 
 import io
 import json
-import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +13,37 @@ import numpy as np
 import pybase64
 from PIL import Image
 
-from visgraft.core.console import log, progress
+from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import PathLike, write_json, write_text
 from visgraft.core.sample import Sample
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits
-from visgraft.data.formats.tsv.layout import FORMAT_KEY, FORMAT_VERSION
+from visgraft.data.formats.tsv.layout import FORMAT_KEY, TASK_KEY
 from visgraft.data.formats.tsv.lineidx import index_paths
 from visgraft.data.formats.tsv.pack_folder import replacing_pack
 from visgraft.data.formats.tsv.write import write_tsv
 from visgraft.data.images.decode import decode_stored, turn_upright
-from visgraft.data.images.header import Size
 from visgraft.data.images.pixels import encode_png
+from visgraft.data.pack.cells import IMAGE_CELLS, Objects, box_cell
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
-from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import upright_annotation
+from visgraft.data.threads import map_samples
 
 _NAME_WITHOUT_SPLIT = "data"
 _SUFFIXES = {"img": ".tsv", "label": ".label.tsv", "hw": ".hw.tsv"}
-_IMAGES_IN_FLIGHT = 64
 
 
 def pack_dataset(
-    data: Any, out: PathLike, *, shards: int = 1, max_side: int | None = None, quality: int = 90, **columns: str | None
+    data: Any,
+    out: PathLike,
+    *,
+    shards: int = 1,
+    max_side: int | None = None,
+    quality: int = 90,
+    task: str | None = None,
+    **columns: ColumnOption,
 ) -> dict[Path, int]:
     """Write each split of `data` into the folder `out`. Return the path of each split's YAML, with its sample count.
 
@@ -49,6 +55,7 @@ def pack_dataset(
         shards: Spread each split over this many files, or over one a sample if it has fewer.
         max_side: Shrink images with a longer side, and their boxes. All others keep their bytes.
         quality: The JPEG quality of the images that are shrunk.
+        task: As for `open_dataset`. The pack remembers it.
         **columns: The names of a label table's columns, as for `open_dataset`.
     """
     for option, value in (("shards", shards), ("max_side", max_side)):
@@ -56,7 +63,7 @@ def pack_dataset(
             raise ConfigError(f"{option} is {value}. Give 1 or more.")
     if not 1 <= quality <= 100:
         raise ConfigError(f"quality is {quality}. Give a number from 1 to 100.")
-    splits = read_splits(data, **columns)
+    splits = read_splits(data, task, (), **columns)
     for note in dict.fromkeys(note for dataset in splits.values() for note in dataset.notes):
         log.warning("%s", note)
     packers = [_SplitPacker(split or _NAME_WITHOUT_SPLIT, splits[split], shards, max_side, quality) for split in splits]
@@ -79,10 +86,14 @@ class _SplitPacker:
     def __init__(self, name: str, dataset: Dataset, shards: int, max_side: int | None, quality: int) -> None:
         self.name, self.dataset, self._max_side, self._quality = name, dataset, max_side, quality
         self._has_boxes = dataset.annotation(0) is not None
+        if dataset.truth is not None and not self._has_boxes and type(dataset.truth) not in IMAGE_CELLS:
+            raise DataError(f"cannot pack {dataset.source}: a pack cannot hold the targets of the task {dataset.task}.")
+        self._cell = IMAGE_CELLS.get(type(dataset.truth))
+        self._version = self._cell.version if self._cell else 1
         self.extras = ExtrasPacker()
         self._has_own_samples = has_own_samples(dataset)
         described = self._has_own_samples or getattr(dataset, "captions", None) or dataset[0].text or dataset[0].extras
-        labelled = dataset.labels is not None or self._has_boxes or described
+        labelled = dataset.truth is not None or described
         self._kinds = ["img", "label", "hw"] if labelled else ["img", "hw"]
         count = min(shards, len(dataset))
         bounds = [len(dataset) * shard // count for shard in range(count + 1)]
@@ -104,10 +115,9 @@ class _SplitPacker:
         return list(dict.fromkeys([*tables, *indexes, *self._files.values(), f"{self.name}.yaml"]))
 
     def write(self, folder: Path) -> None:
-        workers = min(os.cpu_count() or 1, 8)
-        with progress(f"packing {self.name}", len(self.dataset)) as advance, ThreadPoolExecutor(workers) as pool:
+        with closing(map_samples(self._pack, range(len(self.dataset)), f"packing {self.name}")) as samples:
             for stem, indices in self._shards.items():
-                self._write_shard(folder, stem, _in_order(pool, self._pack, indices), advance)
+                self._write_shard(folder, stem, islice(samples, len(indices)))
         if self._composite:
             for kind in self._kinds:
                 write_text(folder / self._files[kind], "".join(f"{stem}{_SUFFIXES[kind]}\n" for stem in self._shards))
@@ -117,17 +127,19 @@ class _SplitPacker:
             write_json(folder / labelmap, {"label_to_idx": {name: n for n, name in enumerate(self.dataset.classes, 1)}})
         elif labelmap:
             write_text(folder / labelmap, "".join(f"{name}\n" for name in self.dataset.classes))
-        entries = {FORMAT_KEY: FORMAT_VERSION, **self._files} | ({"composite": "true"} if self._composite else {})
+        task = {TASK_KEY: self.dataset.task} if self._version > 1 else {}
+        entries = {FORMAT_KEY: self._version, **task, **self._files} | (
+            {"composite": "true"} if self._composite else {}
+        )
         write_text(folder / f"{self.name}.yaml", "".join(f"{key}: {value}\n" for key, value in entries.items()))
 
-    def _write_shard(self, folder: Path, stem: str, samples: Iterator[_Packed], advance: Callable[[], None]) -> None:
+    def _write_shard(self, folder: Path, stem: str, samples: Iterator[_Packed]) -> None:
         small: list[_Packed] = []
 
         def image_rows() -> Iterator[tuple[str, bytes]]:
             for sample in samples:
                 small.append(replace(sample, base64=b""))
                 yield sample.key, sample.base64
-                advance()
 
         write_tsv(image_rows(), folder / (stem + _SUFFIXES["img"]))
         write_tsv(((sample.key, sample.size) for sample in small), folder / (stem + _SUFFIXES["hw"]))
@@ -167,37 +179,14 @@ class _SplitPacker:
                     boxes, boxes=(boxes.boxes * scale).astype(np.float32), areas=boxes.areas * scale[:2].prod()
                 )
             size = (height, width)
-        label = self._image_label(index, sample) if boxes is None else _box_label(boxes, size, dataset.classes)
+        label = self._image_label(index, sample) if boxes is None else box_cell(boxes, size, dataset.classes)
         if further:
             label = (label if isinstance(label, dict) else {"objects": label}) | further
         hw = [{"height": size[0], "width": size[1]}]
         return _Packed(key, pybase64.b64encode(encoded), json.dumps(label), json.dumps(hw))
 
-    def _image_label(self, index: int, sample: Sample | None) -> list[dict[str, str]]:
-        label = {} if self.dataset.labels is None else {"class": self.dataset.classes[self.dataset.labels[index]]}
-        if sample is not None and sample.text is not None:
-            label["caption"] = sample.text
-        return [label] if label else []
-
-
-def _box_label(annotation: Annotation, size: Size, classes: list[str]) -> object:
-    # The shortest text that reads back as the same float32.
-    rects = [[float(str(value)) for value in box] for box in annotation.boxes]
-    objects = []
-    for box, rect in enumerate(rects):
-        item = {"class": classes[annotation.box_labels[box]], "rect": rect, "area": float(annotation.areas[box])}
-        item |= {"iscrowd": 1} if annotation.crowd[box] else {}
-        item |= {"diff": 1} if annotation.difficult[box] else {}
-        item |= {} if annotation.spans is None else {"tokens_positive": annotation.spans[box]}
-        objects.append(item)
-    if annotation.text is None:
-        return objects
-    # GLIP reads the fields after "objects".
-    grounding = {"caption": annotation.text, "bboxes": rects, "tokens_positive": annotation.spans}
-    return {"objects": objects, **grounding, "img_h": size[0], "img_w": size[1]}
-
-
-def _in_order(pool: ThreadPoolExecutor, work: Callable[[int], _Packed], indices: range) -> Iterator[_Packed]:
-    """Like `pool.map`, which would read every image ahead of a slow disk."""
-    for start in range(0, len(indices), _IMAGES_IN_FLIGHT):
-        yield from pool.map(work, indices[start : start + _IMAGES_IN_FLIGHT])
+    def _image_label(self, index: int, sample: Sample | None) -> Objects:
+        objects = [] if self._cell is None else self._cell.objects(self.dataset.truth, index)
+        if sample is None or sample.text is None:
+            return objects
+        return [{**(objects[0] if objects else {}), "caption": sample.text}, *objects[1:]]

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, suggest
 
+FEW_CLASSES = 20
+
 
 class ClassColumn:
     """A long run of class names in four bytes each, with the place where each name first appears."""
@@ -54,6 +56,18 @@ def class_numbers(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.in
     positions = {name: position for position, name in enumerate(classes)}
     positions |= {name: positions[_composed(name)] for name in set(names) - positions.keys()}
     return np.fromiter(map(positions.__getitem__, names), np.int64, len(names))
+
+
+def look_like_classes(numbers: Mapping[float, int], *, strictly: bool = False) -> bool:
+    """Whether whole numbers, each with its count, are classes and not quantities.
+
+    Classes are small numbers, or they repeat and are few or numbered from 0 or 1. `strictly` asks for all of that.
+    """
+    is_few, repeats = len(numbers) <= FEW_CLASSES, sum(numbers.values()) >= 2 * len(numbers)
+    is_numbered = min(numbers) in (0, 1) and max(numbers) < 2 * len(numbers)
+    if strictly:
+        return is_few and repeats and is_numbered and len(numbers) > 1
+    return (repeats and (is_few or is_numbered)) or max(map(abs, numbers)) <= FEW_CLASSES
 
 
 def _composed(name: str) -> str:

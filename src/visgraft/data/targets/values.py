@@ -79,3 +79,8 @@ class Values(Targets):
                 f"{source} lacks targets that {owner} has: {first_few(map(repr, missing))}."
                 f"{suggest(missing[0], self.names)} Add or rename them; it has {first_few(map(repr, self.names))}."
             )
+
+
+def unnamed_targets(count: int) -> list[str]:
+    """The names of targets that came without any."""
+    return ["value"] if count == 1 else [f"value {number}" for number in range(count)]

@@ -9,47 +9,66 @@ from visgraft.core.console import progress
 from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels, Sample, box_count
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.in_memory.pairs import AdaptedDataset, as_label, read_item
+from visgraft.data.formats.in_memory.given import Given, as_given, as_tag_numbers, numbered_classes
+from visgraft.data.formats.in_memory.pairs import AdaptedDataset, own_class_names, read_item
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.boxes import Boxes, trainable_boxes
+
+# The field of a Sample that holds the targets of each task.
+_FIELDS = {"detect": "boxes", "classify": "label", "multilabel": "tags", "regress": "values"}
 
 
 def adapt(items: Any, options: DataOptions) -> AdaptedDataset:
     """Wrap a map-style dataset, whichever kind of item it has."""
     has_samples = len(items) and isinstance(read_item(items, 0), Sample)
-    return AdaptedSamples(items) if has_samples else AdaptedDataset(items)
+    return (AdaptedSamples if has_samples else AdaptedDataset)(items, options)
 
 
 class AdaptedSamples(AdaptedDataset):
-    """Every item is read once on opening, for its key, size, label and boxes. Its pixels are never cached."""
+    """Every item is read once on opening, for its key, size and target. Its pixels are never cached."""
 
-    def _open(self) -> None:
+    def _open(self, options: DataOptions) -> None:
         self._keys: list[str] = []
         self._sizes = np.zeros((len(self), 2), np.int64)
         self._table = AnnotationTable()
-        labels, box_labels = [], []
+        first_fields = _filled_fields(self._read(0))
+        self._field = self._choose_field(first_fields, options.task)
+        given, box_labels = [], []
         with progress("Reading labels", len(self)) as advance:
             for index in range(len(self)):
                 sample = self._read(index)
-                fields = {"a label": sample.label is not None, "boxes": sample.boxes is not None}
-                if not index:
-                    first_fields = fields
-                self._require_same(fields, first_fields, index)
+                self._require_same(_filled_fields(sample), first_fields, index)
                 self._keys.append(str(sample.key))
                 self._sizes[index] = sample.image.shape[:2]
-                labels.append(sample.label)
-                if sample.boxes is not None and sample.box_labels is not None:
-                    box_labels.append(sample.box_labels)
+                if self._field == "boxes":
+                    box_labels.append(np.asarray(sample.box_labels))
                     self._add_boxes(sample, sample.boxes, self.location(index))
+                elif self._field:
+                    given.append(self._target(sample, index))
                 advance()
         self.classes = []
         if box_labels:
-            self.classes = self._numbered_classes([(each.min(initial=0), each.max(initial=0)) for each in box_labels])
+            extremes = [(each.min(initial=0), each.max(initial=0)) for each in box_labels]
+            self.classes = numbered_classes(extremes, self, own_class_names(self._items))
             self.truth = Boxes([(self._table, np.concatenate(box_labels))], self.classes)
             self.notes = self.truth.notes(self)
-        elif first_fields["a label"]:
-            self._set_labels(labels)
+        elif given:
+            # A label may turn out to be of any kind, as in a pair.
+            task = next(task for task, field in _FIELDS.items() if field == self._field)
+            self._set_targets(given, options if self._field == "label" else replace(options, task=task))
+
+    def _choose_field(self, fields: list[str], task: str | None) -> str | None:
+        if _FIELDS.get(task or "") in fields:
+            return _FIELDS[task or ""]
+        if len(fields) > 1 and "boxes" not in fields:
+            tasks = " or ".join(f"task={task!r}" for task, field in _FIELDS.items() if field in fields)
+            raise DataError(f"the Samples of {self.source} have {' and '.join(fields)}. Choose with {tasks}.")
+        return fields[0] if fields else None
+
+    def _target(self, sample: Sample, index: int) -> Given:
+        given = as_given(getattr(sample, self._field or ""), self.location(index))
+        return as_tag_numbers(given) if self._field == "tags" else given
 
     def key(self, index: int) -> str:
         return self._keys[index]
@@ -67,30 +86,30 @@ class AdaptedSamples(AdaptedDataset):
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         sample = self._read(index)
-        if self.labels is None:
-            return sample if sample.boxes is None else trainable_boxes(sample)
-        self._check_label(index, sample.label)
-        return replace(sample, label=int(self.labels[index]))
+        if self._field == "boxes":
+            return trainable_boxes(sample)
+        if self.truth is None:
+            return sample
+        self._check_label(index, self._target(sample, index))
+        return self.truth.attach(index, replace(sample, label=None, tags=None, values=None), self)
 
     def _read(self, index: int) -> Sample:
         """The item, with the types that `Sample` promises."""
         item, place = read_item(self._items, index), self.location(index)
         if not isinstance(item, Sample):
             raise DataError(f"{place} is a {type(item).__name__}, but item 0 is a Sample. Return Samples throughout.")
-        label: Any = None if item.label is None else as_label(item.label, place)
-        sample = replace(item, key=str(item.key), image=as_pixels(item.image, place), label=label)
+        sample = replace(item, key=str(item.key), image=as_pixels(item.image, place))
         if sample.boxes is not None:
             sample = _with_box_arrays(sample, place)
         box_count(sample)
         return sample
 
-    def _require_same(self, fields: dict[str, bool], first_fields: dict[str, bool], index: int) -> None:
-        for name, present in fields.items():
-            if present != first_fields[name]:
-                raise DataError(
-                    f"of items 0 and {index} of {self.source}, only one has {name}. "
-                    "Give every item the same fields; an image without objects has boxes of shape (0, 4)."
-                )
+    def _require_same(self, fields: list[str], first_fields: list[str], index: int) -> None:
+        for name in sorted(set(fields) ^ set(first_fields)):
+            raise DataError(
+                f"of items 0 and {index} of {self.source}, only one has {'a label' if name == 'label' else name}. Give "
+                "every item the same fields; an image without objects has boxes of shape (0, 4), or the tags []."
+            )
 
     def _add_boxes(self, sample: Sample, boxes: Any, place: str) -> None:
         height, width, _ = sample.image.shape
@@ -98,6 +117,10 @@ class AdaptedSamples(AdaptedDataset):
         for position, box in enumerate(boxes.tolist()):
             # The table's own class names are not used: the labels are numbers already.
             self._table.add_box(place, "object", box, spans=sample.spans[position] if sample.spans else None)
+
+
+def _filled_fields(sample: Sample) -> list[str]:
+    return [field for field in _FIELDS.values() if getattr(sample, field) is not None]
 
 
 def _with_box_arrays(sample: Sample, place: str) -> Sample:

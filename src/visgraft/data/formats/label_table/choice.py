@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from visgraft.core.errors import DataError
+from visgraft.data.formats.csv_out import unguard
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.cells import Cells
 from visgraft.data.formats.label_table.flags import flag_share
@@ -16,12 +18,12 @@ from visgraft.data.formats.label_table.readers import (
     Reader,
     class_cells,
     flag_columns,
-    listed_tags,
     tag_cells,
     value_columns,
 )
-from visgraft.data.formats.label_table.tag_lists import holds_tags
+from visgraft.data.formats.label_table.tag_lists import holds_tags, split_tags
 from visgraft.data.images.images import Images
+from visgraft.data.targets.class_column import FEW_CLASSES, look_like_classes
 
 TASKS = ("classify", "multilabel", "regress")
 
@@ -34,8 +36,8 @@ _NEVER_A_VALUE = re.compile(
     r"|no|nr|key|row|group|batch|seed|zip|(zip|post)code|date|timestamp|sample weight|file ?size"
 )
 _SIDE = re.compile(r"(image |img )?(width|height|w|h)")
-_FEW_CLASSES = 20
 _SIZES_TRIED = 3
+_ROWS_TRIED = 100
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,14 @@ class Choice:
     notes: Sequence[str] = ()
 
 
-def choose_targets(cells: Cells, images: Images, options: DataOptions, split_column: int | None) -> Choice:
-    """`images` has one for each row. The task is one of `TASKS`, or None."""
+def choose_targets(cells: Cells, images: Images, options: DataOptions, taken: Sequence[int | None]) -> Choice:
+    """`images` has one for each row. The columns of the paths and the splits are `taken`."""
     layout, task = cells.layout, options.task
     if options.label_column:
         return _from_named(cells, options)
-    free = [column for column in cells.columns if column not in (*layout.path, split_column)]
+    free = [column for column in cells.columns if column not in taken]
+    if task in (None, "multilabel") and (listed := _predicted_tags(cells, free)):
+        return Choice([1], partial(tag_cells, listed=listed))
     tag_lists = [column for column in free if _TAG_LIST.fullmatch(_words(cells.name(column)))]
     if task == "regress":
         return _choose_values(cells, images, options, free)
@@ -86,7 +90,7 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
         return Choice([column], tag_cells if task == "multilabel" else class_cells)
     texts, name = cells.columns[column], _words(cells.name(column))
     is_plural = name.endswith("s") and not name.endswith(("ss", "species"))
-    tags = bool(_TAG_LIST.fullmatch(name) or listed_tags(cells)) or holds_tags(texts, is_plural=is_plural)
+    tags = bool(_TAG_LIST.fullmatch(name)) or holds_tags(texts, is_plural=is_plural)
     numbers = None if _CLASS_NAME.fullmatch(name) else number_counts(texts)
     # "1,2" is two tags or one number.
     has_lists = numbers is None or is_plural or any(text.count(",") > 1 or " " in text for text in texts)
@@ -94,7 +98,7 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
         return Choice([column], tag_cells)
     if numbers is None and tags is None:
         raise _say_which(cells, [column], "classify", "multilabel")
-    if numbers is None or _are_codes(texts) or (_are_whole(numbers) and _look_like_classes(numbers, is_label=True)):
+    if numbers is None or _are_codes(texts) or (_are_whole(numbers) and look_like_classes(numbers)):
         return Choice([column], class_cells)
     if _are_whole(numbers):
         raise _say_which(cells, [column], "regress", "classify")
@@ -107,15 +111,15 @@ def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free
     """A table with no column of a usual name, when the task is classify or not given."""
     flags = _flag_columns(cells, free)
     numbers = _numeric_columns(cells, images, free)
-    # Small counts are mostly 0 and 1 as well.
-    flags = [column for column in flags if column not in numbers or numbers[column].keys() <= {-1, 0, 1}]
+    # Small counts are often 0 and 1 as well.
+    flags = [column for column in flags if column not in numbers or flag_share(cells.columns[column]) > 0.85]
     values = [column for column in numbers if column not in flags]
     if len(flags) > 1 and (options.task or not values):
         return _noted(cells, free, flags, flag_columns)
     candidates = sorted([*flags, *values])
     are_whole = all(map(_are_whole, numbers.values()))
     if len(candidates) == 1 and are_whole:
-        if options.task or (candidates == values and _look_like_classes(numbers[values[0]], is_label=False)):
+        if options.task or (candidates == values and look_like_classes(numbers[values[0]], strictly=True)):
             return _noted(cells, free, candidates, class_cells)
         if flags and len(set(cells.columns[flags[0]])) == 2:
             return _noted(cells, free, flags, flag_columns if "" in cells.columns[flags[0]] else class_cells)
@@ -138,7 +142,7 @@ def _choose_values(cells: Cells, images: Images, options: DataOptions, free: lis
     labels = [column for column in cells.layout.label if not _CLASS_NAME.fullmatch(_words(cells.name(column)))]
     labels = [column for column in labels if column in numbers]
     others = [column for column in numbers if column not in cells.layout.label]
-    if len(labels) > 1 or (labels and others and _are_whole(each := numbers[labels[0]]) and len(each) <= _FEW_CLASSES):
+    if len(labels) > 1 or (labels and others and _are_whole(each := numbers[labels[0]]) and len(each) <= FEW_CLASSES):
         raise cells.ambiguous("label", [*labels, *others])
     if labels or others:
         return _noted(cells, free, labels or others, value_columns)
@@ -150,8 +154,9 @@ def _choose_values(cells: Cells, images: Images, options: DataOptions, free: lis
 
 
 def _choose_tags(cells: Cells, free: list[int], tag_lists: list[int]) -> Choice:
-    if listed_tags(cells):
-        return Choice([1], tag_cells)
+    for column in cells.layout.label:
+        if holds_tags(cells.columns[column], is_plural=True):
+            return Choice([column], tag_cells)
     flags = _flag_columns(cells, free)
     if len(flags) == 1 and cells.layout.label:
         flags = []
@@ -162,13 +167,25 @@ def _choose_tags(cells: Cells, free: list[int], tag_lists: list[int]) -> Choice:
         return _noted(cells, free, flags, flag_columns)
     column = _label_column(cells, lists)
     texts = cells.columns[column]
-    if len(flags) > 1 and not tag_lists and not holds_tags(texts, is_plural=True):
+    if len(flags) > 1 and not tag_lists:
         raise cells.ambiguous("label", [column, *flags])
     if (numbers := number_counts(texts)) and not _are_whole(numbers) and any("." in text for text in texts):
         raise DataError(
             f"the column {cells.listed(lists)} of {cells.table} holds measurements, not tags. Pass --task regress."
         )
     return Choice([column], tag_cells)
+
+
+def _predicted_tags(cells: Cells, free: list[int]) -> list[str]:
+    """Every tag of a table as `predict` writes it. For other tables, none."""
+    if not cells.layout.starts_as_predictions:
+        return []
+    numbers = {column: number_counts(cells.columns[column][:_ROWS_TRIED]) for column in free if column > 1}
+    names = [cells.name(column) for column, each in numbers.items() if each and 0 <= min(each) <= max(each) <= 1]
+    lists = split_tags([unguard(text) for text in set(cells.columns[1])], set(names))
+    tags = {tag for each in lists.values() for tag in each}
+    # A model that found no tag at all leaves only the probabilities to go by.
+    return names if tags <= set(names) and (tags or len(names) == len(numbers)) else []
 
 
 def _label_column(cells: Cells, candidates: list[int]) -> int:
@@ -224,15 +241,6 @@ def _are_whole(numbers: Counter[float]) -> bool:
 def _are_codes(texts: list[str]) -> bool:
     """Nobody writes a quantity as 007."""
     return any(re.fullmatch(r"0[0-9]+", text) for text in set(texts))
-
-
-def _look_like_classes(numbers: Counter[float], *, is_label: bool) -> bool:
-    """Classes are few and repeat, or are numbered from 0 or 1. A column that is not called a label must be both."""
-    is_few, repeats = len(numbers) <= _FEW_CLASSES, numbers.total() >= 2 * len(numbers)
-    is_numbered = min(numbers) in (0, 1) and max(numbers) < 2 * len(numbers)
-    if not is_label:
-        return is_few and repeats and is_numbered and len(numbers) > 1
-    return (repeats and (is_few or is_numbered)) or max(map(abs, numbers)) <= _FEW_CLASSES
 
 
 def _noted(cells: Cells, free: list[int], columns: list[int], read: Reader) -> Choice:

@@ -13,8 +13,8 @@ from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.label_table.cells import Cells, read_cells
 from visgraft.data.formats.label_table.choice import TASKS, choose_targets
 from visgraft.data.formats.label_table.layout import find_layout
+from visgraft.data.formats.label_table.numbers import number_counts
 from visgraft.data.formats.label_table.paths import find_paths
-from visgraft.data.formats.label_table.readers import listed_tags
 from visgraft.data.formats.split_files import files_in
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import list_images
@@ -52,10 +52,11 @@ def open_table_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
             f"{suggest(options.task, TASKS)} Give data for that task, or leave --task out."
         )
     layout = find_layout(table, options)
-    cells = read_cells(table, layout, every_column=not layout.label or options.task not in (None, ClassLabels.task))
-    root, keys = find_paths(cells)
+    by_content = not layout.label or layout.starts_as_predictions or options.task not in (None, ClassLabels.task)
+    cells = read_cells(table, layout, every_column=by_content)
+    path_column, root, keys = find_paths(cells)
     split_column = _split_column(cells, required=options.split_column is not None)
-    choice = choose_targets(cells, ImageFiles(table, root, keys), options, split_column)
+    choice = choose_targets(cells, ImageFiles(table, root, keys), options, [path_column, split_column])
     rows_by_split = _rows_by_split(cells, split_column)
 
     # A competition's test rows come without labels.
@@ -126,11 +127,17 @@ def _split_column(cells: Cells, *, required: bool) -> int | None:
         for column in cells.layout.split
         if required
         or any(map(split_name, set(cells.columns[column])))
-        or (cells.name(column).lower() == "split" and any(cells.columns[column]) and not listed_tags(cells))
+        or (cells.name(column).lower() == "split" and any(cells.columns[column]) and not _is_a_tag(cells, column))
     ]
     if any(cells.columns[column] != cells.columns[candidates[0]] for column in candidates):
         raise cells.ambiguous("split", candidates)
     return candidates[0] if candidates else None
+
+
+def _is_a_tag(cells: Cells, column: int) -> bool:
+    return cells.layout.starts_as_predictions and not all(
+        map(float.is_integer, number_counts(cells.columns[column]) or ())
+    )
 
 
 def _rows_by_split(cells: Cells, column: int | None) -> dict[str | None, list[int]]:

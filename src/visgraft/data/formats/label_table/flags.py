@@ -42,7 +42,7 @@ def read_flags(cells: Cells, names: Sequence[str]) -> Tags:
                 raise DataError(
                     f"{cells.place(texts.index(text))}: the tag {cells.name(column)!r} is "
                     f"{f'{text!r:.80}' if text else 'missing'}. Write 0 or 1 there, or remove the line. "
-                    "If the column is no tag, name those that are with the label_column option."
+                    "If the column is no tag, name those that are with the label_column option, or pass --task regress."
                 )
         says_yes = {text for text in distinct if flags[text] == 1}
         for row in np.flatnonzero(np.fromiter(map(says_yes.__contains__, texts), bool)).tolist():

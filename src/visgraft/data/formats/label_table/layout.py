@@ -45,6 +45,11 @@ class Layout:
     label_count: int = 1
     has_header: bool = True
 
+    @property
+    def starts_as_predictions(self) -> bool:
+        """`predict` writes tags as path, labels, and then each tag's probability."""
+        return self.header[:2] == ["path", "labels"]
+
 
 def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[Row, None, None]:
     """Yield the first line number and the stripped cells of each row that is not empty."""
@@ -85,8 +90,10 @@ def find_layout(table: Path, options: DataOptions) -> Layout:
         if len(cells) > 1 and any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
             # With unknown names above it, the label could be any column.
             above = [start for start in starts if start[0] < line and start[1] == separator]
-            header = above[-1] if above else None
-            is_bare = header is None or sum(map(bool, header[2])) < 2
+            is_bare = not above or sum(map(bool, above[-1][2])) < 2
+            # A row of units may lie between the header and the samples.
+            with_path = [start for start in above if _columns(start[2], "path", options.path_column)]
+            header = (with_path or above)[-1] if above else None
             if is_bare and not any(chosen.values()) and (layout := _bare(separator, line, cells)):
                 return layout
             break

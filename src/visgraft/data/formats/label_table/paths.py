@@ -12,8 +12,8 @@ from visgraft.data.images.listing import visible_entries
 _PROBES = 20
 
 
-def find_paths(cells: Cells) -> tuple[Path, list[str]]:
-    """The folder of the images, and each row's path in it. Single missing files are the data check's to report."""
+def find_paths(cells: Cells) -> tuple[int, Path, list[str]]:
+    """The column, the folder of the images, and each row's path in it. Single missing files are reported later."""
     table, candidates = cells.table, cells.layout.path
     prefix = f"{table.parent.absolute().as_posix().rstrip('/')}/"
     step = len(cells.lines) // _PROBES + 1
@@ -31,7 +31,7 @@ def find_paths(cells: Cells) -> tuple[Path, list[str]]:
     for row, cell in enumerate(cells.columns[found[0]]):
         if not cell or "\0" in cell:
             raise DataError(f"{cells.place(row)} has no usable path. Fill it in or remove the line.")
-    return root, [_key(cell, prefix) for cell in cells.columns[found[0]]]
+    return found[0], root, [_key(cell, prefix) for cell in cells.columns[found[0]]]
 
 
 def _find_root(table: Path, probes: list[str]) -> Path | None:

@@ -35,9 +35,9 @@ def class_cells(cells: Cells, options: DataOptions) -> Targets:
     return ClassLabels.from_names(names, class_list(names))
 
 
-def tag_cells(cells: Cells, options: DataOptions) -> Targets:
-    """One column with any number of tags in each cell."""
-    texts, listed = _only_column(cells), listed_tags(cells)
+def tag_cells(cells: Cells, options: DataOptions, listed: Sequence[str] = ()) -> Targets:
+    """One column with any number of tags in each cell. The `listed` ones count even if no cell has them."""
+    texts = _only_column(cells)
     lists = split_tags(texts, {*options.names, *listed})
     tags = list(dict.fromkeys(tag for each in lists.values() for tag in each))
     _refuse_slips(cells, tags, lambda tag: next(row for row, text in enumerate(texts) if tag in lists[text]))
@@ -61,17 +61,6 @@ def flag_columns(cells: Cells, options: DataOptions) -> Targets:
 def value_columns(cells: Cells, options: DataOptions) -> Targets:
     """A column for each target."""
     return Values(read_numbers(cells), _column_names(cells, options.names))
-
-
-def listed_tags(cells: Cells) -> list[str]:
-    """The tags of a table as `predict` writes it: path, labels, then a column for each tag. Otherwise none."""
-    layout = cells.layout
-    if layout.header[:2] != ["path", "labels"] or 1 not in cells.columns:
-        return []
-    names = [cells.name(column) for column in range(2, len(layout.header)) if layout.header[column]]
-    lists = split_tags([unguard(text) for text in set(cells.columns[1])], set(names))
-    tags = {tag for each in lists.values() for tag in each}
-    return names if tags and tags <= set(names) else []
 
 
 def _only_column(cells: Cells) -> list[str]:

@@ -21,7 +21,6 @@ from visgraft.data.images.header import Size
 from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.class_column import found_classes
-from visgraft.data.targets.labels import ClassLabels
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
@@ -31,11 +30,10 @@ _ROWS_TRIED = 3
 
 
 class TsvDataset(Paired):
-    """Images with a class, a caption or no label."""
+    """Images with a class, tags, values or no label, and perhaps a caption."""
 
     def __init__(self, rows: TsvRows, labels: ImageLabels, classes: list[str], classes_origin: str) -> None:
-        truth = ClassLabels(labels.names.numbered(classes, classes_origin), classes) if labels.names.codes else None
-        super().__init__(rows, truth, classes=classes)
+        super().__init__(rows, labels.targets(classes, classes_origin), classes=classes)
         self.captions = labels.captions or None
         self._extras = labels.extras
 
@@ -86,7 +84,8 @@ def open_tsv_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits
     names = {split: read_labelmap(own) if (own := layouts[split].labelmap) else first_names for split in layouts}
     origin = str(labelmap or "the training split")
 
-    labels = {split: read for split in rows if (read := read_image_labels(rows[split], names[split])) is not None}
+    read = {split: read_image_labels(rows[split], names[split], layouts[split].task, options.task) for split in rows}
+    labels = {split: each for split, each in read.items() if each is not None}
     if len(labels) == len(rows):
         classes = list(first_names.values()) or sorted(
             {name for each in labels.values() for name in each.names.first_places}

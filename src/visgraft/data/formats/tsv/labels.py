@@ -2,6 +2,7 @@
 
 import json
 import reprlib
+from array import array
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -10,56 +11,102 @@ from visgraft.core.errors import DataError
 from visgraft.data.formats.tsv.rows import TsvRows
 from visgraft.data.targets.annotation import AnnotationTable, is_set
 from visgraft.data.targets.class_column import ClassColumn
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.targets import Targets
+from visgraft.data.targets.values import LARGEST_VALUE, Values, unnamed_targets
 
 # The one class of GLIP's grounding labels, whose boxes are named by the caption alone.
 _ANY_OBJECT = "object"
 _CELLS_REMEMBERED = 100_000
 # Where a pack keeps a sample's further fields. Other tools ignore these keys.
 EXTRAS_KEY, BOX_EXTRAS_KEY = "visgraft_extras", "visgraft_box_extras"
+VALUES_KEY = "values"
 
 
 @dataclass
 class ImageLabels:
-    """Labels of whole images: `names` has an entry for every sample or for none, and so has `captions`."""
+    """Labels of whole images. `lengths` has the number of `names` of each. The others are whole, or empty."""
 
+    has_tags: bool
     names: ClassColumn = field(default_factory=ClassColumn)
+    lengths: "array[int]" = field(default_factory=lambda: array("i"))
+    values: list[list[float]] = field(default_factory=list)
     captions: list[str | None] = field(default_factory=list)
     extras: dict[int, str] = field(default_factory=dict)  # As JSON, by sample index.
 
+    def targets(self, classes: list[str], origin: str) -> Targets | None:
+        """`classes` are those of all splits, which messages say come from `origin`."""
+        if self.values:
+            width = len(self.values[0])
+            if classes and len(classes) != width:
+                raise DataError(f"{origin} names {len(classes)} targets, but each row has {width}. Name each once.")
+            return Values(self.values, classes or unnamed_targets(width))
+        numbers = self.names.numbered(classes, origin)
+        if self.has_tags:
+            return Tags(self.lengths, numbers, classes)
+        return ClassLabels(numbers, classes) if len(numbers) else None
 
-def read_image_labels(rows: TsvRows, labelmap: dict[int, str]) -> ImageLabels | None:
-    """Read a class or a caption for each image. Return None on meeting a box."""
-    labels, files, naming = ImageLabels(), rows.label_files(), _Naming(labelmap)
-    codes: dict[str, int] = {}
+
+def read_image_labels(
+    rows: TsvRows, labelmap: dict[int, str], stated_task: str | None, task: str | None
+) -> ImageLabels | None:
+    """Read each image's class, tags, values or caption. Return None on meeting a box.
+
+    Several classes are tags only if the dataset or the user says so: they may be boxes under an unknown key.
+    """
+    labels, files, naming = ImageLabels(stated_task == Tags.task), rows.label_files(), _Naming(labelmap)
+    allows_tags = Tags.task in (stated_task, task)
+    codes: dict[str, list[int]] = {}
     unlabelled = problem = None
     for index, (_, cell) in enumerate(rows.second_cells(files) if files else ()):
         if cell in codes:  # Most cells repeat an earlier one, and need no parsing.
-            labels.names.codes.append(codes[cell])
+            labels.names.codes.extend(codes[cell])
+            labels.lengths.append(len(codes[cell]))
             continue
         place = rows.place(files, index)
         record = _parse(cell, place)
-        if "bboxes" in record or BOX_EXTRAS_KEY in record or any("rect" in item for item in record["objects"]):
+        objects = record["objects"]
+        if "bboxes" in record or BOX_EXTRAS_KEY in record or any("rect" in item for item in objects):
             return None
-        names = list(dict.fromkeys(naming.name(item, place) for item in record["objects"] if "class" in item))
-        if len(names) > 1:
-            problem = problem or f"{place} has {len(names)} classes and no boxes. An image may have one class."
-        elif names:
-            labels.names.codes.append(labels.names.code(names[0], place))
-        else:
+        names = list(dict.fromkeys(naming.name(item, place) for item in objects if "class" in item))
+        labels.names.codes.extend(own_codes := [labels.names.code(name, place) for name in names])
+        labels.lengths.append(len(names))
+        if not names and objects and VALUES_KEY in objects[0]:
+            labels.values.append(_checked_values(objects[0][VALUES_KEY], labels.values, place))
+        elif len(names) > 1 and not allows_tags:
+            problem = problem or f"{place} has {len(names)} classes and no boxes. For tags, pass --task multilabel."
+        elif not names:
             unlabelled = unlabelled or place
-            if record["objects"] and record.get("caption") is None:
+            if objects and record.get("caption") is None:
                 problem = problem or f'{place}: the label has no "class", "rect" or "caption". Rename its fields.'
         if extras := _mapping(record, EXTRAS_KEY, place):
             labels.extras[index] = json.dumps(extras)
         if (caption := record.get("caption")) is not None:
             labels.captions += [*repeat(None, index - len(labels.captions)), str(caption)]
-        elif len(names) == 1 and not extras and len(codes) < _CELLS_REMEMBERED:
-            codes[cell] = labels.names.codes[-1]
-    if problem or (unlabelled and labels.names.codes):
-        raise DataError(problem or f"{unlabelled} has no class, though other rows do. Label or remove the row.")
+        elif names and not extras and len(codes) < _CELLS_REMEMBERED:
+            codes[cell] = own_codes
+    if labels.values and len(labels.values) < len(rows):
+        place = unlabelled or next(iter(labels.names.first_places.values()))
+        problem = problem or f'{place}: the "{VALUES_KEY}" are missing, though other rows have them. Add them.'
+    if unlabelled and labels.names.codes and not allows_tags:
+        problem = problem or f"{unlabelled} has no class, though other rows do. Label or remove the row."
+    if problem:
+        raise DataError(problem)
+    labels.has_tags |= allows_tags and bool(labels.names.codes)
     if labels.captions:
         labels.captions += repeat(None, len(rows) - len(labels.captions))
     return labels
+
+
+def _checked_values(values: object, earlier: list[list[float]], place: str) -> list[float]:
+    numbers = values if isinstance(values, list) else []
+    are_finite = all(type(value) in (int, float) and abs(value) <= LARGEST_VALUE for value in numbers)
+    if numbers and are_finite and len(numbers) == len(earlier[0] if earlier else numbers):
+        return numbers
+    raise DataError(
+        f'{place}: the "{VALUES_KEY}" are {reprlib.repr(values)}. Give a list with a finite number for each target.'
+    )
 
 
 def read_box_labels(rows: TsvRows, labelmap: dict[int, str]) -> tuple[AnnotationTable, int]:

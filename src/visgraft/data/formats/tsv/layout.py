@@ -16,7 +16,9 @@ from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.data.formats.split_files import read_lines
 
 FORMAT_KEY = "visgraft_format"
-FORMAT_VERSION = 1
+# Version 2 adds tags and values. Other packs are still written as version 1, which earlier releases open.
+FORMAT_VERSION = 2
+TASK_KEY = "visgraft_task"
 
 _KEYS = ("img", "label", "hw", "linelist", "labelmap", "composite")
 _BACKGROUND = "__background__"
@@ -33,6 +35,7 @@ class TsvLayout:
     labelmap: Path | None = None
     linelist: Path | None = None
     composite: bool = False
+    task: str | None = None
 
 
 def read_layout(path: Path) -> TsvLayout:
@@ -94,7 +97,7 @@ def _read_yaml(path: Path) -> TsvLayout:
     document = _read_document(path)
     if not isinstance(document, dict):
         document = {}
-    if document.get(FORMAT_KEY, FORMAT_VERSION) != FORMAT_VERSION:
+    if document.get(FORMAT_KEY, 1) not in range(1, FORMAT_VERSION + 1):
         raise DataError(f"{path} was packed in a newer format than version {FORMAT_VERSION}. Upgrade visgraft.")
     for key in map(str, document):
         # Other tools add keys of their own, so only a near miss of a key that is absent counts as a mistake.
@@ -115,7 +118,8 @@ def _read_yaml(path: Path) -> TsvLayout:
                 f"{files[key]} lists {len(shards)} shards, but {files['img']} lists {len(images)}. "
                 "List the same shards in the same order."
             )
-    return TsvLayout(path, images, labels, sizes, files.get("labelmap"), files.get("linelist"), composite)
+    task = str(document[TASK_KEY]) if TASK_KEY in document else None
+    return TsvLayout(path, images, labels, sizes, files.get("labelmap"), files.get("linelist"), composite, task)
 
 
 def _read_shard_list(path: Path, root: Path) -> list[Path]:

@@ -1,0 +1,18 @@
+"""The options by which `visgraft data check` and `pack` open a dataset."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+Task = Annotated[
+    str | None, Option(metavar="T", help="classify, multilabel, regress or detect. Default: told from the data.")
+]
+PathColumn = Annotated[str | None, Option(help="A label table's column of paths.")]
+LabelColumn = Annotated[list[str] | None, Option(help="A label table's column of targets. Give several as a,b.")]
+SplitColumn = Annotated[str | None, Option(help="A label table's column of splits.")]
+
+
+def column_options(path: str | None, labels: list[str] | None, split: str | None) -> dict[str, Any]:
+    """The keyword arguments for `open_dataset`."""
+    label = labels[0] if labels and len(labels) == 1 else labels or None
+    return {"path_column": path, "label_column": label, "split_column": split}
