@@ -216,6 +216,7 @@ def test_predicted_tags_read_back_with_every_class(folder):
         (["path,y,y", "1.5,2", "2,3"], None, "2 columns called 'y'"),
         (["path,label", "cat", "dog"], "regress", "line 2 .*'label' is not a number"),
         (["path,id", "5", "6"], "regress", "no label column.*No column holds numbers"),
+        (["path,label,target", "0.5,1.5", "2.5,6"], None, "'label' and 'target'.*label_column"),
         (["path,label,price", "0,5.5", "1,6"], "regress", "'label' and 'price'.*label_column"),
         (["path,a,b", "1,1", "0,", "1,0"], None, "line 3 .*'b' is missing"),
         (["path,a,b", "1,1", "0,maybe", "1,0"], None, "line 3 .*'b' is 'maybe'"),

@@ -104,7 +104,7 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
         raise _say_which(cells, [column], "regress", "classify")
     if tags:
         raise _say_which(cells, [column], "regress", "multilabel")
-    return Choice([column], value_columns)
+    return Choice([_value_column(cells, cells.layout.label)], value_columns)
 
 
 def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free: list[int]) -> Choice:
@@ -112,7 +112,8 @@ def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free
     flags = _flag_columns(cells, free)
     numbers = _numeric_columns(cells, images, free)
     # Small counts are often 0 and 1 as well.
-    flags = [column for column in flags if column not in numbers or flag_share(cells.columns[column]) > 0.85]
+    counts = [column for column in flags if set(numbers.get(column, ())) - {-1, 0, 1}]
+    flags = [column for column in flags if column not in counts or flag_share(cells.columns[column]) > 0.85]
     values = [column for column in numbers if column not in flags]
     if len(flags) > 1 and (options.task or not values):
         return _noted(cells, free, flags, flag_columns)
@@ -125,7 +126,8 @@ def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free
             return _noted(cells, free, flags, flag_columns if "" in cells.columns[flags[0]] else class_cells)
         raise _say_which(cells, candidates, "regress", "classify")
     if not candidates or options.task:
-        raise missing_column(cells.table, cells.layout.header, "label", hint=_task_hint(cells, values, "regress"))
+        hint = f" To predict the numbers in {cells.listed(values)}, pass --task regress." if values else ""
+        raise missing_column(cells.table, cells.layout.header, "label", hint=hint)
     if len(flags) > 1:
         raise _say_which(cells, candidates, "multilabel", "regress")
     if are_whole:
@@ -142,10 +144,10 @@ def _choose_values(cells: Cells, images: Images, options: DataOptions, free: lis
     labels = [column for column in cells.layout.label if not _CLASS_NAME.fullmatch(_words(cells.name(column)))]
     labels = [column for column in labels if column in numbers]
     others = [column for column in numbers if column not in cells.layout.label]
-    if len(labels) > 1 or (labels and others and _are_whole(each := numbers[labels[0]]) and len(each) <= FEW_CLASSES):
+    if labels and others and _are_whole(numbers[labels[0]]) and len(numbers[labels[0]]) <= FEW_CLASSES:
         raise cells.ambiguous("label", [*labels, *others])
     if labels or others:
-        return _noted(cells, free, labels or others, value_columns)
+        return _noted(cells, free, [_value_column(cells, labels)] if labels else others, value_columns)
     # The reader names the first cell that is no number.
     rest = cells.layout.label or [column for column in free if not _is_bookkeeping(cells, column)]
     if not cells.layout.label and len(rest) != 1:
@@ -154,24 +156,22 @@ def _choose_values(cells: Cells, images: Images, options: DataOptions, free: lis
 
 
 def _choose_tags(cells: Cells, free: list[int], tag_lists: list[int]) -> Choice:
-    for column in cells.layout.label:
-        if holds_tags(cells.columns[column], is_plural=True):
-            return Choice([column], tag_cells)
+    labels = cells.layout.label
+    if any(holds_tags(cells.columns[column], is_plural=True) for column in labels):
+        return Choice([_label_column(cells, labels)], tag_cells)
+    if tag_lists:
+        return Choice([_label_column(cells, tag_lists)], tag_cells)
     flags = _flag_columns(cells, free)
-    if len(flags) == 1 and cells.layout.label:
-        flags = []
-    lists = [column for column in tag_lists or cells.layout.label if column not in flags]
-    if not lists and not flags:
-        raise missing_column(cells.table, cells.layout.header, "label", hint=" No column holds tags, or 0 and 1.")
-    if not lists:
+    if len(flags) > 1 and (others := [column for column in labels if column not in flags]):
+        raise cells.ambiguous("label", [*others, *flags])
+    if len(flags) > 1 or (flags and not labels):
         return _noted(cells, free, flags, flag_columns)
-    column = _label_column(cells, lists)
-    texts = cells.columns[column]
-    if len(flags) > 1 and not tag_lists:
-        raise cells.ambiguous("label", [column, *flags])
+    if not labels:
+        raise missing_column(cells.table, cells.layout.header, "label", hint=" No column holds tags, or 0 and 1.")
+    texts = cells.columns[column := _label_column(cells, labels)]
     if (numbers := number_counts(texts)) and not _are_whole(numbers) and any("." in text for text in texts):
         raise DataError(
-            f"the column {cells.listed(lists)} of {cells.table} holds measurements, not tags. Pass --task regress."
+            f"the column {cells.listed([column])} of {cells.table} holds measurements, not tags. Pass --task regress."
         )
     return Choice([column], tag_cells)
 
@@ -182,6 +182,8 @@ def _predicted_tags(cells: Cells, free: list[int]) -> list[str]:
         return []
     numbers = {column: number_counts(cells.columns[column][:_ROWS_TRIED]) for column in free if column > 1}
     names = [cells.name(column) for column, each in numbers.items() if each and 0 <= min(each) <= max(each) <= 1]
+    if not names:
+        return []
     lists = split_tags([unguard(text) for text in set(cells.columns[1])], set(names))
     tags = {tag for each in lists.values() for tag in each}
     # A model that found no tag at all leaves only the probabilities to go by.
@@ -197,6 +199,12 @@ def _label_column(cells: Cells, candidates: list[int]) -> int:
     return min(
         candidates, key=lambda column: all(re.fullmatch(r"-?[\d.]*", text) for text in set(cells.columns[column]))
     )
+
+
+def _value_column(cells: Cells, candidates: list[int]) -> int:
+    if any(cells.columns[column] != cells.columns[candidates[0]] for column in candidates):
+        raise cells.ambiguous("label", candidates)
+    return candidates[0]
 
 
 def _flag_columns(cells: Cells, free: list[int]) -> list[int]:
@@ -268,10 +276,6 @@ def _say_which(cells: Cells, columns: list[int], *tasks: str) -> DataError:
         f"{start}: {cells.listed(columns)} could be read in several ways, with cells such as {examples}. "
         f"Pass {offers}. The label_column option names other columns."
     )
-
-
-def _task_hint(cells: Cells, columns: list[int], task: str) -> str:
-    return f" To predict the numbers in {cells.listed(columns)}, pass --task {task}." if columns else ""
 
 
 def _words(name: str) -> str:

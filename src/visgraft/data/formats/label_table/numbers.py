@@ -15,6 +15,8 @@ from visgraft.data.targets.values import LARGEST_VALUE
 
 _MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null", "<na>"})
 _INFINITE = re.compile(r"[+\-\u2212]?(?:inf|infinity|\u221e)", re.IGNORECASE)
+# Most cells, which need none of the slow steps. 1.234 is left to those.
+_PLAIN = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
 _UNIT = r"[A-Z]{3}|[A-Z]{0,2}[^\w\s.,+\-\u2212()]"
 _PARTS = re.compile(
     rf"(?P<sign>[+\-\u2212]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>[+\-\u2212]?)"
@@ -61,6 +63,8 @@ def read_numbers(cells: Cells) -> NDArray[np.float64]:
 
 
 def _read(text: str) -> _Reading:
+    if _PLAIN.fullmatch(text):
+        return {".": float(text)} if "." in text else dict.fromkeys(_DIGITS, float(text)), ""
     text = unguard(text)
     if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
         text = f"-{text[1:-1]}"

@@ -43,6 +43,8 @@ def holds_tags(texts: Sequence[str], *, is_plural: bool) -> bool | None:
     in_doubt = False
     for separator, enough in _ENOUGH.items():
         parts = _split(whole, separator, ())
+        if parts == whole:
+            continue
         recurring, alone = _evidence(whole, parts, counts)
         several = [tags for tags in parts.values() if len(tags) > 1]
         if separator == " ":
@@ -61,6 +63,9 @@ def holds_tags(texts: Sequence[str], *, is_plural: bool) -> bool | None:
 
 
 def _split(lists: Lists, separator: str, known: Collection[str]) -> Lists:
+    if not any(separator in text for text in lists):
+        return lists
+
     def parts(tag: str) -> list[str]:
         return [tag] if tag in known else [part.strip() for part in tag.split(separator) if part.strip()]
 
