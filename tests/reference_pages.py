@@ -78,7 +78,7 @@ CONTENTS = {
     ],
     ("Data", "data boxes tsv"): [
         Name("open_dataset"),
-        Given("data.Dataset", "classes labels notes __len__ __getitem__ annotation"),
+        Given("data.Dataset", "task classes labels notes __len__ __getitem__ annotation"),
         Name("Sample", "keep_boxes"),
         Returned("Annotation", "boxes box_labels crowd difficult areas size"),
         Name("data.check_data"),

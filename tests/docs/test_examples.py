@@ -159,6 +159,10 @@ def test_replacing_helpers():
 
 
 @pytest.mark.hub
+def test_tags_and_values():
+    assert run("tags-and-values.md")["dataset"].classes == ["value"]
+
+
 def test_training():
     draw_photos(Path("demo/train"), 3)
     draw_photos(Path("demo/val"), 1)
