@@ -7,6 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from visgraft.report.markup import join, tag
+
 
 class Page(HTMLParser):
     """`rows` and `text` are kept for each section, by its id."""
@@ -44,3 +46,8 @@ class Page(HTMLParser):
             each["alt"]: Image.open(io.BytesIO(base64.b64decode(each["src"].partition(",")[2])))
             for each in self.all("img")
         }
+
+
+def as_page(sections):
+    """A task's sections alone, as the report holds them."""
+    return join(tag("section", content, id=title.lower()) for title, content in sections.items())

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from processes import ENVIRONMENT, Process
@@ -15,6 +16,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import visgraft
+from visgraft.training.stepper import Stepper
 
 COLOURS = {"blue": (40, 60, 200), "green": (50, 190, 70), "red": (210, 50, 40)}
 
@@ -103,3 +105,29 @@ def lines_of(folder):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class Crash(BaseException):
+    pass
+
+
+def train_until(step, *arguments, action=None, **keywords):
+    """Crash, or do `action`, just before `step` (from 0) is taken."""
+    take_step = Stepper.step
+
+    def maybe_crash(self, current, *rest):
+        if current == step and not action:
+            raise Crash
+        if current == step:
+            action()
+        return take_step(self, current, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises((Crash, KeyboardInterrupt, SystemExit)) as ended:
+        patch.setattr(Stepper, "step", maybe_crash)
+        train(*arguments, **keywords)
+    return ended.value
+
+
+def assert_same_run(first, second):
+    for name in ("model.safetensors", "metrics.jsonl", "summary.json"):
+        assert (first / name).read_bytes() == (second / name).read_bytes(), name

@@ -14,7 +14,7 @@ from visgraft import augment, load_config
 from visgraft.augment.declared import build_ops
 from visgraft.cli.app import app
 from visgraft.config.schema import Config
-from visgraft.training.continuing import _HARMLESS
+from visgraft.training.plan import _HARMLESS
 
 # What follows the word visgraft, up to a comment, the next command, or the quote that closes an `sh -c`.
 COMMAND = re.compile(r"""(?:^|&& |-m )visgraft ((?:'[^'\n]*'|"[^"\n]*"|[^#&|;>'"\n])*)""", re.MULTILINE)

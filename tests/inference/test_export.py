@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ from training_support import Tiny, command, run
 import visgraft
 from visgraft.inference import export
 from visgraft.inference.export import export_onnx
-from visgraft.models.construct import construct
 from visgraft.models.file import save_model
+from visgraft.models.providers import construct
 from visgraft.models.spec import ModelSpec, Preprocessing
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -70,7 +71,9 @@ def test_the_file_alone_gives_what_predict_gives(tmp_path, photo, preprocessing)
     found = dict(zip(json.loads(metadata["classes"]), torch.tensor(logits[4]).softmax(0).tolist(), strict=True))
     predictor = visgraft.load(model, trust_code=True, device="cpu")
     assert found == pytest.approx(dict(predictor.predict(photo, top_k=3)[0].top), abs=2e-3)
-    assert np.abs(predictor._task.evaluation_pipeline()([np.array(Image.open(photo))])[0].numpy() - image).max() < 0.05
+    assert (
+        np.abs(predictor._objective.framing.pipeline()([np.array(Image.open(photo))])[0].numpy() - image).max() < 0.05
+    )
 
 
 def test_the_command_is_quiet_and_writes_what_version_1_promised(tmp_path):
@@ -102,7 +105,7 @@ def test_a_detector_takes_any_batch_and_size(tmp_path, photo):
 
     session, metadata = opened(tmp_path / "m.onnx")
     image = documented_prepare()(photo, json.loads(metadata["preprocessing"]))
-    ours = visgraft.load(tmp_path, device="cpu")._task.evaluation_pipeline()([np.array(Image.open(photo))])
+    ours = visgraft.load(tmp_path, device="cpu")._objective.framing.pipeline()([np.array(Image.open(photo))])
     assert metadata["task"] == "detect" and np.abs(ours[0].numpy() - image).max() < 0.05
     for images in (torch.tensor(image[None]), torch.randn(4, 3, 33, 70)):
         found = session.run(["scores", "boxes"], {"images": images.numpy()})
@@ -119,7 +122,9 @@ def test_a_file_that_fails_its_check_replaces_nothing(tmp_path, monkeypatch, cap
     model = saved(tmp_path, change=lambda model: fault == "not finite" and model.fc.bias.fill_(torch.nan))
     convert = export._convert
     stand_in = {"differ from the model's": Tiny().eval(), "eig": Unexportable()}.get(fault)
-    monkeypatch.setattr(export, "_convert", lambda graph, *rest: convert(stand_in or graph, *rest))
+    monkeypatch.setattr(
+        export, "_convert", lambda graph, *rest: convert(replace(graph, module=stand_in or graph.module), *rest)
+    )
     (tmp_path / "m.onnx").write_bytes(b"the last good one")
     with pytest.raises(visgraft.VisgraftError, match=fault):
         export_onnx(model, tmp_path / "m.onnx", trust_code=True)

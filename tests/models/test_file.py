@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -36,7 +35,7 @@ def described(name, **options):
 
 
 def write_with_spec(path, **changes):
-    content = asdict(ModelSpec(model="resnet10t", classes=["a", "b"])) | changes
+    content = json.loads(ModelSpec(model="resnet10t", classes=["a", "b"]).to_metadata()["visgraft"]) | changes
     save_file({"weight": torch.ones(2)}, path, {"visgraft": json.dumps(content)})
     return path
 
@@ -78,10 +77,22 @@ def test_a_file_of_version_1_still_opens():
     assert module(images)[0].tolist() == pytest.approx(truth["output_for_a_ramp"], abs=1e-6)
 
 
+def test_a_file_has_only_the_fields_of_the_lowest_version_that_holds_it():
+    plain, tagged = (
+        json.loads(ModelSpec(model="a", classes=["a"], thresholds=each).to_metadata()["visgraft"])
+        for each in (None, (0.3,))
+    )
+    assert (plain["version"], sorted(plain)) == (1, ["classes", "model", "options", "preprocessing", "task", "version"])
+    assert tagged == plain | {"version": 2, "thresholds": [0.3], "output_scale": None}
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"version": 2, "task": "unheard-of"}, "format version 2.*Upgrade"),
+        ({"version": 3, "task": "unheard-of"}, "format version 3.*Upgrade"),
+        ({"thresholds": [0.5]}, "damaged.*one entry for each"),
+        ({"thresholds": [0.5, 7]}, "damaged.*probability"),
+        ({"output_scale": {"centre": [0, 0], "spread": [1, 0], "log": [False, False]}}, "damaged.*positive spread"),
         ({"classes": 3}, "damaged.*classes"),
         ({"preprocessing": {"size": [10**6, 10**6]}}, "damaged.*size"),
         ({"model": "vit_tiny_patch16_224", "options": {"depth": 100_000}}, "far larger than its weights"),

@@ -1,11 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from report_support import Page
 
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
-from visgraft.report.pictures import Picture
-from visgraft.report.results import ClassifierResults, DetectorResults
+from visgraft.report.pictures import Picture, draw_gallery
+from visgraft.tasks.classify.report import classifier_sections
 
 MARKUP = "</style></title>\"'><i onclick=x>&amp; 猫"
 DASH = "\N{EN DASH}"
@@ -22,9 +24,15 @@ def written(path, classes, results, text="plain", skipped=1):
     return Page(path)
 
 
+def classified(classes, labels, predicted):
+    val = SimpleNamespace(classes=classes, labels=labels, key=str, image=lambda *_: np.zeros((4, 4, 3), np.uint8))
+    return classifier_sections(predicted, np.ones(len(labels)), val)
+
+
 def test_figures_are_those_worked_out_by_hand(tmp_path):
-    results = ClassifierResults(np.array([0, 0, 0, 0, 1, 1, 2]), np.array([0, 0, 0, 1, 1, 0, 0]), [])
-    page = written(tmp_path / "report.html", ["a", "b", "c", "unseen"], results)
+    classes = ["a", "b", "c", "unseen"]
+    results = classified(classes, np.array([0, 0, 0, 0, 1, 1, 2]), np.array([0, 0, 0, 1, 1, 0, 0]))
+    page = written(tmp_path / "report.html", classes, results)
     assert page.rows["confusion"][1:4] == [["a", "3", "1", "", ""], ["b", "1", "1", "", ""], ["c", "1", "", "", ""]]
     assert page.rows["classes"][1:] == [
         ["c", "1", DASH, "0.000", "0.000"],
@@ -36,14 +44,11 @@ def test_figures_are_those_worked_out_by_hand(tmp_path):
     assert "The train split has no images of b, c, unseen." in page.text["data"]
 
 
-@pytest.mark.parametrize(("count", "task"), [(2, "classify"), (30, "classify"), (2, "detect")])
-def test_users_text_stays_text_and_nothing_is_fetched(tmp_path, count, task):
+@pytest.mark.parametrize("count", [2, 30])
+def test_users_text_stays_text_and_nothing_is_fetched(tmp_path, count):
     classes = [f"{MARKUP}{number}" for number in range(count)]
     pictures = [Picture(np.zeros((4, 4, 3), np.uint8), MARKUP + "\udcff", [("labelled", MARKUP)])]
-    results = {
-        "classify": ClassifierResults(np.array([0, 1]), np.array([1, 1]), pictures),
-        "detect": DetectorResults([0.5, np.nan], [3, 0], pictures, MARKUP),
-    }[task]
+    results = classified(classes, np.array([0, 1]), np.array([1, 1])) | {"Pictures": draw_gallery(pictures)}
     page = written(tmp_path / "report.html", classes, results, MARKUP)
     assert not page.all("i") and not page.all("script") and not page.all("link")
     assert all(MARKUP.lower() in text.lower() for text in page.text.values())
@@ -58,7 +63,7 @@ def test_a_thousand_classes_stay_small_and_none_is_lost(tmp_path):
     classes, labels = [f"class number {number}" for number in range(1000)], np.repeat(np.arange(1000), 50)
     predicted = np.where(rng.random(len(labels)) < 0.5, labels, rng.integers(0, 1000, len(labels)))
     predicted[labels == 7] = 900
-    page = written(tmp_path / "report.html", classes, ClassifierResults(labels, predicted, []), skipped=50_000)
+    page = written(tmp_path / "report.html", classes, classified(classes, labels, predicted), skipped=50_000)
     assert (tmp_path / "report.html").stat().st_size < 400_000
     assert page.rows["confusion"][1] == [classes[7], classes[900], "50 of 50"]
     assert all(sum(int(cell or 0) for cell in row[1:]) == 50 for row in page.rows["confusion"][-20:])
@@ -70,6 +75,7 @@ def test_a_thousand_classes_stay_small_and_none_is_lost(tmp_path):
 
 def test_many_classes_without_a_mistake(tmp_path):
     labels = np.arange(40)
-    page = written(tmp_path / "report.html", list(map(str, labels)), ClassifierResults(labels, labels, []))
+    classes = list(map(str, labels))
+    page = written(tmp_path / "report.html", classes, classified(classes, labels, labels))
     assert np.array_equal(np.asarray(page.pictures()["The whole confusion matrix"])[..., 3], np.eye(40) * 255)
     assert "Every validation image" in page.text["mistakes"]

@@ -175,8 +175,8 @@ def test_mistakes_are_named_before_anything_is_written(scenes, photos, detr, tmp
     for data, overrides, message in (
         (normalised, [], "look normalised"),
         (photos, [], "is a detector"),
-        (scenes, ["optim.label_smoothing=0.1"], "is for classification"),
-        (scenes, ["preset=probe"], "preset is for classification"),
+        (scenes, ["optim.label_smoothing=0.1"], "does not apply to the task detect"),
+        (scenes, ["preset=probe"], "preset does not apply"),
         (scenes, ["augment=[MixUp]"], "not a padded batch"),
     ):
         with pytest.raises(VisgraftError, match=message):
@@ -206,7 +206,7 @@ def test_predict_writes_boxes_and_pictures(scenes, unbroken, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"threshold": 50}, "from 0 to 1"), ({"top_k": 2}, "for classifiers")]
+    ("options", "message"), [({"threshold": 50}, "from 0 to 1"), ({"top_k": 2}, "top_k does not apply")]
 )
 def test_options_that_cannot_work_are_refused(scenes, detr, options, message):
     with pytest.raises(VisgraftError, match=message):
@@ -228,3 +228,9 @@ def test_the_real_detr_finds_what_transformers_finds(shared_data):
     found = visgraft.load(f"hf:{name}", image_size=256).predict(path)[0].boxes[0]
     assert found.label == model.config.id2label[int(expected["labels"][best])]
     assert found.box == pytest.approx(expected["boxes"][best].tolist(), abs=3)
+
+
+def test_predict_gives_more_boxes_than_the_metric_counts(scenes, detr, tmp_path):
+    train(scenes, detr, tmp_path, "epochs=1", "model.pretrained=false", "model.options.num_queries=130")
+    (found,) = visgraft.load(tmp_path).predict(scenes.parent / "0.png", threshold=0)
+    assert len(found.boxes) == 130

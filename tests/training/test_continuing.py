@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from pin_support import DETECTOR, FIXTURES, pretend_cuda, record_of, samples_with_boxes
 from safetensors.torch import save_file
 from training_support import snapshot, tiny, train
 
@@ -76,6 +77,21 @@ def test_a_change_to_a_resolved_config_names_what_stays(photos, tmp_path, caplog
     assert "still sets" not in caplog.text
     visgraft.train(config=config, out=tmp_path / "c", overrides=["preset=probe"])
     assert "preset differs from the config's, but the config still sets epochs=1, image_size=16" in caplog.text
+
+
+def test_a_config_from_before_a_setting_was_added_gets_that_warning_too(photos, tmp_path, caplog):
+    config = FIXTURES / "run_v1/stopped/config.yaml"
+    visgraft.train(photos, config=config, out=tmp_path, overrides=["preset=probe"])
+    assert "preset differs from the config's, but the config still sets epochs=2" in caplog.text
+
+
+def test_a_detector_begun_on_a_gpu_keeps_its_size_on_a_cpu(tmp_path, monkeypatch, caplog):
+    arguments = {"config": {"model": DETECTOR}, "weights": False, "device": "cpu"}
+    with monkeypatch.context() as patch:
+        pretend_cuda(patch)
+        record_of(samples_with_boxes(10), tmp_path, **arguments)
+    record_of(samples_with_boxes(10), tmp_path, **arguments)
+    assert caplog.text.count("at 800x1333") == 2
 
 
 def test_settings_without_effect_or_meaning_get_a_warning(photos, tmp_path, caplog):

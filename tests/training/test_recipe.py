@@ -10,9 +10,9 @@ from training_support import lines_of, train, weights_of
 import visgraft
 from visgraft.config.schema import OptimSettings
 from visgraft.data.views import Subset
-from visgraft.tasks.classify import class_weights
+from visgraft.tasks.classify.objective import class_weights
+from visgraft.tasks.score_recipe import _even_batch_size
 from visgraft.training.optimizers import build_optimizer
-from visgraft.training.recipe import _even_batch_size
 from visgraft.training.stepper import Stepper
 
 

@@ -8,12 +8,20 @@ import time
 import pytest
 from processes import Process
 from safetensors.torch import save_file
-from training_support import run, same_weights, snapshot, tiny, train, train_command
+from training_support import (
+    assert_same_run,
+    run,
+    same_weights,
+    snapshot,
+    tiny,
+    train,
+    train_command,
+    train_until,
+)
 
 import visgraft
 from visgraft import VisgraftError
 from visgraft.runs.store import CheckpointStore
-from visgraft.training.stepper import Stepper
 
 EVERYTHING = [
     "epochs=3",
@@ -25,32 +33,6 @@ EVERYTHING = [
     "model.unfreeze=[{epoch: 1}]",
     "augment=[RandomResizedCrop, HorizontalFlip, {name: ColorJitter, contrast: 0.4}]",
 ]
-
-
-class Crash(BaseException):
-    pass
-
-
-def train_until(step, *arguments, action=None, **keywords):
-    """Crash, or do `action`, just before `step` (from 0) is taken."""
-    take_step = Stepper.step
-
-    def maybe_crash(self, current, *rest):
-        if current == step and not action:
-            raise Crash
-        if current == step:
-            action()
-        return take_step(self, current, *rest)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises((Crash, KeyboardInterrupt, SystemExit)) as ended:
-        patch.setattr(Stepper, "step", maybe_crash)
-        train(*arguments, **keywords)
-    return ended.value
-
-
-def assert_same_run(first, second):
-    for name in ("model.safetensors", "metrics.jsonl", "summary.json"):
-        assert (first / name).read_bytes() == (second / name).read_bytes(), name
 
 
 @pytest.fixture(scope="module")

@@ -30,6 +30,6 @@ def test_it_continues_to_the_weights_that_it_would_have_reached(tmp_path, caplog
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     record = json.loads((FIXTURE / "stopped/run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 2}))
+    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 3}))
     with pytest.raises(VisgraftError, match="Upgrade visgraft"):
         train(pairs(), tmp_path, *SETTINGS)

@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from visgraft.cli.options import TaskName
+
 
 def preview(
     data: Annotated[str | None, typer.Argument(metavar="DATA", help="Any data that `train` takes.")] = None,
+    task: TaskName = None,
     out: Annotated[Path, Option(metavar="FILE", help="The picture: .png, .jpg or .webp.")] = Path("preview.png"),
     config: Annotated[Path | None, Option(metavar="FILE", help="Training settings, with their `augment`.")] = None,
     preset: Annotated[
@@ -23,12 +26,12 @@ def preview(
     ] = None,
 ) -> None:
     """Draw a grid of training images as the model will see them, with their classes and boxes."""
+    from visgraft.config.request import gather_request
     from visgraft.training.preview import write_preview
-    from visgraft.training.request import gather_config
 
     arguments = {
-        "data.path": data, "model.name": model, "image_size": image_size, "seed": seed,
+        "data.path": data, "model.name": model, "image_size": image_size, "seed": seed, "task": task,
         "augment": None if preset is None else [preset.lower()],
     }  # fmt: skip
-    shown = write_preview(gather_config(config, arguments, overrides or ()), out, count)
+    shown = write_preview(gather_request(config, arguments, overrides or ()), out, count)
     print(f"{out}: {shown} image{'s' * (shown != 1)}")

@@ -13,8 +13,8 @@ from visgraft.cli.options import (
     SkipDamaged,
     TrustCode,
     Workers,
-    describe_classes,
     describe_metrics,
+    describe_table,
 )
 
 
@@ -44,6 +44,7 @@ def evaluate(
     )
     if not world.is_main:
         return
-    if "per_class" in metrics and not as_json:
-        print(describe_classes(metrics["per_class"]))
+    for name, rows in metrics.items():
+        if isinstance(rows, dict) and not as_json:
+            print(describe_table(name.removeprefix("per_"), rows))
     print(json.dumps(metrics) if as_json else describe_metrics(metrics))

@@ -4,7 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
+from visgraft.core.figures import figure
+
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a model file or hf:org/name.")]
+TaskName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="classify, multilabel, regress or detect. Default: told from DATA.")
+]
 BatchSize = Annotated[int, typer.Option(metavar="N", help="Images a batch.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Loader threads. Default: one for each core.")]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
@@ -17,15 +22,18 @@ SkipDamaged = Annotated[bool, typer.Option("--skip-damaged", help="Leave out unr
 
 def describe_metrics(metrics: dict[str, Any]) -> str:
     """For example "accuracy 0.9200 on 225 images"."""
-    figures = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if isinstance(value, float))
+    figures = ", ".join(f"{name} {figure(value, 4)}" for name, value in metrics.items() if isinstance(value, float))
     return f"{figures} on {metrics['count']} images"
 
 
-def describe_classes(per_class: dict[str, dict[str, Any]]) -> str:
-    """A detector's figures, with a line for each class."""
-    names = ["".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name) for name in per_class]
-    width = max(map(len, ["class", *names]))
-    lines = [f"{'class':{width}}  {'boxes':>6}  {'ap':>6}  {'ap50':>6}  {'ap75':>6}"]
-    for name, row in zip(names, per_class.values(), strict=True):
-        lines.append(f"{name:{width}}  {row['boxes']:6}  {row['ap']:.4f}  {row['ap50']:.4f}  {row['ap75']:.4f}")
-    return "\n".join(lines)
+def describe_table(heading: str, rows: dict[str, dict[str, float]]) -> str:
+    """A line for each class or target, with its counts first."""
+    first = next(iter(rows.values()), {})
+    columns = sorted(first, key=lambda column: isinstance(first[column], float))
+    names = ["".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name) for name in rows]
+    lines = [[heading, *columns]]
+    lines += [
+        [name, *(figure(row[each], 4) for each in columns)] for name, row in zip(names, rows.values(), strict=True)
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines)

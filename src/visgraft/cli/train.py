@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import TrustCode, Workers, describe_metrics
+from visgraft.cli.options import TaskName, TrustCode, Workers, describe_metrics
 
 
 def train(
@@ -14,6 +14,7 @@ def train(
         str | None,
         typer.Argument(metavar="DATA", help="An image folder, a label table, TSV, COCO or VOC data, or demo."),
     ] = None,
+    task: TaskName = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="A timm name, hf:org/name or package.module:factory.")
     ] = None,
@@ -38,15 +39,15 @@ def train(
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Fine-tune a classifier on labels, or a detector on boxes. The same command again continues it."""
+    """Fine-tune a model on labels, tags, values or boxes. The same command again continues it."""
     from visgraft.core.console import printable
     from visgraft.core.world import current_world
     from visgraft.training.train import train
 
     result = train(
-        data, model, weights=weights, out=out, config=config, val=val, epochs=epochs, batch_size=batch_size,
-        image_size=image_size, lr=lr, seed=seed, workers=workers, device=device, freeze=freeze or None,
-        overrides=overrides or (), trust_code=trust_code,
+        data, model, task=task, weights=weights, out=out, config=config, val=val, epochs=epochs,
+        batch_size=batch_size, image_size=image_size, lr=lr, seed=seed, workers=workers, device=device,
+        freeze=freeze or None, overrides=overrides or (), trust_code=trust_code,
     )  # fmt: skip
     if current_world().is_main:
         print(printable(f"{result.folder}: {describe_metrics(result.metrics)}"))

@@ -18,7 +18,7 @@ CacheMode = Annotated[
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
 class DataSettings(_Section):
@@ -46,6 +46,7 @@ class Unfreeze(_Section):
 class ModelSettings(_Section):
     name: str | None = None
     options: dict[str, Any] = {}
+    pooled_blocks: list[Whole] | None = None
     pretrained: bool = True
     weights: str | None = None
     weights_ema: bool = False
@@ -84,6 +85,7 @@ class CheckpointSettings(_Section):
 class Config(_Section):
     """docs/configuration.md describes each setting."""
 
+    task: str | None = None
     preset: Literal["probe", "default", "full"] = "default"
     epochs: Whole | None = None
     batch_size: Count | None = None

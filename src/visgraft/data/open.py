@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.console import log
-from visgraft.core.errors import DataError
+from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption, Splits
 from visgraft.data.formats.table import read_splits
@@ -36,16 +36,23 @@ def open_dataset(
 
 
 def open_splits(
-    data: Any, val: Any = None, *, task: str | None = None, val_fraction: float = 0.2, **columns: ColumnOption
+    data: Any,
+    val: Any = None,
+    *,
+    task: str | None = None,
+    val_fraction: float = 0.2,
+    check: bool = True,
+    **columns: ColumnOption,
 ) -> tuple[Dataset, Dataset]:
     """The training and the validation set, checked, and with one task and one class list.
 
     Validation uses `val` if it is given, else the data's own val split, else a part held out from training.
-    A test split is never used.
+    A test split is never used. Without `check`, targets that look wrong pass, so that they can be looked at.
     """
     splits = read_splits(data, task, (), **columns)
     training = _training_part(splits)
     _require_something_to_learn(training)
+    log.info("The task is %s: %s.", training.task, first_few(training.classes))
     if val is not None:
         validation = _evaluation_part(read_splits(val, training.task, training.classes, **columns))
     elif "val" in splits and splits["val"] is not training:
@@ -57,7 +64,7 @@ def open_splits(
     truth = _truth(training)
     _truth(validation).require_names(truth.learnable(), validation.source, "the training data")
     _show_notes([*training.notes, *validation.notes, *truth.training_notes(training)])
-    for part in (training, validation):
+    for part in (training, validation) if check else ():
         _truth(part).check(part)
     return training, _with_classes(validation, training.classes)
 

@@ -17,9 +17,12 @@ from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.extras import require_extra
 from visgraft.core.files import PathLike, atomic_path, expanded
-from visgraft.inference.export_metadata import OUTPUTS, describe
+from visgraft.inference.export_metadata import describe
 from visgraft.models.file import read_model
-from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
+from visgraft.models.spec import ModelSpec, describe_fault
+from visgraft.tasks.framing import Framing
+from visgraft.tasks.table import task_named
+from visgraft.tasks.task import ExportGraph
 
 Shape = tuple[int, ...]
 
@@ -43,18 +46,6 @@ class Exported:
         return f"takes normalised float32 images ({shape}); onnxruntime agrees within {self.difference:.1e}"
 
 
-class _Logits(nn.Module):
-    """A classifier without its wrappers and auxiliary outputs."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.model = module
-
-    def forward(self, images: Tensor) -> tuple[Tensor]:
-        output = self.model(images)
-        return (output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output),)
-
-
 def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> Exported:
     """Write a run folder, a model file or "hf:org/name" to `out`. If anything fails, `out` stays as it was."""
     path = expanded(out)
@@ -66,15 +57,16 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> 
     if size > _LARGEST_FILE:
         raise ModelError(f"{model} takes {size / 2**30:.1f} GiB, and one ONNX file holds 2. Use a smaller model.")
 
-    graph = module if spec.task == "detect" else _Logits(module).eval()
-    free_sizes, (traced, *checked) = _input_shapes(spec.preprocessing)
+    task = task_named(spec.task, f"the task of {model}")
+    graph, framing = task.presenter(spec).exported(module), task.framing(spec, module)
+    free_sizes, (traced, *checked) = _input_shapes(framing)
     with atomic_path(path) as partial, torch.no_grad():
         partial.touch()  # A place that cannot be written should show before the slow part.
         log.info("Exporting %s.", spec.model)
         try:
             with _silence():
-                partial.write_bytes(_convert(graph, spec, traced, free_sizes).SerializeToString())
-                difference = _compare(graph, partial, checked)
+                partial.write_bytes(_convert(graph, spec, framing, traced, free_sizes).SerializeToString())
+                difference = _compare(graph.module, partial, checked)
         except OSError:
             raise
         except Exception as error:  # The exporter and the runtime share no base class for what they cannot do.
@@ -85,24 +77,24 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> 
     return Exported(tuple(free_sizes.get(axis, side) for axis, side in enumerate(traced)), difference)
 
 
-def _input_shapes(own: Preprocessing) -> tuple[dict[int, str], list[Shape]]:
+def _input_shapes(framing: Framing) -> tuple[dict[int, str], list[Shape]]:
     """The axes whose size is free, then a shape to trace and others to check, which differ from it on those axes."""
-    channels, (first, second) = len(own.mean), own.size
+    channels, (first, second) = framing.channels, framing.preprocessing.size
     # The exporter takes a size of 1 for a constant, so the traced batch is 2.
-    if own.crop_mode != "bounded":
+    if framing.preprocessing.crop_mode != "bounded":
         return {0: "batch"}, [(count, channels, first, second) for count in (2, 1, 3)]
     sizes = [(2, first, first + 32), (1, first, second), (3, first + 19, first * 2 // 3)]
     return {0: "batch", 2: "height", 3: "width"}, [(count, channels, *sides) for count, *sides in sizes]
 
 
-def _convert(graph: nn.Module, spec: ModelSpec, shape: Shape, free_sizes: dict[int, str]) -> Any:
+def _convert(graph: ExportGraph, spec: ModelSpec, framing: Framing, shape: Shape, free_sizes: dict[int, str]) -> Any:
     import onnx
 
     program = torch.onnx.export(
-        graph,
+        graph.module,
         (_noise(shape),),
         input_names=["images"],
-        output_names=OUTPUTS[spec.task],
+        output_names=graph.outputs,
         dynamic_shapes=(free_sizes,),
         opset_version=_OPSET,
         dynamo=True,
@@ -114,7 +106,7 @@ def _convert(graph: nn.Module, spec: ModelSpec, shape: Shape, free_sizes: dict[i
         node.metadata_props.clear()
     proto = program.model_proto
     del proto.graph.metadata_props[:]
-    metadata, proto.doc_string = describe(spec)
+    metadata, proto.doc_string = describe(spec, framing, graph)
     onnx.helper.set_model_props(proto, metadata)
     return proto
 

@@ -1,6 +1,6 @@
 """Chooses what `evaluate` scores, so that a run's own training images never pass for validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +10,28 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.formats.table import read_splits
 from visgraft.data.open import held_out_part, open_for_evaluation, open_splits
 from visgraft.data.screening import fingerprint
+from visgraft.models.spec import ModelSpec
 from visgraft.runs.record import RunRecord, read_record
 
 
 def evaluation_data(
     data: Any,
-    classes: Sequence[str],
+    spec: ModelSpec,
     run_folder: Path | None,
     split: str | None,
     on_error: str | None,
     columns: Mapping[str, Any],
-    task: str | None = None,
 ) -> tuple[Dataset, str]:
     """The dataset, and what to do about its damaged images. A run's own data is read as the run read it."""
-    columns = {**columns, "task": task}
     record = read_record(run_folder) if run_folder else None
-    if record is None or not (_is_at_its_place(data, record) or _is_a_copy(data, record, columns)):
-        return open_for_evaluation(data, classes, split=split, **columns), on_error or "raise"
+    if record is None or not (_is_at_its_place(data, record) or _is_a_copy(data, spec, record, columns)):
+        return open_for_evaluation(data, spec.classes, task=spec.task, split=split, **columns), on_error or "raise"
     settings = record.settings["data"]
-    options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))} | dict(
-        columns
-    )
+    options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))}
+    options |= columns
     if split is None and not settings["val"]:
-        data, options = open_splits(data, **options)[1], {}
-    dataset = open_for_evaluation(data, classes, split=split, **options)
+        data, options = open_splits(data, task=spec.task, **options)[1], {}
+    dataset = open_for_evaluation(data, spec.classes, task=spec.task, split=split, **options)
     if split is None and settings["val"] and len(dataset) == record.counts["train"]:
         log.warning("%s is the data that this run was trained on. It was validated on %s.", data, settings["val"])
     return dataset, on_error or settings["on_error"]
@@ -44,9 +42,9 @@ def _is_at_its_place(data: Any, record: RunRecord) -> bool:
     return bool(known) and isinstance(data, str | Path) and expanded(data).resolve() == Path(known).resolve()
 
 
-def _is_a_copy(data: Any, record: RunRecord, columns: Mapping[str, Any]) -> bool:
+def _is_a_copy(data: Any, spec: ModelSpec, record: RunRecord, columns: Mapping[str, Any]) -> bool:
     """Only data without splits needs recognising, since the run divided that itself."""
-    whole = read_splits(data, **columns).get(None)
+    whole = read_splits(data, spec.task, spec.classes, **columns).get(None)
     if whole is None or len(whole) != sum(record.counts.values()):
         return False
     return fingerprint(held_out_part(whole, record.settings["data"]["val_fraction"])) == record.fingerprints["val"]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from torch import nn
@@ -14,6 +14,8 @@ from visgraft.models import detector_head
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
 from visgraft.models.head import head_names
+from visgraft.models.output_scale import OutputScale
+from visgraft.models.outputs import give_units
 from visgraft.models.provider import Options, Size
 from visgraft.models.providers import PROVIDERS, construct, provider_of
 from visgraft.models.published import describe_published, published_preprocessing, task_of
@@ -77,8 +79,13 @@ def build_model(
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
     blueprint = _resolve(name, weights, given, trust_code, load_options)
     module = construct(blueprint.name, blueprint.options)
-    _load(module, blueprint, own=weights is True, load_options=load_options)
-    return _features(module, blueprint, out_indices) if features_only else module
+    plan = _load(module, blueprint, own=weights is True, load_options=load_options)
+    if features_only:
+        return _features(module, blueprint, out_indices)
+    # With a new head, or none, the outputs are not the values that the file's scale is for.
+    if plan is not None and not plan.initialised and not plan.unused:
+        give_units(module, _output_scale(blueprint, load_options.get("keep_classes")))
+    return module
 
 
 def graft_model(
@@ -172,6 +179,15 @@ def _load_detector(
     plan = load_weights(module, provider_of(blueprint.name).with_present_names(module, checkpoint), **load_options)
     note = f"The class head is new; {len(rows) - rows.count(None)} of its {len(rows)} classes keep an old row."
     return replace(plan, notes=(*plan.notes, note), transformed=True)
+
+
+def _output_scale(blueprint: Blueprint, rows: Sequence[int] | None) -> OutputScale | None:
+    checkpoint = blueprint.weights
+    spec = ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name) if isinstance(checkpoint, Checkpoint) else None
+    if spec is None or spec.output_scale is None:
+        return None
+    columns = astuple(spec.output_scale)
+    return OutputScale(*(tuple(column[row] for row in rows or range(len(column))) for column in columns))
 
 
 def _given_options(options: Mapping[str, Any] | None, **common: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
 from visgraft.core.modules import plain_name, unwrap
+from visgraft.models.outputs import give_units
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
 from visgraft.models.spec import ModelSpec, Preprocessing
@@ -71,6 +72,7 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
             f"{location.name} names {len(spec.classes)} classes, but its model has {blueprint.options['num_classes']} "
             "outputs. Save it again with one name an output."
         )
+    give_units(module, spec.output_scale)
     return module.eval(), spec
 
 

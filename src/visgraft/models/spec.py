@@ -9,8 +9,12 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from visgraft.core.errors import ModelError
+from visgraft.models.output_scale import OutputScale
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What each version added. A file has the lowest version that holds it, so a new field changes no other file's bytes.
+_FIELDS = {1: ("model", "options", "task", "classes", "preprocessing"), 2: ("thresholds", "output_scale")}
+_PREPROCESSING_FIELDS = ("size", "crop_fraction", "crop_mode", "interpolation", "mean", "std")
 METADATA_KEY = "visgraft"
 MAX_IMAGE_SIDE = 16384
 
@@ -67,6 +71,8 @@ class ModelSpec:
         model: A name that builds without the network: see `Graft.name`.
         options: For the constructor. `num_classes`, `in_channels` and `image_size` mean the same for every model.
         classes: The name of each output, in order.
+        thresholds: For each tag, the probability from which it is given.
+        output_scale: How the network's outputs become values in the user's units.
     """
 
     model: str
@@ -74,12 +80,29 @@ class ModelSpec:
     task: str = "classify"
     classes: list[str]
     preprocessing: Preprocessing = Preprocessing()
-    version: int = FORMAT_VERSION
+    thresholds: tuple[float, ...] | None = None
+    output_scale: OutputScale | None = None
+
+    def __post_init__(self) -> None:
+        if self.thresholds is not None and not all(0 <= each <= 1 for each in self.thresholds):
+            raise ModelError("each threshold must be a probability, from 0 to 1.")
+        scale = self.output_scale.centre if self.output_scale else None
+        if any(each is not None and len(each) != len(self.classes) for each in (self.thresholds, scale)):
+            raise ModelError(
+                f"thresholds and output_scale must have one entry for each of {len(self.classes)} classes."
+            )
+
+    @property
+    def version(self) -> int:
+        return max(number for number, names in _FIELDS.items() if any(getattr(self, name) for name in names))
 
     def to_metadata(self) -> dict[str, str]:
         """One key only: safetensors writes several in a random order, and equal models must give equal files."""
+        values = asdict(self)
+        values["preprocessing"] = {name: values["preprocessing"][name] for name in _PREPROCESSING_FIELDS}
+        content = {name: values[name] for number in range(1, self.version + 1) for name in _FIELDS[number]}
         try:
-            return {METADATA_KEY: json.dumps(asdict(self), sort_keys=True)}
+            return {METADATA_KEY: json.dumps(content | {"version": self.version}, sort_keys=True)}
         except (TypeError, ValueError) as error:
             raise ModelError(
                 f"cannot describe {self.model} in a file: {error}. Use only numbers, text and lists as its options."

@@ -1,12 +1,12 @@
 """Metrics over steps, as SVG whose size does not grow with the number of steps."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from visgraft.report.axes import round_levels, short, tick_spacing
 from visgraft.report.markup import Html, join, note, tag
 
 Floats = NDArray[np.float64]
@@ -74,26 +74,16 @@ def _condense(label: str, steps: Floats, values: Floats) -> _Line | None:
     return _Line(label, middles, means, np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts))
 
 
-def _tick_spacing(span: float) -> float:
-    """The round number that cuts `span` into at most five parts."""
-    power = 10.0 ** math.floor(math.log10(span / 5))
-    return next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= span / 5)
-
-
 def _chart(title: str, lines: list[_Line], model_step: int, last_step: float) -> Html:
-    low, high = min(line.lows.min() for line in lines), max(line.highs.max() for line in lines)
-    if high - low <= 1e-6 * abs(high):
-        low, high = min(low, 0.0), max(high, 0.0) or 1.0
-    spacing = _tick_spacing(high - low)
-    levels = [count * spacing for count in range(math.floor(low / spacing), math.ceil(high / spacing) + 1)]
+    levels = round_levels(min(line.lows.min() for line in lines), max(line.highs.max() for line in lines))
     axes = _Axes(last_step, levels[0], levels[-1])
 
     parts = []
     for level in levels:
         y = axes.y(level)
-        parts += [tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y), tag("text", f"{level:.6g}", x=_LEFT - 6, y=y + 4)]
-    for step in range(0, int(axes.last_step) + 1, max(int(_tick_spacing(axes.last_step)), 1)):
-        parts.append(tag("text", _short(step), x=axes.x(step), y=_BOTTOM + 18, class_="step"))
+        parts += [tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y), tag("text", short(level), x=_LEFT - 6, y=y + 4)]
+    for step in range(0, int(axes.last_step) + 1, max(int(tick_spacing(axes.last_step)), 1)):
+        parts.append(tag("text", short(step), x=axes.x(step), y=_BOTTOM + 18, class_="step"))
     parts.append(tag("line", x1=axes.x(model_step), x2=axes.x(model_step), y1=_TOP, y2=_BOTTOM, class_="kept"))
     parts += [tag("g", *_marks(line, axes), class_=f"s{number % 4}") for number, line in enumerate(lines)]
     keys = [tag("span", line.label, class_=f"key s{number % 4}") for number, line in enumerate(lines)]
@@ -114,7 +104,3 @@ def _marks(line: _Line, axes: _Axes) -> list[Html]:
             hint = tag("title", f"step {step:,.0f}: {value:.4g}")
             marks.append(tag("circle", hint, cx=axes.x(step), cy=axes.y(value), r=2.5))
     return marks
-
-
-def _short(step: int) -> str:
-    return f"{step / 1e6:g}M" if step >= 1e6 else f"{step / 1e3:g}k" if step >= 1e3 else str(step)

@@ -21,27 +21,35 @@ class Split:
 
 @dataclass(frozen=True)
 class DataCheck:
-    """`unit` says what the splits count: "images" or "boxes". `skipped` has a sentence for each image left out."""
+    """The report's section on the data.
+
+    Attributes:
+        unit: What the splits count, such as "images" or "boxes".
+        skipped: A sentence for each image left out.
+        noun: What one class is called, and several.
+    """
 
     splits: Sequence[Split]
     unit: str
     notes: Sequence[str] = ()
     skipped: Sequence[str] = ()
+    noun: tuple[str, str] = ("class", "classes")
 
     def draw(self, classes: Sequence[str]) -> Html:
-        header = ["Split", "Source", "Images", "Classes", f"{self.unit.capitalize()} a class"]
+        one, several = self.noun
+        header = ["Split", "Source", "Images", several.capitalize(), f"{self.unit.capitalize()} a {one}"]
         overview = [
             (split.name, split.source, f"{split.images:,}", f"{len(split.counts):,}", _range(split.counts))
             for split in self.splits
         ]
         findings = [*self._absent(classes), *self.notes]
         rows = [(name, *(f"{split.counts.get(name, 0):,}" for split in self.splits)) for name in classes]
-        counts = table(["Class", *(split.name for split in self.splits)], rows)
+        counts = table([one.capitalize(), *(split.name for split in self.splits)], rows)
         return join([
             table(header, overview, "pairs"),
             *(tag("p", finding, class_="finding") for finding in findings),
             self._skipped(),
-            fold(f"{self.unit.capitalize()} of each class", counts),
+            fold(f"{self.unit.capitalize()} of each {one}", counts),
         ])  # fmt: skip
 
     def _absent(self, classes: Sequence[str]) -> list[str]:

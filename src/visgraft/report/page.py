@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+from visgraft.core.figures import figure
 from visgraft.core.files import PathLike, write_text
 from visgraft.report.curves import Curves, draw_curves
 from visgraft.report.data_check import DataCheck
 from visgraft.report.markup import Html, fold, join, note, table, tag
-from visgraft.report.results import ClassifierResults, DetectorResults
 
 # Were any markup to slip through, the browser would still run and fetch nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_METRIC_NAMES = {"accuracy": "accuracy", "count": "validation images"}
+_METRIC_NAMES = {"accuracy": "accuracy", "map": "mAP", "r2": "R\N{SUPERSCRIPT TWO}", "count": "validation images"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,7 @@ class Report:
         metrics: The final model's, on the validation images.
         model_step: The step that the final model is from, out of `steps`.
         curves: For each logged name, its steps and its values.
+        results: The task's own sections, by their titles.
         weight_plan: As text, or None if no weights were loaded.
         settings, provenance: Rows of a name and a value.
     """
@@ -35,7 +36,7 @@ class Report:
     steps: int
     model_step: int
     curves: Curves
-    results: ClassifierResults | DetectorResults
+    results: Mapping[str, Html]
     data: DataCheck
     weight_plan: str | None
     settings: Sequence[tuple[str, str]]
@@ -46,7 +47,7 @@ def write_report(report: Report, path: PathLike) -> None:
     """Write one HTML file that has no script and fetches nothing."""
     sections = {
         "Curves": draw_curves(report.curves, report.model_step),
-        **report.results.sections(report.classes),
+        **report.results,
         "Data": report.data.draw(report.classes),
         "Weights": tag("pre", report.weight_plan) if report.weight_plan else note("No weights were loaded."),
         "Settings": fold("All settings, as in config.yaml", table([], report.settings, "text")),
@@ -71,9 +72,9 @@ def write_report(report: Report, path: PathLike) -> None:
 
 def _headline(report: Report) -> Html:
     figures = {
-        _METRIC_NAMES.get(name, name.upper()): f"{value:.3f}" if isinstance(value, float) else f"{value:,}"
+        _METRIC_NAMES.get(name, name.upper()): figure(value, grouped=True)
         for name, value in report.metrics.items()
         if isinstance(value, int | float)
     }
-    figures |= {"classes": f"{len(report.classes):,}", "steps": f"{report.steps:,}"}
+    figures |= {report.data.noun[1]: f"{len(report.classes):,}", "steps": f"{report.steps:,}"}
     return tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items()))

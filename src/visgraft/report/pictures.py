@@ -4,12 +4,23 @@ import base64
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
 from PIL import Image
 
 from visgraft.core.console import log
 from visgraft.core.sample import Pixels
 from visgraft.report.markup import Html, tag
+
+MOST_THUMBNAILS = 24
+_THUMBNAIL_SIDE = 240
+
+
+class _Images(Protocol):
+    def key(self, index: int) -> str: ...
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels: ...
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,17 @@ def try_picture(draw: Callable[[], Pixels], key: str, facts: Sequence[tuple[str,
     except Exception as error:  # A user's own dataset can raise anything, and no picture is worth a finished run.
         log.warning("the report has no picture of %s: %s", key, error)
         return Picture(None, key, facts)
+
+
+def thumbnail(images: _Images, index: int, facts: Sequence[tuple[str, str]]) -> Picture:
+    """A small picture of one image of a dataset."""
+
+    def draw() -> Pixels:
+        image = Image.fromarray(images.image(index, _THUMBNAIL_SIDE))
+        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        return np.asarray(image)
+
+    return try_picture(draw, images.key(index), facts)
 
 
 def data_url(image: Image.Image, kind: str) -> str:

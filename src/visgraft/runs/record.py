@@ -8,7 +8,8 @@ from typing import Any
 from visgraft.core.errors import RunError, first_few
 from visgraft.core.files import write_json
 
-FORMAT_VERSION = 1
+# Version 2 added settings, `task` among them.
+FORMAT_VERSION = 2
 _NAME = "run.json"
 _FORMAT = "visgraft run"
 

@@ -1,1 +1,1 @@
-"""What differs between kinds of problem: inputs, loss, predictions and metrics."""
+"""All that differs between kinds of problem. `task` has the interface, and `table` the tasks."""

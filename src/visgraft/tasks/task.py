@@ -1,58 +1,249 @@
-"""What the training loop asks of a task."""
+"""What training, prediction, export and the report ask of a task."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from PIL import Image
+from torch import Tensor, nn
 
-from visgraft.augment import Pipeline
-from visgraft.augment.ops.base import Op
+from visgraft.config.request import Request
+from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
+from visgraft.core.errors import ConfigError, ModelError
+from visgraft.core.sample import Pixels
 from visgraft.core.world import World
-from visgraft.loading.loader import Loader
-from visgraft.models.spec import ModelSpec
+from visgraft.data.dataset import Dataset
+from visgraft.models.build import Graft
+from visgraft.models.channels import input_channels
+from visgraft.models.folding import Pair
+from visgraft.models.spec import ModelSpec, Preprocessing
+from visgraft.report.markup import Html
+from visgraft.tasks.framing import Framing
+from visgraft.tasks.linear_head import LinearHead
+
+Outputs = TypeVar("Outputs")
+Arrays = dict[str, NDArray[Any]]
+# What `Objective.score` gave for some samples, with their indices in the dataset.
+Part = tuple[NDArray[np.intp], Arrays]
+# As in summary.json: numbers, and tables such as `per_class`.
+Metrics = dict[str, Any]
+# Where the weights come from, how they are loaded, and the model's size and options: the keywords of `graft_model`.
+GraftOptions = Mapping[str, Any]
+
+# The decimals of a confidence in a file of results.
+DIGITS = 6
+_OFF = (None, False, "none", "default")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    higher_is_better: bool = True
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """How a model did on a dataset. Each task's `evaluate` says which arrays `predictions` holds."""
+    """How a model did on a dataset. Each `summarise` says which arrays `predictions` holds."""
 
-    metrics: dict[str, Any]
+    metrics: Metrics
     loss: float
-    predictions: dict[str, NDArray[Any]]
+    predictions: Arrays
+    notes: Sequence[str] = ()
 
 
-class Task(Protocol):
-    """Feeds, trains and scores the model that `spec` describes.
+class Recipe(ABC):
+    """Chooses what the user left open. Only a new run asks it, except to build the model.
 
     Attributes:
-        logged_metrics: The metrics that each validation logs. The first chooses the best model.
+        augment: The default ops. They are spelt out, so that stored settings keep their meaning if a preset changes.
+        unusable: The settings that the task has no use for.
     """
 
-    spec: ModelSpec
-    logged_metrics: tuple[str, ...]
+    augment: Sequence[str | dict[str, object]] = ()
+    unusable: Sequence[str] = ()
 
-    def op_defaults(self) -> dict[str, Any]:
-        """The options, such as the size, that an op in `augment` gets unless it names its own."""
+    @abstractmethod
+    def choose_model(self, request: Request, world: World, has_own_weights: bool) -> Request:
+        """Fill in what must be known before the model is built."""
 
-    def evaluation_pipeline(self) -> Pipeline: ...
+    @abstractmethod
+    def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
+        """The model with its starting weights and a head for `classes`."""
 
-    def training_pipeline(self, ops: Sequence[Op]) -> Pipeline: ...
+    @abstractmethod
+    def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
+        """Fill in all the rest."""
 
-    def outputs(self, model: nn.Module, images: torch.Tensor) -> Any:
-        """The model's answer for images without padding."""
+    def preprocessing(self, settings: Config, classes: Sequence[str]) -> Preprocessing:
+        """That of the model, as far as it can be known without fetching weights."""
+        options = {"weights": False, "image_size": settings.image_size, "options": settings.model.options}
+        return self.graft(settings, classes, options).preprocessing
 
-    def totals(self, batch: Batch, global_count: int, world: World) -> Any:
+
+class Objective(ABC, Generic[Outputs]):
+    """Runs, trains and scores the model that `spec` describes.
+
+    The model is an argument of each method, since it may be wrapped or averaged.
+    """
+
+    def __init__(self, spec: ModelSpec, model: nn.Module, framing: Framing) -> None:
+        self.spec, self.framing = spec, framing
+
+    def prepare(self, settings: Config, train: Dataset) -> None:
+        """Set up the loss, before training."""
+
+    @abstractmethod
+    def outputs(self, model: nn.Module, batch: Batch) -> Outputs: ...
+
+    def totals(self, batch: Batch, global_count: int, world: World) -> tuple[float, ...]:
         """What the loss of a step is averaged over, on all ranks together. Every rank calls it with its batch."""
+        return (global_count,)
 
-    def loss(self, model: nn.Module, part: Batch, totals: Any) -> torch.Tensor:
+    @abstractmethod
+    def loss(self, outputs: Outputs, part: Batch, totals: tuple[float, ...]) -> Tensor:
         """This part's share of the step's loss, so that the parts of a step simply add up."""
 
-    def stand_in(self, empty: Batch) -> Batch:
-        """A blank sample for a rank that has none in a step."""
+    @abstractmethod
+    def blank_batch(self, empty: Batch) -> Batch:
+        """One sample for a rank that has none in a step."""
 
-    def evaluate(self, model: nn.Module, loader: Loader, world: World | None, device: torch.device) -> Evaluation:
-        """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
+    @abstractmethod
+    def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        """The little that `summarise` needs to know of a batch."""
+
+    @abstractmethod
+    def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
+        """`parts` hold each sample once, in any order."""
+
+    def foldable(self, model: nn.Module, device: torch.device, *, frozen_only: bool = False) -> list[Pair]:
+        """The norms that may be folded into their convolutions."""
+        return []
+
+    def head(self, model: nn.Module, example: Tensor) -> LinearHead | None:
+        """The layer that `solve_head` can fit, if there is one."""
+        return None
+
+    def solve_head(self, features: Tensor, truth: Tensor, has_bias: bool) -> tuple[Tensor, Tensor]:
+        """The head's weight and bias for frozen features. It may also settle part of `spec`."""
+        raise NotImplementedError
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether part of `spec` is still to be chosen from how the final model does on training images."""
+        return False
+
+    def calibrate(self, on_training: Evaluation, dataset: Dataset) -> None:
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, object]:
+        """What was settled from the data, as plain values. A continued run gets it back, and settles nothing again."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take back what `state_dict` gave."""
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    """None stands for an option that was not given."""
+
+    top_k: int | None = None
+    threshold: float | None = None
+
+
+class Result(Protocol):
+    """What a model says about one image."""
+
+    @property
+    def path(self) -> str: ...
+
+    def as_json(self) -> dict[str, object]: ...
+
+    def as_rows(self) -> list[list[object]]:
+        """Under `Presenter.columns`."""
+
+
+@dataclass(frozen=True)
+class ExportGraph:
+    """`module` gives a tuple of the named `outputs`, which `words` explain. `metadata` is the task's own."""
+
+    module: nn.Module
+    outputs: tuple[str, ...]
+    words: str
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+class Presenter(ABC, Generic[Outputs]):
+    """Shows a model's outputs to people and to other programs.
+
+    Attributes:
+        predict_options: Those of `top_k`, `threshold` and `draw` that apply.
+        noun: What one of `spec.classes` is called, and several.
+        unit: What `Targets.counts` counts.
+    """
+
+    predict_options: frozenset[str] = frozenset()
+    noun = ("class", "classes")
+    unit = "images"
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def results(self, outputs: Outputs, batch: Batch, options: PredictOptions) -> Sequence[Result]: ...
+
+    @abstractmethod
+    def columns(self, options: PredictOptions) -> list[str]:
+        """The header of the CSV file of results."""
+
+    def picture(self, result: Result, pixels: Pixels) -> Image.Image:
+        """The image with its result drawn on it, for `draw`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
+        """For a preview: the image of a batch of one with its truth, and a caption."""
+
+    @abstractmethod
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
+        """The report's sections on an evaluation, by their titles."""
+
+    @abstractmethod
+    def exported(self, model: nn.Module) -> ExportGraph: ...
+
+    def require_finite(self, values: Tensor | NDArray[Any]) -> None:
+        if not torch.as_tensor(values).isfinite().all():
+            raise ModelError(f"this {self.spec.model} gives scores that are not finite. Its weights are damaged.")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One kind of problem.
+
+    Attributes:
+        name: As in `Dataset.task`, `ModelSpec.task` and `--task`.
+        metrics: Those that each validation logs. The first chooses the best model.
+        pads: Images keep their shape, so batches are padded and evaluation takes one image at a time.
+    """
+
+    name: str
+    metrics: tuple[Metric, ...]
+    recipe: Recipe
+    objective: Callable[[ModelSpec, nn.Module, Framing], Objective[Any]]
+    presenter: Callable[[ModelSpec], Presenter[Any]]
+    pads: bool = False
+
+    def framing(self, spec: ModelSpec, model: nn.Module, layout: str = "nchw") -> Framing:
+        return Framing(spec.preprocessing, self.pads, input_channels(model, spec.preprocessing.size), layout)
+
+    def refuse_unusable(self, settings: Config) -> None:
+        """Raise if a setting is on that would do nothing."""
+        for name in self.recipe.unusable:
+            if attrgetter(name)(settings) not in _OFF:
+                raise ConfigError(f"{name} does not apply to the task {self.name}. Leave it out.")

@@ -9,6 +9,8 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_splits
 from visgraft.data.screening import Skipped, fingerprint, screen
+from visgraft.tasks.table import task_named
+from visgraft.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,8 @@ class Inputs:
     fingerprints: dict[str, str]
 
     @property
-    def has_boxes(self) -> bool:
-        """Whether the task is detection."""
-        return self.train.labels is None
+    def task(self) -> Task:
+        return task_named(self.train.task)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -42,6 +43,6 @@ def open_inputs(data: Any, val: Any, config: Config, world: World) -> Inputs:
 
 def _open(data: Any, val: Any, config: Config) -> Inputs:
     settings = config.data
-    splits = open_splits(data, val, val_fraction=settings.val_fraction, **settings.columns())
+    splits = open_splits(data, val, task=config.task, val_fraction=settings.val_fraction, **settings.columns())
     (train, skipped), (val, more) = (screen(split, settings.on_error, workers=config.workers) for split in splits)
     return Inputs(train, val, skipped + more, {"train": fingerprint(train), "val": fingerprint(val)})

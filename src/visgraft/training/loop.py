@@ -1,7 +1,7 @@
 """The training loop."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -10,36 +10,49 @@ import torch
 
 from visgraft.config.schema import Config
 from visgraft.core.console import log, progress
+from visgraft.core.figures import figure
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
 from visgraft.runs.tensorboard import TensorBoardLog
-from visgraft.tasks.task import Task
+from visgraft.tasks.evaluate import evaluate
+from visgraft.tasks.framing import Framing
+from visgraft.tasks.task import Evaluation, Metric, Objective
+from visgraft.training.best import Best
 from visgraft.training.freezing import FreezeSchedule
-from visgraft.training.journal import Journal, require_finite
+from visgraft.training.metrics_writer import MetricsWriter, require_finite
 from visgraft.training.stepper import Stepper
+
+
+@dataclass(frozen=True)
+class Loaders:
+    """`early` serves the first `early_epochs`. `plain` makes one of training images, framed as for validation."""
+
+    train: Loader
+    early: Loader
+    val: Loader
+    plain: Callable[[Framing], Loader]
 
 
 @dataclass
 class Loop:
-    """Trains from the newest checkpoint of `run` to the last step, and leaves the chosen weights in the model."""
+    """Trains from the newest checkpoint of `run` to the last step, and leaves the best weights in the model."""
 
     config: Config
     world: World
-    task: Task
+    objective: Objective[Any]
+    metrics: Sequence[Metric]
     stepper: Stepper
     freezing: FreezeSchedule
-    train_loader: Loader
-    early_loader: Loader  # For the first `early_epochs`.
-    val_loader: Loader
+    loaders: Loaders
     fit_head: Callable[[], None] | None
+    best: Best
 
     def __post_init__(self) -> None:
-        self.total_steps = self.stepper.total_steps
-        # The final model so far: its step, metrics and predictions, and its weights unless they are the live ones.
-        self.chosen: dict[str, Any] = {}
+        self.total_steps = (self.config.epochs or 0) * len(self.loaders.train)
         self._progress: dict[str, Any] = {"started": False}
+        self._shown_notes: set[str] = set()
 
     @property
     def start_figures(self) -> dict[str, float]:
@@ -50,39 +63,48 @@ class Loop:
         step = run.resume(**self._stateful())
         if self._progress["started"]:
             log.info("Continuing from step %d of %d.", step, self.total_steps)
+            self.objective.load_state_dict(self._progress.get("settled", {}))
         else:
             self._start(run)
         shows_board = self.config.tensorboard and self.world.is_main
-        journal = Journal(
-            run, self.world, TensorBoardLog(run.folder / "tensorboard", step + 1) if shows_board else None
-        )
-        with closing(journal), StopRequest() as stop, progress("Training", self.total_steps, step) as advance:
-            self._train(run, step, journal, stop, advance)
-        if self.chosen["weights"] is not None:
-            self.stepper.evaluated.load_state_dict(self.chosen["weights"])
+        board = TensorBoardLog(run.folder / "tensorboard", step + 1) if shows_board else None
+        with (
+            closing(MetricsWriter(run, self.world, board)) as writer,
+            StopRequest() as stop,
+            progress("Training", self.total_steps, step) as advance,
+        ):
+            self._train(run, step, writer, stop, advance)
+        self.best.load_into(self.stepper.evaluated)
+        if self.objective.needs_calibration:
+            plain = self.loaders.plain(self.objective.framing)
+            self.objective.calibrate(self._evaluate(plain), plain.dataset)
+            self.best.revise(self._evaluate(self.loaders.val))
 
-    def _train(self, run: Run, step: int, journal: Journal, stop: StopRequest, advance: Callable[..., None]) -> None:
+    def _train(
+        self, run: Run, step: int, writer: MetricsWriter, stop: StopRequest, advance: Callable[..., None]
+    ) -> None:
         first = step
         while step < self.total_steps:
-            epoch, start = divmod(step, len(self.train_loader))
-            loader = self.early_loader if epoch < (self.config.early_epochs or 0) else self.train_loader
+            epoch, start = divmod(step, len(self.loaders.train))
+            loader = self.loaders.early if epoch < (self.config.early_epochs or 0) else self.loaders.train
             if self.freezing.advance_to(epoch) or step == first:
                 self.stepper.wrap()
             with closing(loader.epoch(epoch, start)) as batches:
                 for position, batch in enumerate(batches, start):
                     loss = self.stepper.step(step, batch, loader.sampler.global_batch_size(position))
                     step += 1
-                    journal.add(step, loss, epoch=epoch + 1, lr=self.stepper.learning_rate)
-                    if step % (len(loader) * self.config.validate_every) == 0 or step == self.total_steps:
-                        journal.add_to_latest(**self._validate(step, f"Epoch {epoch + 1}/{self.config.epochs}"))
+                    is_last = step == self.total_steps
+                    writer.add(step, loss, epoch=epoch + 1, lr=self.stepper.learning_rate)
+                    if is_last or step % (len(loader) * self.config.validate_every) == 0:
+                        writer.add_to_latest(**self._validate(step, f"Epoch {epoch + 1}/{self.config.epochs}", is_last))
                     stopping = self.world.any(stop.signal)
-                    if stopping or step == self.total_steps or run.due(step):
-                        journal.flush()
+                    if stopping or is_last or run.due(step):
+                        writer.flush()
                         saved = self._save(run, step)
                         if stopping:
                             _exit(stop.signal, step, saved)
-                    journal.flush_if_due()
-                    advance(note=f"epoch {epoch + 1}/{self.config.epochs}  loss {journal.latest_loss:.3f}")
+                    writer.flush_if_due()
+                    advance(note=f"epoch {epoch + 1}/{self.config.epochs}  loss {writer.latest_loss:.3f}")
 
     def _start(self, run: Run) -> None:
         is_fitted = self.fit_head is not None
@@ -91,33 +113,30 @@ class Loop:
         if self.stepper.ema:
             self.stepper.ema.module.load_state_dict(self.stepper.model.state_dict())
         if is_fitted or not self.total_steps:
-            self._progress["figures"] = self._validate(0, "Fitted head" if is_fitted else "Start")
+            self._progress["figures"] = self._validate(0, "Fitted head" if is_fitted else "Start", not self.total_steps)
             require_finite(self.start_figures["val_loss"], "validation loss", 0)
+        if settled := self.objective.state_dict():
+            self._progress["settled"] = settled
         self._progress["started"] = True
         if is_fitted:
             self._save(run, 0)
 
-    def _validate(self, step: int, title: str) -> dict[str, float]:
+    def _validate(self, step: int, title: str, is_last: bool) -> dict[str, float]:
         """Keeps the model if it is the one to save so far, and returns the figures to log."""
-        model = self.stepper.evaluated
         self.stepper.share_buffers()
-        evaluation = self.task.evaluate(model, self.val_loader, self.world, self.world.device)
-        metrics, deciding = evaluation.metrics, self.task.logged_metrics[0]
-        figures = ", ".join(f"{name} {metrics[name]:.3f}" for name in self.task.logged_metrics)
-        log.info("%s: validation %s, loss %.3f", title, figures, evaluation.loss)
-        is_last = step == self.total_steps
-        if self.config.final_model == "last":
-            is_chosen = is_last
-        else:
-            is_chosen = not self.chosen or metrics[deciding] >= self.chosen["metrics"][deciding]
-        if is_chosen:
-            self.chosen.update(
-                step=step,
-                metrics=metrics,
-                **evaluation.predictions,
-                weights=None if is_last else {name: _kept(value) for name, value in model.state_dict().items()},
-            )
-        return {"val_loss": evaluation.loss} | {f"val_{name}": metrics[name] for name in self.task.logged_metrics}
+        evaluation = self._evaluate(self.loaders.val)
+        figures = {metric.name: evaluation.metrics[metric.name] for metric in self.metrics}
+        listed = ", ".join(f"{name} {figure(value)}" for name, value in figures.items())
+        log.info("%s: validation %s, loss %s", title, listed, figure(evaluation.loss))
+        for note in evaluation.notes:
+            if note not in self._shown_notes:
+                log.warning("%s", note)
+                self._shown_notes.add(note)
+        self.best.offer(step, evaluation, self.stepper.evaluated, is_last)
+        return {"val_loss": evaluation.loss} | {f"val_{name}": value for name, value in figures.items()}
+
+    def _evaluate(self, loader: Loader) -> Evaluation:
+        return evaluate(self.objective, self.stepper.evaluated, loader, self.world.device, self.world)
 
     def _save(self, run: Run, step: int) -> bool:
         # A step with a finite loss can still leave weights that are not, and a run could never go on from those.
@@ -125,12 +144,8 @@ class Loop:
             require_finite(torch.nan, "value of some weights", step)
         return run.save(step, **self._stateful())
 
-    def _stateful(self) -> dict[str, Any]:
-        return {"trainer": self.stepper, "chosen": self.chosen, "progress": self._progress}
-
-
-def _kept(value: Any) -> Any:
-    return value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
+    def _stateful(self) -> dict[str, object]:
+        return {"trainer": self.stepper, "chosen": self.best.state, "progress": self._progress}
 
 
 def _exit(number: int | None, step: int, saved: bool) -> NoReturn:

@@ -6,44 +6,33 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from visgraft.core.sample import Pixels
-from visgraft.data.dataset import Dataset
-from visgraft.data.open import class_counts
 from visgraft.report.curves import Curves
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
-from visgraft.report.pictures import try_picture
-from visgraft.report.results import ClassifierResults
 from visgraft.runs.provenance import without_secrets
+from visgraft.tasks.task import Presenter
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop
-from visgraft.training.reporting_boxes import detector_results
 from visgraft.weights.plan import WeightPlan
-
-_MOST_MISTAKES = 24
-_THUMBNAIL_SIDE = 240
 
 
 def write_run_report(folder: Path, loop: Loop, inputs: Inputs, plan: WeightPlan | None) -> None:
     """Write `report.html`. Call it on rank 0, after `loop.finish`. It decodes only the images that it shows."""
-    spec, chosen = loop.task.spec, loop.chosen
+    spec, best = loop.objective.spec, loop.best
+    presenter = inputs.task.presenter(spec)
     report = Report(
         title=folder.resolve().name,
         subtitle=_shareable(f"{loop.config.model.name}, trained on {inputs.train.source}"),
         classes=spec.classes,
-        metrics=chosen["metrics"],
+        metrics=best.metrics,
         steps=loop.total_steps,
-        model_step=chosen["step"],
+        model_step=best.step,
         curves=_read_curves(folder / "metrics.jsonl", loop.start_figures),
-        results=(detector_results if inputs.has_boxes else _classifier_results)(chosen, inputs.val),
-        data=_data_check(inputs),
+        results=presenter.sections(best.metrics, best.predictions, inputs.val),
+        data=_data_check(inputs, presenter),
         weight_plan=None if plan is None else _shareable(str(plan)),
         settings=list(_rows(loop.config.model_dump(mode="json"))),
         provenance=_read_provenance(folder / "provenance.json"),
@@ -51,31 +40,17 @@ def write_run_report(folder: Path, loop: Loop, inputs: Inputs, plan: WeightPlan 
     write_report(report, folder / "report.html")
 
 
-def _classifier_results(chosen: Mapping[str, Any], val: Dataset) -> ClassifierResults:
-    assert val.labels is not None
-    predicted, confidences = np.asarray(chosen["predicted"]), np.asarray(chosen["confidences"])
-    wrong = np.flatnonzero(predicted != val.labels)
-    mistakes = []
-    for index in wrong[np.argsort(-confidences[wrong], kind="stable")[:_MOST_MISTAKES]].tolist():
-        guess, label = val.classes[predicted[index]], val.classes[val.labels[index]]
-        facts = [("labelled", label), ("taken for", guess), ("confidence", f"{confidences[index]:.3f}")]
-        mistakes.append(try_picture(partial(_thumbnail, val, index), val.key(index), facts))
-    return ClassifierResults(val.labels, predicted, mistakes)
-
-
-def _thumbnail(dataset: Dataset, index: int) -> Pixels:
-    image = Image.fromarray(dataset.image(index, _THUMBNAIL_SIDE))
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    return np.asarray(image)
-
-
-def _data_check(inputs: Inputs) -> DataCheck:
+def _data_check(inputs: Inputs, presenter: Presenter[Any]) -> DataCheck:
     datasets = {"train": inputs.train, "val": inputs.val}
     return DataCheck(
-        splits=[Split(name, each.source, len(each), class_counts(each)) for name, each in datasets.items()],
-        unit="boxes" if inputs.has_boxes else "images",
+        splits=[
+            Split(name, each.source, len(each), {} if each.truth is None else each.truth.counts())
+            for name, each in datasets.items()
+        ],
+        unit=presenter.unit,
         notes=list(dict.fromkeys(note for each in datasets.values() for note in each.notes)),
         skipped=[each.reason for each in inputs.skipped],
+        noun=presenter.noun,
     )
 
 

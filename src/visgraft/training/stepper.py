@@ -1,5 +1,6 @@
 """One optimiser step, on one process or many."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,11 +13,10 @@ from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.core.rng import derive_seed
 from visgraft.core.world import World
-from visgraft.models.folding import Pair, foldable_pairs, folded
-from visgraft.tasks.classify import Classification
-from visgraft.tasks.task import Task
+from visgraft.models.folding import Pair, folded
+from visgraft.tasks.task import Objective
 from visgraft.training.ema import Ema
-from visgraft.training.optimizers import build_optimizer, match_state_layout, schedule
+from visgraft.training.optimizers import build_optimizer, match_state_layout
 
 
 class _WithSpare(nn.Module):
@@ -32,14 +32,24 @@ class _WithSpare(nn.Module):
 
 
 class Stepper:
-    """Owns what changes with each step: the model, its average, the optimiser and the loss scale."""
+    """Owns what changes with each step: the model, its average, the optimiser and the loss scale.
 
-    def __init__(self, model: nn.Module, task: Task, config: Config, world: World, total_steps: int) -> None:
+    `schedule` gives the share of the peak learning rate at a step.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective[Any],
+        config: Config,
+        world: World,
+        schedule: Callable[[int], float],
+    ) -> None:
         self.model = model
         self.optimizer = build_optimizer(model, config.optim)
         self.ema = None if config.optim.ema is None else Ema(model, config.optim.ema)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.precision == "fp16")
-        self._task, self._settings, self._world, self.total_steps = task, config.optim, world, total_steps
+        self._objective, self._settings, self._world, self._schedule = objective, config.optim, world, schedule
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         self._holds_norms = config.model.batchnorm == "hold"
         self._compiles = config.compile
@@ -77,8 +87,8 @@ class Stepper:
         self._forward = self.model  # The old wrapper must take its hooks with it first.
         if self._compiles:
             self._forward = torch.compile(self.model)  # type: ignore[assignment]
-        elif isinstance(self._task, Classification):
-            self._folds = foldable_pairs(self.model, self._task.example(self._world.device), frozen_only=True)
+        else:
+            self._folds = self._objective.foldable(self.model, self._world.device, frozen_only=True)
         if self._world.size > 1:
             # Searching for unused parameters also stops DDP from regrouping gradients after its first step,
             # which would make a resumed run add them up in another order.
@@ -97,9 +107,9 @@ class Stepper:
         # Dropout is keyed like every other draw, so nothing that ran before can shift it.
         torch.manual_seed(derive_seed(world.seed, step, f"model/{world.rank}"))
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * schedule(step, self.total_steps, settings.warmup)
+            group["lr"] = group["peak_lr"] * self._schedule(step)
 
-        totals = self._task.totals(batch, global_count, world)
+        totals = self._objective.totals(batch, global_count, world)
         batch = batch.to(world.device, non_blocking=True)
         total = torch.zeros((), device=world.device)
         for position in range(settings.accumulate):
@@ -117,11 +127,11 @@ class Stepper:
             self.ema.update(step + 1)
         return total
 
-    def _add_gradients(self, part: Batch, totals: Any, synchronise: bool) -> torch.Tensor:
+    def _add_gradients(self, part: Batch, totals: tuple[float, ...], synchronise: bool) -> torch.Tensor:
         share = 1.0
         if not len(part):
             # The other ranks wait for this one's gradients, so it sends zeros.
-            part, share = self._task.stand_in(part), 0.0
+            part, share = self._objective.blank_batch(part), 0.0
         self.model.train()
         # One image has no batch statistics to speak of.
         if self._holds_norms or len(part) == 1:
@@ -130,7 +140,7 @@ class Stepper:
         forward = self._forward
         with forward.no_sync() if isinstance(forward, DistributedDataParallel) and not synchronise else nullcontext():
             with folded(self._folds), self._world.autocast():
-                loss = self._task.loss(forward, part, totals) * share
+                loss = self._objective.loss(self._objective.outputs(forward, part), part, totals) * share
             # DDP averages over ranks where a sum is due.
             self._scaler.scale(loss * self._world.size).backward()
         return loss.detach()

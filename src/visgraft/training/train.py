@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from visgraft.config.load import Source, save_config
+from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, RunError
@@ -21,13 +22,12 @@ from visgraft.models.file import save_model
 from visgraft.runs.provenance import fingerprint_tensors, write_provenance
 from visgraft.runs.record import RunRecord, inspect_folder
 from visgraft.runs.run import Run
-from visgraft.training import recipe, recipe_detect
+from visgraft.tasks.table import task_named
 from visgraft.training.assemble import assemble, graft
-from visgraft.training.continuing import continued_config, given_names, require_same_inputs
 from visgraft.training.inputs import Inputs, open_inputs
 from visgraft.training.loop import Loop
+from visgraft.training.plan import RunPlan
 from visgraft.training.reporting import write_run_report
-from visgraft.training.request import as_text, default_folder, gather_config
 from visgraft.weights.download import DownloadError
 
 _COMPUTING = ("resize", "channels")
@@ -45,6 +45,7 @@ def train(
     data: Any = None,
     model: PathLike | None = None,
     *,
+    task: str | None = None,
     weights: Any = None,
     out: PathLike | None = None,
     config: Source = None,
@@ -64,6 +65,7 @@ def train(
 
     Args:
         data, val: Whatever `open_dataset` takes.
+        task: "classify", "multilabel", "regress" or "detect". By default it is told from the data.
         weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
         config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
         overrides: Any setting by its dotted name, such as "optim.clip=1".
@@ -76,17 +78,21 @@ def train(
         "model.weights": as_text(weights), "model.pretrained": weights if isinstance(weights, bool) else None,
         "epochs": epochs, "batch_size": batch_size, "image_size": image_size, "optim.lr": lr, "seed": seed,
         "workers": workers, "device": None if device is None else str(device), "model.freeze": freeze,
+        "task": task,
     }  # fmt: skip
     tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
-    settings = gather_config(config, arguments, overrides, has_tensors=tensors is not None)
+    request = gather_request(config, arguments, overrides, has_tensors=tensors is not None)
+    settings = request.settings
+    if settings.task is not None:
+        task_named(settings.task)
     data = settings.data.path if data is None or as_text(data) is not None else data
     val = settings.data.val if val is None or as_text(val) is not None else val
     if data is None:
         raise ConfigError("there is no data to train on. Give a folder of images, or `demo`.")
-    folder = default_folder(settings) if out is None else expanded(out)
+    folder = _default_folder(settings) if out is None else expanded(out)
     with _deterministic(settings.deterministic), torch.enable_grad():
         try:
-            return _run(settings, data, val, tensors, folder, trust_code)
+            return _run(request, data, val, tensors, folder, trust_code)
         except torch.OutOfMemoryError as error:
             raise RunError(
                 "the device ran out of memory. Free it and run the same command, or start again in a new --out with "
@@ -94,32 +100,40 @@ def train(
             ) from error
 
 
-def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_code: bool) -> Result:
-    given = given_names(config)
-    world = setup(config.seed, config.device, config.precision)
-    record = world.on_main(lambda: inspect_folder(folder))
-    if record:
-        config = continued_config(config, record, folder)
-        world = setup(config.seed, config.device, config.precision)
+def _default_folder(settings: Config) -> Path:
+    """runs/flowers for data in flowers/ or flowers.csv."""
+    path = Path(settings.data.path or "run")
+    return Path("runs", path.name if path.is_dir() else path.stem)
 
-    inputs = open_inputs(data, val, config, world)
-    metrics = None
-    if record:
-        require_same_inputs(record, inputs.fingerprints, inputs.counts, folder)
+
+def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trust_code: bool) -> Result:
+    """A new run asks its recipe what the request leaves open. A continued one reads its plan, and chooses nothing."""
+    world = _setup(request.settings)
+    record = world.on_main(lambda: inspect_folder(folder))
+    stored = record and RunPlan.from_record(record)
+    if stored:
+        request = replace(request, settings=stored.continued_with(request, folder))
+        world = _setup(request.settings)
+
+    inputs = open_inputs(data, val, request.settings, world)
+    task, metrics = inputs.task, None
+    request = request.with_defaults({"task": task.name})
+    if stored:
+        stored.require_same_inputs(inputs.fingerprints, inputs.counts, folder)
         metrics = world.on_main(lambda: _finished_metrics(folder))
     # Weights of the user's own may have changed, and only loading them shows it.
-    has_own_weights = tensors is not None or "model.weights" in given or Path(config.model.name or "").is_absolute()
+    is_file = Path(request.settings.model.name or "").is_absolute()
+    has_own_weights = tensors is not None or "model.weights" in request.given or is_file
     if metrics and not has_own_weights:
         return _already_finished(folder, metrics)
 
-    if inputs.has_boxes:
-        recipe_detect.resolve_model(config, world)
-    else:
-        recipe.resolve_model(config, world, has_own_weights=tensors is not None)
+    if not stored:
+        task.refuse_unusable(request.settings)
+        request = task.recipe.choose_model(request, world, has_own_weights=tensors is not None)
     try:
-        grafted = graft(config, tensors, inputs, trust_code)
+        grafted = graft(request.settings, tensors, inputs, trust_code)
     except DownloadError as error:
-        if has_own_weights or config.model.weights is None:
+        if has_own_weights or request.settings.model.weights is None:
             raise
         # The recipe chose these weights, so the user may not know how to do without them.
         raise DownloadError(
@@ -127,23 +141,25 @@ def _run(config: Config, data: Any, val: Any, tensors: Any, folder: Path, trust_
         ) from error
     fingerprints = inputs.fingerprints | _model_fingerprints(grafted)
     # Random weights follow from the seed, but may round otherwise on another machine.
-    if record and config.model.pretrained:
-        require_same_inputs(record, fingerprints, inputs.counts, folder)
+    if stored and request.settings.model.pretrained:
+        stored.require_same_inputs(fingerprints, inputs.counts, folder)
     if metrics:
         return _already_finished(folder, metrics)
-    if inputs.has_boxes:
-        config = recipe_detect.resolve(config, grafted, world)
-    else:
-        config = recipe.resolve(config, grafted, inputs, world)
-    loop = assemble(config, grafted, inputs, world)
-    _describe(loop, grafted, inputs)
+    if not stored:
+        request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
 
-    new_record = RunRecord(config.model_dump(mode="json"), given, fingerprints, inputs.counts)
-    with Run(folder, world=world, **config.checkpoint.model_dump()) as run:
-        world.on_main(lambda: _open_folder(folder, record, new_record, config, grafted, world))
+    plan = RunPlan(request.settings, request.given, fingerprints, inputs.counts)
+    loop = assemble(plan.settings, grafted, inputs, world)
+    _describe(loop, grafted, inputs)
+    with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
+        world.on_main(lambda: _open_folder(folder, record, plan, grafted, world))
         loop.finish(run)
         world.on_main(lambda: _write_results(folder, loop, inputs, grafted))
-    return Result(folder, loop.chosen["metrics"])
+    return Result(folder, loop.best.metrics)
+
+
+def _setup(settings: Config) -> World:
+    return setup(settings.seed, settings.device, settings.precision)
 
 
 def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
@@ -167,9 +183,9 @@ def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
         log.info("%s", replace(grafted.plan, notes=()))  # Loading has shown the notes already.
     world = loop.world
     log.info(
-        "Training %s at %dx%d on %d images of %d classes, validating on %d: %d steps on %s%s (%s), seed %d.",
-        loop.config.model.name, *grafted.preprocessing.size, len(inputs.train), len(inputs.train.classes),
-        len(inputs.val), loop.total_steps, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
+        "Training %s at %dx%d on %d images, validating on %d: %d steps on %s%s (%s), seed %d.",
+        loop.config.model.name, *grafted.preprocessing.size, len(inputs.train), len(inputs.val),
+        loop.total_steps, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
         world.seed,
     )  # fmt: skip
     for entry in loop.config.model.unfreeze:
@@ -182,29 +198,25 @@ def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
         log.warning("the validation data is the training data, so its figures say nothing about new images.")
 
 
-def _open_folder(
-    folder: Path, found: RunRecord | None, record: RunRecord, config: Config, grafted: Graft, world: World
-) -> None:
+def _open_folder(folder: Path, found: RunRecord | None, plan: RunPlan, grafted: Graft, world: World) -> None:
     if inspect_folder(folder) != found:
         raise RunError(f"another command began a run in {folder} a moment ago. Use another --out.")
     if found is None:
-        record.write(folder)
-    save_config(config, folder / "config.yaml")
-    write_provenance(
-        folder, seed=world.seed, fingerprints=record.fingerprints, device=world.device, processes=world.size
-    )
+        plan.as_record().write(folder)
+    save_config(plan.settings, folder / "config.yaml")
+    write_provenance(folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size)
     if grafted.plan is not None:
         grafted.plan.save(folder / "weight_plan.json")
 
 
 def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft) -> None:
-    chosen = loop.chosen
-    if chosen["step"] < loop.total_steps:
-        log.info("Keeping the model of step %d, which did best.", chosen["step"])
-    save_model(loop.stepper.evaluated, loop.task.spec, folder / "model.safetensors")
+    best = loop.best
+    if best.step < loop.total_steps:
+        log.info("Keeping the model of step %d, which did best.", best.step)
+    save_model(loop.stepper.evaluated, loop.objective.spec, folder / "model.safetensors")
     write_run_report(folder, loop, inputs, grafted.plan)
     # The summary goes last, because it marks the run as finished.
-    summary = {"steps": loop.total_steps, "metrics": chosen["metrics"], "model_step": chosen["step"]}
+    summary = {"steps": loop.total_steps, "metrics": best.metrics, "model_step": best.step}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}
     write_json(folder / "summary.json", summary | skipped)
 

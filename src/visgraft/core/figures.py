@@ -1,0 +1,9 @@
+"""Numbers for people to read."""
+
+
+def figure(value: float, decimals: int = 3, *, grouped: bool = False) -> str:
+    """With that many decimals, unless its size makes them pointless or too few: 0.920, 294123, 3.1e-05."""
+    separator = "," * grouped
+    if isinstance(value, int) or 1e4 <= abs(value) < 1e12:
+        return f"{value:{separator}.0f}"
+    return f"{value:{separator}.{decimals}f}" if value == 0 or 0.01 <= abs(value) < 1e4 else f"{value:.3g}"

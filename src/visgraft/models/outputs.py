@@ -1,0 +1,37 @@
+"""The scores among whatever a model returns."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from visgraft.models.output_scale import OutputScale
+
+
+def scores_of(output: Any) -> Any:
+    """Some models add auxiliary outputs, and some wrap their scores in an object or a dict."""
+    if isinstance(output, tuple | list):
+        return output[0]
+    return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
+
+
+class ScoresAlone(nn.Module):
+    """A model without its wrappers and auxiliary outputs, as an exporter needs it."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        return (scores_of(self.model(images)),)
+
+
+def give_units(model: nn.Module, scale: OutputScale | None) -> None:
+    """Make `model` give its values in the user's units. A hook leaves the names of its tensors as they are."""
+    if scale is not None:
+        model.register_forward_hook(partial(_in_units, scale))
+
+
+def _in_units(scale: OutputScale, model: nn.Module, inputs: object, output: object) -> Tensor:
+    return scale.restore(scores_of(output))

@@ -1,0 +1,22 @@
+"""What a classifier adds to the shared recipe."""
+
+from visgraft.config.request import Request
+from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
+from visgraft.models.build import Graft
+from visgraft.tasks.score_recipe import ScoreRecipe
+
+# Past this ratio of the commonest class to the rarest, the rare ones need help.
+_UNBALANCED = 5
+
+
+class ClassifyRecipe(ScoreRecipe):
+    augment = ({"name": "RandomResizedCrop", "scale": [0.35, 1.0]}, {"name": "HorizontalFlip"})
+    starts_small = True
+
+    def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
+        assert train.truth is not None
+        counts = train.truth.counts().values()
+        weights = "sqrt" if max(counts) > _UNBALANCED * min(counts) else "none"
+        filled = super().fill(request, graft, train, world)
+        return filled.with_defaults({"optim.label_smoothing": 0.1, "optim.class_weights": weights})

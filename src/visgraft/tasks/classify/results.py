@@ -1,0 +1,66 @@
+"""What a classifier says about an image."""
+
+from dataclasses import asdict, dataclass
+
+from PIL import Image
+from torch import Tensor, nn
+
+from visgraft.core.batch import Batch
+from visgraft.core.sample import Pixels
+from visgraft.data.dataset import Dataset
+from visgraft.models.outputs import ScoresAlone
+from visgraft.report.markup import Html
+from visgraft.tasks.classify.report import classifier_sections
+from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`path` is "image 0", "image 1"... for images in memory. `top` has the likeliest (label, confidence) pairs."""
+
+    path: str
+    label: str
+    confidence: float
+    top: list[tuple[str, float]]
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self)
+
+    def as_rows(self) -> list[list[object]]:
+        return [[self.path, *(cell for label, confidence in self.top for cell in (label, round(confidence, DIGITS)))]]
+
+
+class ClassifyPresenter(Presenter[Tensor]):
+    predict_options = frozenset({"top_k"})
+
+    def results(self, outputs: Tensor, batch: Batch, options: PredictOptions) -> list[Prediction]:
+        confidences, labels = outputs.softmax(dim=1).cpu().topk(self._ranks(options))
+        self.require_finite(confidences)
+        tops = (
+            [(self.spec.classes[label], value) for label, value in zip(*row, strict=True)]
+            for row in zip(labels.tolist(), confidences.tolist(), strict=True)
+        )
+        return [Prediction(key, *top[0], top) for key, top in zip(batch.keys, tops, strict=True)]
+
+    def columns(self, options: PredictOptions) -> list[str]:
+        suffixes = ["", *(f"_{rank}" for rank in range(2, self._ranks(options) + 1))]
+        return ["path", *(column + suffix for suffix in suffixes for column in ("label", "confidence"))]
+
+    def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
+        assert sample.labels is not None
+        label, classes = sample.labels[0], self.spec.classes
+        if not label.is_floating_point():
+            return Image.fromarray(pixels), classes[int(label)]
+        shares, chosen = (each.tolist() for each in label.topk(2))
+        names = [f"{classes[at]} {share:.0%}" for share, at in zip(shares, chosen, strict=True) if share >= 0.005]
+        return Image.fromarray(pixels), ", ".join(names)
+
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
+        return classifier_sections(predictions["predicted"], predictions["confidences"], val)
+
+    def exported(self, model: nn.Module) -> ExportGraph:
+        words = "Output `logits`: (batch, class). Softmax gives confidences."
+        return ExportGraph(ScoresAlone(model).eval(), ("logits",), words)
+
+    def _ranks(self, options: PredictOptions) -> int:
+        return min(options.top_k or 1, len(self.spec.classes))

@@ -1,0 +1,89 @@
+"""What a detector says about an image."""
+
+from dataclasses import asdict, dataclass, replace
+
+from PIL import Image
+from torch import nn
+
+from visgraft.core.batch import Batch
+from visgraft.core.sample import Pixels
+from visgraft.data.dataset import Dataset
+from visgraft.report.draw import draw_boxes
+from visgraft.report.markup import Html
+from visgraft.tasks.detect.objective import Queries
+from visgraft.tasks.detect.report import detector_sections
+from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter, Result
+
+_DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Box:
+    """One object. `box` is x1, y1, x2, y2 in the pixels of the upright photo."""
+
+    label: str
+    confidence: float
+    box: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Detections:
+    """What a detector finds in one image, from the likeliest down. The size is that of the upright photo."""
+
+    path: str
+    width: int
+    height: int
+    boxes: list[Box]
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(replace(self, boxes=self._rounded()))
+
+    def as_rows(self) -> list[list[object]]:
+        return [[self.path, each.label, each.confidence, *each.box] for each in self._rounded()]
+
+    def _rounded(self) -> list[Box]:
+        return [
+            Box(each.label, round(each.confidence, DIGITS), tuple(round(value, 2) for value in each.box))
+            for each in self.boxes
+        ]
+
+
+class DetectPresenter(Presenter[Queries]):
+    predict_options = frozenset({"threshold", "draw"})
+    unit = "boxes"
+
+    def results(self, outputs: Queries, batch: Batch, options: PredictOptions) -> list[Detections]:
+        assert batch.targets is not None
+        self.require_finite(outputs.scores)
+        height, width = batch.targets[0]["original_size"]
+        found = {name: values.cpu() for name, values in outputs.ranked((height, width)).items()}
+        sure = found["confidences"].double() >= (_DEFAULT_THRESHOLD if options.threshold is None else options.threshold)
+        rows = zip(*(found[name][sure].tolist() for name in ("box_labels", "confidences", "boxes")), strict=True)
+        boxes = [Box(self.spec.classes[label], confidence, tuple(box)) for label, confidence, box in rows]
+        return [Detections(batch.keys[0], width, height, boxes)]
+
+    def columns(self, options: PredictOptions) -> list[str]:
+        return ["path", "label", "confidence", "x1", "y1", "x2", "y2"]
+
+    def picture(self, result: Result, pixels: Pixels) -> Image.Image:
+        assert isinstance(result, Detections)
+        boxes = result.boxes
+        return draw_boxes(
+            pixels, [each.box for each in boxes], [each.label for each in boxes], [each.confidence for each in boxes]
+        )
+
+    def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
+        assert sample.targets is not None
+        (target,) = sample.targets
+        names = [self.spec.classes[label] for label in target["labels"].tolist()]
+        return draw_boxes(pixels, target["boxes"].numpy(), names), target.get("text", sample.keys[0])
+
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
+        return detector_sections(metrics, predictions, val)
+
+    def exported(self, model: nn.Module) -> ExportGraph:
+        words = (
+            "Output `scores`: (batch, query, class), probabilities. Output `boxes`: (batch, query, 4), "
+            "x1, y1, x2, y2 as shares of the image's width and height, not clipped. Do not pad the images."
+        )
+        return ExportGraph(model, ("scores", "boxes"), words)

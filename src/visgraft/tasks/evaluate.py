@@ -1,0 +1,73 @@
+"""Runs a model over a dataset, on one process or many."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from visgraft.core.batch import Batch
+from visgraft.core.console import progress
+from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
+from visgraft.loading.loader import Loader
+from visgraft.models.folding import folded
+from visgraft.tasks.task import Arrays, Evaluation, Objective, Part
+
+
+@torch.no_grad()
+def evaluate(
+    objective: Objective[Any], model: nn.Module, loader: Loader, device: torch.device, world: World | None = None
+) -> Evaluation:
+    """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
+    model.eval()
+    with folded(objective.foldable(model, device)):
+        scored = [
+            (indices, objective.score(objective.outputs(model, batch), batch))
+            for indices, batch in unpadded_batches(loader, device, "Evaluating")
+        ]
+    # Copying waits for the device, so it is left to the end.
+    own = [(indices, {name: values.cpu().numpy() for name, values in part.items()}) for indices, part in scored]
+    if world is None:
+        return objective.summarise(own, loader.dataset)
+    parts = [part for of_a_rank in world.gather(own) for part in of_a_rank]
+    return world.on_main(lambda: objective.summarise(parts, loader.dataset))
+
+
+def unpadded_batches(loader: Loader, device: torch.device, title: str) -> Iterator[tuple[NDArray[np.intp], Batch]]:
+    """This rank's batches on `device`, with their samples' indices, under a progress bar.
+
+    Padding changes a model's output a little, and no image may depend on those beside it, so padded ones come singly.
+    """
+    with progress(title, len(loader)) as advance:
+        for indices, batch in zip(loader.sampler.batches(0), loader.epoch(0), strict=True):
+            batch = batch.to(device, non_blocking=True)
+            if batch.padding_mask is not None:
+                for position in range(len(batch)):
+                    yield indices[position : position + 1], unpadded(batch, position)
+            elif len(batch):
+                yield indices, batch
+            advance()
+
+
+def unpadded(batch: Batch, position: int) -> Batch:
+    """One sample of a batch, at its own size."""
+    sample = batch.part(position, len(batch))
+    height, width = sample.sizes[0].tolist()
+    return replace(sample, images=sample.images[:, :, :height, :width].clone(), padding_mask=None)
+
+
+def in_dataset_order(parts: Sequence[Part]) -> Arrays:
+    """Join arrays that have one row a sample."""
+    order = np.concatenate([indices for indices, _ in parts]).argsort()
+    return {name: np.concatenate([arrays[name] for _, arrays in parts])[order] for name in parts[0][1]}
+
+
+def truth_rows(dataset: Dataset) -> NDArray[Any]:
+    """The truth of a dataset that has one row an image."""
+    rows = None if dataset.truth is None else dataset.truth.rows()
+    assert rows is not None
+    return rows

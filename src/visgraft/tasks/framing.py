@@ -1,0 +1,92 @@
+"""How an image becomes a model's input, with or without a user's ops."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+
+from visgraft.augment import CenterCrop, Normalize, Pipeline, Rescale, Resize, SingleChannel
+from visgraft.augment.declared import build_ops
+from visgraft.augment.ops.base import Op
+from visgraft.core.errors import ConfigError, ModelError
+from visgraft.models.channels import with_channels
+from visgraft.models.detectors import resized
+from visgraft.models.spec import Preprocessing
+
+Sides = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Framing:
+    """`pads` is the task's. `channels` and the memory `layout` are those that the model takes."""
+
+    preprocessing: Preprocessing
+    pads: bool = False
+    channels: int = 3
+    layout: str = "nchw"
+
+    @property
+    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the std."""
+        fitting = with_channels(self.preprocessing, 1) if self.channels == 1 else self.preprocessing
+        return fitting.mean, fitting.std
+
+    def at_side(self, side: int) -> Self:
+        """For squares of another side, or, where images keep their shape, for another shorter side."""
+        present = self.preprocessing
+        return replace(self, preprocessing=resized(present, side) if self.pads else replace(present, size=(side, side)))
+
+    def pipeline(self, augment: Sequence[str | Mapping[str, object]] = ()) -> Pipeline:
+        """The ops of `augment` with the model's normalisation. Unless one resizes, evaluation's framing comes first."""
+        if self.channels not in (1, 3):
+            raise ModelError(
+                f"the model takes {self.channels} channels, and images are read with 3. Build it for 3 or 1."
+            )
+        ops = build_ops(augment, self._op_defaults())
+        if any(op.scales for op in ops):
+            raise ConfigError("leave Normalize and Rescale out of `augment`: the model's own normalisation is added.")
+        if not any(op.resizes for op in ops):
+            is_cropped = self.pads or any(op.crops for op in ops)
+            ops = [self._resize(), *([] if is_cropped else [CenterCrop(self.preprocessing.size)]), *ops]
+        # Erasing fills with the mean colour or with noise, so it comes after the normalisation.
+        at = next((position for position, op in enumerate(ops) if op.erases), len(ops))
+        grey = [SingleChannel()] if self.channels == 1 else []
+        return Pipeline([*grey, *ops[:at], Rescale(), Normalize(*self.normalisation), *ops[at:]], layout=self.layout)
+
+    def geometry(self) -> tuple[Sides, Sides | None]:
+        """Evaluation's resize and crop, in pixels, so that no other program has to round as we do."""
+        height, width = self.preprocessing.size
+        if self.preprocessing.crop_mode == "bounded":
+            return {"shorter_side": height, "max_longer_side": width}, None
+        size = {"height": height, "width": width}
+        if self.pads:
+            return size, None
+        enlarged = dict(zip(size, self._enlarged(), strict=True))
+        return enlarged if self.preprocessing.crop_mode == "squash" else {"shorter_side": max(enlarged.values())}, size
+
+    def example(self, device: torch.device) -> torch.Tensor:
+        """A batch of one image, which is always the same and draws on no generator."""
+        shape = (1, self.channels, *self.preprocessing.size)
+        return torch.arange(math.prod(shape), device=device).sin().view(shape)
+
+    def _op_defaults(self) -> dict[str, object]:
+        size, is_bounded = self.preprocessing.size, self.preprocessing.crop_mode == "bounded"
+        sizes = {"size": size[0], "max_size": size[1]} if is_bounded else {"size": size}
+        return {**sizes, "interpolation": self.preprocessing.interpolation}
+
+    def _resize(self) -> Op:
+        size, mode, interpolation = (
+            self.preprocessing.size,
+            self.preprocessing.crop_mode,
+            self.preprocessing.interpolation,
+        )
+        if mode == "bounded":
+            return Resize(size[0], interpolation, max_size=size[1])
+        if self.pads:
+            return Resize(size, interpolation)
+        return Resize(self._enlarged() if mode == "squash" else max(self._enlarged()), interpolation)
+
+    def _enlarged(self) -> list[int]:
+        return [math.floor(side / self.preprocessing.crop_fraction) for side in self.preprocessing.size]

@@ -1,0 +1,13 @@
+"""The task `multilabel`."""
+
+from visgraft.tasks.multilabel.objective import Tagging
+from visgraft.tasks.multilabel.results import MultilabelPresenter
+from visgraft.tasks.task import Metric, Task
+from visgraft.tasks.whole_image import WholeImageRecipe
+
+
+class MultilabelRecipe(WholeImageRecipe):
+    augment = ({"name": "HorizontalFlip"},)
+
+
+MULTILABEL = Task("multilabel", (Metric("map"), Metric("f1")), MultilabelRecipe(), Tagging, MultilabelPresenter)

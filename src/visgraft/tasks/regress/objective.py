@@ -1,0 +1,64 @@
+"""The loss and metrics of a model that gives values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from visgraft.config.schema import Config
+from visgraft.core.batch import Batch
+from visgraft.data.dataset import Dataset
+from visgraft.models.output_scale import OutputScale
+from visgraft.tasks.evaluate import in_dataset_order, truth_rows
+from visgraft.tasks.regress.head import fit_values, scale_for
+from visgraft.tasks.regress.metrics import value_metrics
+from visgraft.tasks.task import Evaluation, Part
+from visgraft.tasks.whole_image import RidgeObjective
+
+# In standard deviations of the target. Larger errors count by their size and not its square, so no outlier takes over.
+_SQUARED_UP_TO = 0.5
+
+
+class Regression(RidgeObjective):
+    """A network in training gives standardised values. One that was read from a file applies its scale itself."""
+
+    _is_bare = False
+
+    def prepare(self, settings: Config, train: Dataset) -> None:
+        values = torch.as_tensor(truth_rows(train))
+        self.spec = replace(self.spec, output_scale=scale_for(values, torch.zeros(values.shape[1], dtype=torch.bool)))
+        self._is_bare = True
+
+    def summed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        targets = self._scale.standardise(labels)
+        return F.smooth_l1_loss(scores, targets, reduction="sum", beta=_SQUARED_UP_TO) / scores.shape[1]
+
+    def score(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        return {"values": self._scale.restore(outputs) if self._is_bare else outputs}
+
+    def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
+        """The predictions are `values`, with a row a sample."""
+        found, truth = in_dataset_order(parts), truth_rows(dataset)
+        scores = self._scale.standardise(torch.as_tensor(found["values"]).double())
+        loss = float(self.summed_loss(scores, torch.as_tensor(truth))) / len(truth)
+        return Evaluation(value_metrics(truth, found["values"], self.spec.classes), loss, found)
+
+    def solve_head(self, features: Tensor, truth: Tensor, has_bias: bool) -> tuple[Tensor, Tensor]:
+        weight, bias, scale = fit_values(features, truth)
+        self.spec = replace(self.spec, output_scale=scale)
+        return weight, bias
+
+    def state_dict(self) -> dict[str, object]:
+        return {name: list(values) for name, values in asdict(self._scale).items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.spec = replace(self.spec, output_scale=OutputScale(**{name: tuple(each) for name, each in state.items()}))
+
+    @property
+    def _scale(self) -> OutputScale:
+        """A model file from a user's own loop may have none, and then its outputs are the values."""
+        count = len(self.spec.classes)
+        return self.spec.output_scale or OutputScale((0.0,) * count, (1.0,) * count, (False,) * count)

@@ -1,0 +1,49 @@
+"""What tasks share whose models give one row of scores an image."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from visgraft.core.batch import Batch
+from visgraft.core.errors import ModelError
+from visgraft.models.folding import Pair, foldable_pairs
+from visgraft.models.outputs import scores_of
+from visgraft.tasks.linear_head import LinearHead, find_linear_head
+from visgraft.tasks.task import Objective
+
+
+class ScoreObjective(Objective[Tensor]):
+    """The outputs are float32 (images, classes)."""
+
+    @abstractmethod
+    def summed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """`labels` are those of a `Batch`, which may be mixed."""
+
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        return self._scores(model, batch.images)
+
+    def loss(self, outputs: Tensor, part: Batch, totals: tuple[float, ...]) -> Tensor:
+        assert part.labels is not None
+        return self.summed_loss(outputs, part.labels) / totals[0]
+
+    def blank_batch(self, empty: Batch) -> Batch:
+        images = torch.zeros_like(self.framing.example(empty.images.device), dtype=empty.images.dtype)
+        return replace(empty, images=images, labels=images.new_zeros(1, len(self.spec.classes)), keys=[""])
+
+    def foldable(self, model: nn.Module, device: torch.device, *, frozen_only: bool = False) -> list[Pair]:
+        return foldable_pairs(model, self.framing.example(device), frozen_only=frozen_only)
+
+    def head(self, model: nn.Module, example: Tensor) -> LinearHead | None:
+        return find_linear_head(model, partial(self._scores, model), example)
+
+    def _scores(self, model: nn.Module, images: Tensor) -> Tensor:
+        scores, due = scores_of(model(images)), (len(images), len(self.spec.classes))
+        if getattr(scores, "shape", None) != due:
+            found = f"the shape {tuple(scores.shape)}" if hasattr(scores, "shape") else f"a {type(scores).__name__}"
+            raise ModelError(
+                f"{self.spec.model} returns {found}, where scores of the shape {due} are due. Use a classifier."
+            )
+        return scores.float()

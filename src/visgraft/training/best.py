@@ -1,0 +1,60 @@
+"""The model that a run will end with."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from visgraft.tasks.task import Arrays, Evaluation, Metric, Metrics
+
+_OWN_KEYS = ("step", "metrics", "weights")
+
+
+class Best:
+    """The best so far by `metric`, the later one on a tie; or, without a metric, the last.
+
+    Attributes:
+        state: For checkpoints: its step, metrics and predictions, and its weights unless they are the live ones.
+    """
+
+    def __init__(self, metric: Metric | None) -> None:
+        self.state: dict[str, Any] = {}
+        self._metric = metric
+
+    @property
+    def step(self) -> int:
+        return self.state["step"]
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.state["metrics"]
+
+    @property
+    def predictions(self) -> Arrays:
+        return {name: np.asarray(values) for name, values in self.state.items() if name not in _OWN_KEYS}
+
+    def offer(self, step: int, evaluation: Evaluation, model: nn.Module, is_last: bool) -> None:
+        if self._is_beaten_by(evaluation.metrics, is_last):
+            weights = None if is_last else {name: _kept(value) for name, value in model.state_dict().items()}
+            self.state.update(step=step, metrics=evaluation.metrics, **evaluation.predictions, weights=weights)
+
+    def revise(self, evaluation: Evaluation) -> None:
+        """Take a new evaluation of the same weights."""
+        self.state.update(metrics=evaluation.metrics, **evaluation.predictions)
+
+    def load_into(self, model: nn.Module) -> None:
+        if self.state["weights"] is not None:
+            model.load_state_dict(self.state["weights"])
+
+    def _is_beaten_by(self, metrics: Metrics, is_last: bool) -> bool:
+        if self._metric is None:
+            return is_last
+        if not self.state:
+            return True
+        new, old = metrics[self._metric.name], self.metrics[self._metric.name]
+        return new >= old if self._metric.higher_is_better else new <= old
+
+
+def _kept(value: object) -> object:
+    return value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import visgraft
+from visgraft.data.targets.annotation import Annotation
+from visgraft.tasks.detect.metrics import average_precision
+
+A, B = [10, 10, 30, 30], [50, 50, 90, 80]
+
+
+def truth(*boxes, crowd=(), difficult=()):
+    count = len(boxes)
+    flags = [np.isin(np.arange(count), chosen) for chosen in (crowd, difficult)]
+    corners = np.array(boxes, np.float32).reshape(-1, 4)
+    return Annotation(corners, np.zeros(count, np.int64), *flags, np.ones(count), (100, 100), None, None)
+
+
+def found(*rows):
+    """Each row is (image, label, confidence, box)."""
+    names = ("image_indices", "box_labels", "confidences", "boxes")
+    return {name: np.array([row[column] for row in rows]) for column, name in enumerate(names)}
+
+
+def test_the_first_box_counts_and_absent_classes_do_not():
+    metrics = average_precision([truth(A), truth()], found((0, 0, 0.9, A), (1, 1, 0.9, A)), ["a", "b"])
+    assert metrics["ap"] == pytest.approx(1) and metrics["count"] == 2
+    assert list(metrics["per_class"]) == ["a"] and metrics["per_class"]["a"]["boxes"] == 1
+
+
+@pytest.mark.parametrize("truths", [[truth(A)], [truth()]])
+def test_no_detections_score_zero(truths):
+    metrics = average_precision(truths, found(), ["a"])
+    assert (metrics["ap"], metrics["ap50"], metrics["ap75"]) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("flag", ["crowd", "difficult"])
+@pytest.mark.parametrize("more", [[], [(0, 0, 0.9, B)]])
+def test_crowds_and_difficult_objects_are_neither_hits_nor_misses(flag, more):
+    metrics = average_precision([truth(A, B, **{flag: [1]})], found((0, 0, 0.5, A), *more), ["a"])
+    assert metrics["ap"] == pytest.approx(1) and metrics["per_class"]["a"]["boxes"] == 1
+
+
+def test_a_box_without_area_is_not_a_miss():
+    assert average_precision([truth(A, [5, 5, 5, 9])], found((0, 0, 0.5, A)), ["a"])["ap"] == pytest.approx(1)
+
+
+def test_it_agrees_with_pycocotools_on_the_file_itself(shared_data):
+    path = shared_data / "coco/annotations/instances_val2017.json"
+    dataset, content, rng = visgraft.open_dataset(path), json.loads(path.read_text()), np.random.default_rng(0)
+    position = {dataset.key(index).rpartition("/")[2]: index for index in range(len(dataset))}
+    images = {image["id"]: position[image["file_name"]] for image in content["images"]}
+    labels = {category["id"]: dataset.classes.index(category["name"]) for category in content["categories"]}
+    guesses, rows = [], []
+    for box in content["annotations"] * 2:
+        x, y, width, height = (np.array(box["bbox"]) * rng.uniform(0.95, 1.05, 4)).tolist()
+        image, category, score = box["image_id"], box["category_id"], rng.random()
+        guesses.append({"image_id": image, "category_id": category, "bbox": [x, y, width, height], "score": score})
+        rows.append((images[image], labels[category], score, [x, y, x + width, y + height]))
+    reference = COCO(path)
+    reference.dataset.setdefault("info", {})
+    scorer = COCOeval(reference, reference.loadRes(guesses), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    ours = average_precision([dataset.annotation(n) for n in range(len(dataset))], found(*rows), dataset.classes)
+    assert [ours["ap"], ours["ap50"], ours["ap75"]] == pytest.approx(scorer.stats[:3], abs=1e-6)
+    assert 0.2 < ours["ap"] < 0.9
