@@ -220,3 +220,18 @@ def test_a_folder_that_holds_something_else_is_left_alone(photos, tmp_path, name
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_mixed_precision_learns(photos, tmp_path, device, precision):
     assert train(photos, tmp_path, f"device={device}", f"precision={precision}", "epochs=10").metrics["accuracy"] == 1.0
+
+
+@visgraft.models.MODELS.register
+def pooled_norm_net(num_classes):
+    layers = [torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.AdaptiveAvgPool2d(1), torch.nn.BatchNorm2d(4)]
+    return torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(4, num_classes))
+
+
+@pytest.mark.parametrize(
+    ("settings", "updates"),
+    [(["batch_size=1"], [21, 0]), (["batch_size=3", "optim.accumulate=3"], [21, 0]), (["batch_size=5"], [4, 4])],
+)
+def test_statistics_follow_single_images_only_in_a_run_that_has_no_larger_parts(photos, tmp_path, settings, updates):
+    train(photos, tmp_path, "model.name=pooled_norm_net", "epochs=1", *settings)
+    assert [weights_of(tmp_path)[f"{layer}.num_batches_tracked"].item() for layer in (1, 3)] == updates

@@ -31,6 +31,12 @@ class _WithSpare(nn.Module):
         return self.model(*inputs, **options)
 
 
+def _hold_for_one_value(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+    """One value a channel has no variance."""
+    if inputs[0].numel() == inputs[0].shape[1]:
+        layer.training = False
+
+
 class Stepper:
     """Owns what changes with each step: the model, its average, the optimiser and the loss scale.
 
@@ -52,6 +58,10 @@ class Stepper:
         self._objective, self._settings, self._world, self._schedule = objective, config.optim, world, schedule
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         self._holds_norms = config.model.batchnorm == "hold"
+        self._has_lone_images = (config.batch_size or 1) <= world.size * config.optim.accumulate
+        if self._has_lone_images and not self._holds_norms:
+            for layer in self._norms:
+                layer.register_forward_pre_hook(_hold_for_one_value)
         self._compiles = config.compile
         self._forward: nn.Module = model
         self._folds: list[Pair] = []
@@ -133,8 +143,8 @@ class Stepper:
             # The other ranks wait for this one's gradients, so it sends zeros.
             part, share = self._objective.blank_batch(part), 0.0
         self.model.train()
-        # One image has no batch statistics to speak of.
-        if self._holds_norms or len(part) == 1:
+        # One image's statistics are unlike those of a batch, so they count only in a run that has no others.
+        if self._holds_norms or not share or (len(part) == 1 and not self._has_lone_images):
             for layer in self._norms:
                 layer.training = False
         forward = self._forward
