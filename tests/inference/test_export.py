@@ -58,7 +58,7 @@ def photo(tmp_path):
     return tmp_path / "photo.png"
 
 
-@pytest.mark.parametrize("preprocessing", [CENTER, SQUASH])
+@pytest.mark.parametrize("preprocessing", [CENTER, SQUASH, replace(CENTER, size=(12, 36))])
 def test_the_file_alone_gives_what_predict_gives(tmp_path, photo, preprocessing):
     model = saved(tmp_path, preprocessing)
     export_onnx(model, tmp_path / "new" / "m.onnx", trust_code=True)

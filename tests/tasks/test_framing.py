@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
+from PIL import Image
 
 from visgraft.core.errors import ConfigError, PipelineError
 from visgraft.models import Preprocessing
@@ -50,3 +52,13 @@ def test_a_model_of_one_channel_gets_grey_images_with_one_mean():
     out = normalised([], Preprocessing(mean=(0.4, 0.5, 0.6), std=(0.25,) * 3), channels=1)(WHITE)
     assert out.shape == (4, 1, 16, 16)
     assert out.round(decimals=4).unique().tolist() == [2.0]
+
+
+@pytest.mark.parametrize("shape", [(32, 128), (50, 300), (90, 70)])
+@pytest.mark.parametrize("crop_fraction", [1.0, 0.875])
+def test_a_wide_model_sees_what_timm_would_show_it(shape, crop_fraction):
+    coarse = np.random.default_rng(0).integers(0, 256, (4, 9, 3), np.uint8)
+    image = Image.fromarray(coarse).resize(shape[::-1], Image.Resampling.BILINEAR)
+    expected = timm.data.create_transform((3, 32, 128), crop_pct=crop_fraction, interpolation="bilinear")(image)
+    found = Framing(Preprocessing(size=(32, 128), crop_fraction=crop_fraction)).pipeline()([np.asarray(image)])[0]
+    assert (found - expected).abs().max() < 0.05

@@ -5,17 +5,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 
 from visgraft.augment import CenterCrop, Normalize, Pipeline, Rescale, Resize, SingleChannel
 from visgraft.augment.declared import build_ops
-from visgraft.augment.ops.base import Op
+from visgraft.augment.ops.base import Draws, Op
+from visgraft.augment.params import Params
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.models.channels import with_channels
 from visgraft.models.detectors import resized
 from visgraft.models.spec import Preprocessing
 
 Sides = dict[str, int]
+
+
+class _ResizeToCover(Resize):
+    """Keeps the image's shape, at the least size that covers (height, width), as timm does."""
+
+    def write(self, params: Params, draws: Draws) -> None:
+        self._resize(params, np.rint(params.sizes / (params.sizes / self.size).min(axis=1, keepdims=True)))
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,12 @@ class Framing:
         size = {"height": height, "width": width}
         if self.pads:
             return size, None
-        enlarged = dict(zip(size, self._enlarged(), strict=True))
-        return enlarged if self.preprocessing.crop_mode == "squash" else {"shorter_side": max(enlarged.values())}, size
+        enlarged = {name: math.floor(side / self.preprocessing.crop_fraction) for name, side in size.items()}
+        if self.preprocessing.crop_mode == "squash":
+            return enlarged, size
+        if height == width:
+            return {"shorter_side": enlarged["height"]}, size
+        return {f"min_{name}": side for name, side in enlarged.items()}, size
 
     def example(self, device: torch.device) -> torch.Tensor:
         """A batch of one image, which is always the same and draws on no generator."""
@@ -77,16 +90,11 @@ class Framing:
         return {**sizes, "interpolation": self.preprocessing.interpolation}
 
     def _resize(self) -> Op:
-        size, mode, interpolation = (
-            self.preprocessing.size,
-            self.preprocessing.crop_mode,
-            self.preprocessing.interpolation,
-        )
-        if mode == "bounded":
-            return Resize(size[0], interpolation, max_size=size[1])
-        if self.pads:
-            return Resize(size, interpolation)
-        return Resize(self._enlarged() if mode == "squash" else max(self._enlarged()), interpolation)
-
-    def _enlarged(self) -> list[int]:
-        return [math.floor(side / self.preprocessing.crop_fraction) for side in self.preprocessing.size]
+        interpolation = self.preprocessing.interpolation
+        match self.geometry()[0]:
+            case {"shorter_side": side, **more}:
+                return Resize(side, interpolation, max_size=more.get("max_longer_side"))
+            case {"min_height": height, "min_width": width}:
+                return _ResizeToCover((height, width), interpolation)
+            case sides:
+                return Resize((sides["height"], sides["width"]), interpolation)
