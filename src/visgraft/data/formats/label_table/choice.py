@@ -9,10 +9,10 @@ from functools import partial
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import unguard
+from visgraft.data.formats.delimited.cells import Cells
+from visgraft.data.formats.delimited.layout import missing_column, plain_name
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.label_table.cells import Cells
 from visgraft.data.formats.label_table.flags import flag_share
-from visgraft.data.formats.label_table.layout import missing_column, plain_name
 from visgraft.data.formats.label_table.numbers import number_counts
 from visgraft.data.formats.label_table.readers import (
     Reader,

@@ -9,12 +9,12 @@ import numpy as np
 
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.dataset import Paired
+from visgraft.data.formats.delimited.cells import Cells, read_cells
+from visgraft.data.formats.delimited.layout import find_layout
+from visgraft.data.formats.delimited.paths import find_paths
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
-from visgraft.data.formats.label_table.cells import Cells, read_cells
 from visgraft.data.formats.label_table.choice import TASKS, choose_targets
-from visgraft.data.formats.label_table.layout import find_layout
 from visgraft.data.formats.label_table.numbers import number_counts
-from visgraft.data.formats.label_table.paths import find_paths
 from visgraft.data.formats.split_files import files_in
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import list_images

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.label_table.cells import Cells
+from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.targets.class_column import class_list
 from visgraft.data.targets.tags import Tags
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import unguard
-from visgraft.data.formats.label_table.cells import Cells
+from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.targets.values import LARGEST_VALUE
 
 _MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null", "<na>"})

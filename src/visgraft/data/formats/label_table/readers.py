@@ -8,10 +8,10 @@ import numpy as np
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import unguard
+from visgraft.data.formats.delimited.cells import Cells
+from visgraft.data.formats.delimited.layout import plain_name
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.label_table.cells import Cells
 from visgraft.data.formats.label_table.flags import read_flags
-from visgraft.data.formats.label_table.layout import plain_name
 from visgraft.data.formats.label_table.numbers import read_numbers
 from visgraft.data.formats.label_table.tag_lists import split_tags
 from visgraft.data.targets.class_column import class_list

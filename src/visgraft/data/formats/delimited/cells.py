@@ -7,7 +7,7 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.csv_out import unguard
-from visgraft.data.formats.label_table.layout import Layout, read_rows
+from visgraft.data.formats.delimited.layout import Layout, read_rows
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.csv_out import unguard
-from visgraft.data.formats.label_table.cells import Cells
+from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.images.listing import visible_entries
 
 _PROBES = 20
