@@ -11,7 +11,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field
 
-from visgraft.config import format_config, load_config, save_config
+from visgraft import load_config
+from visgraft.config import format_config, save_config
 from visgraft.core.documents import parse_yaml
 from visgraft.core.errors import ConfigError
 

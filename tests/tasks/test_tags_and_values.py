@@ -105,6 +105,11 @@ def test_a_setting_that_the_task_cannot_use_is_refused(table, task, tmp_path, se
     assert not (tmp_path / "run").exists()
 
 
+def test_a_model_whose_scores_cannot_be_negative_is_refused(table, tmp_path):
+    with pytest.raises(visgraft.VisgraftError, match="has an activation after its last layer"):
+        train(table, tmp_path, "model.name=torchvision.models:squeezenet1_1", "image_size=32")
+
+
 def test_the_stored_config_repeats_the_run_and_another_task_cannot_continue_it(table, task, fitted, tmp_path):
     train(table, tmp_path / "first", *fitted, task=task)
     visgraft.train(config=tmp_path / "first/config.yaml", out=tmp_path / "second")

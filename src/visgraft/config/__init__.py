@@ -1,5 +1,5 @@
 """Settings from YAML or JSON, with dotted overrides, checked against a schema."""
 
-from visgraft.config.load import format_config, load_config, save_config
+from visgraft.config.load import format_config, save_config
 
-__all__ = ["format_config", "load_config", "save_config"]
+__all__ = ["format_config", "save_config"]

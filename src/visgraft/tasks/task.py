@@ -95,8 +95,8 @@ class Objective(ABC, Generic[Outputs]):
     def __init__(self, spec: ModelSpec, model: nn.Module, framing: Framing) -> None:
         self.spec, self.framing = spec, framing
 
-    def prepare(self, settings: Config, train: Dataset) -> None:
-        """Set up the loss, before training."""
+    def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
+        """Set up the loss before training, and refuse a model that it cannot train."""
 
     @abstractmethod
     def outputs(self, model: nn.Module, batch: Batch) -> Outputs: ...

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
 
 from visgraft.config.request import Request
 from visgraft.config.schema import Config
+from visgraft.core.errors import ModelError
 from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
+from visgraft.models.head import find_head
 from visgraft.tasks.linear_head import LinearHead
 from visgraft.tasks.score_objective import ScoreObjective
 from visgraft.tasks.score_recipe import MODEL, ScoreRecipe
@@ -35,6 +39,19 @@ class WholeImageRecipe(ScoreRecipe):
 
 
 class RidgeObjective(ScoreObjective):
+    def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
+        """Scores must be free to fall below zero, which SqueezeNet's last ReLU, or a softmax, would not let them."""
+        example = self.framing.example(next(model.parameters()).device)
+        if (layer := find_head(model.eval(), example=example)) is None:
+            return
+        with torch.no_grad(), layer.register_forward_hook(lambda _, __, output: torch.full_like(output, -10.0)):
+            is_free = (self._scores(model, example) < 0).all()
+        if not is_free:
+            raise ModelError(
+                f"{self.spec.model} has an activation after its last layer, so its scores are never below zero, as "
+                f"the task {self.spec.task} needs them to be. Take the activation out, or use another model."
+            )
+
     def head(self, model: nn.Module, example: Tensor) -> LinearHead | None:
         head = super().head(model, example)
         return head if head and head.has_bias else None

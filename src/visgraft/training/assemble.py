@@ -60,7 +60,6 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
     framing = task.framing(spec, model, place(model, world.device))
     early_framing = framing if config.early_size is None else framing.at_side(config.early_size)
     objective = task.objective(spec, model, framing)
-    objective.prepare(config, inputs.train)
     freezing = FreezeSchedule(model, config.model)
 
     loaders = _loaders(config, inputs, framing, early_framing, world)
@@ -68,6 +67,7 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
     for example in {example.images.shape: example for example in examples}.values():
         with torch.no_grad(), blaming_the_size(grafted.name, example.images):
             objective.outputs(model.eval(), example.to(world.device))
+    objective.prepare(model, config, inputs.train)
     if config.tensorboard:
         require_tensorboard()
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
@@ -26,7 +26,7 @@ class Classification(ScoreObjective):
     _label_smoothing = 0.0
     _class_weights: Tensor | None = None
 
-    def prepare(self, settings: Config, train: Dataset) -> None:
+    def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
         assert train.labels is not None
         self._label_smoothing = settings.optim.label_smoothing or 0.0
         self._class_weights = class_weights(train.labels, len(self.spec.classes), settings.optim.class_weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
@@ -27,7 +27,8 @@ class Regression(RidgeObjective):
 
     _is_bare = False
 
-    def prepare(self, settings: Config, train: Dataset) -> None:
+    def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
+        super().prepare(model, settings, train)
         values = torch.as_tensor(truth_rows(train))
         self.spec = replace(self.spec, output_scale=scale_for(values, torch.zeros(values.shape[1], dtype=torch.bool)))
         self._is_bare = True

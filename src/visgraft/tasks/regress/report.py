@@ -30,7 +30,7 @@ def value_sections(metrics: Metrics, predicted: Floats, val: Dataset) -> dict[st
         )
         for at in weakest_first
     ]
-    header = ["Target", "MAE", "MAE of the median", "RMSE", "Mean residual", "R\N{SUPERSCRIPT TWO}"]
+    header = ["Target", "MAE", "Median's MAE", "RMSE", "Mean residual", "R\N{SUPERSCRIPT TWO}"]
     caption = "Weakest first, in each target's units. A model that has learnt something beats always naming the median."
     return {
         "Targets": join([note(caption), long_table(header, rows)]),
