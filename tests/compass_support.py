@@ -65,5 +65,8 @@ def open_compass(path, options):
 
 
 def add_format(monkeypatch):
-    toy = DataFormat("a compass archive", lambda path, options: path.suffix == ".compass", open_compass)
+    def claims(path, options):
+        return "images named for their angles" if path.suffix == ".compass" else None
+
+    toy = DataFormat("compass", "a compass archive", claims, open_compass)
     monkeypatch.setattr(table, "FORMATS", [toy, *table.FORMATS])

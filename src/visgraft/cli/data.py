@@ -7,6 +7,7 @@ import typer
 
 from visgraft.cli import data_preview, data_tsv
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
+from visgraft.cli.options import FormatName
 from visgraft.core.errors import DataError
 
 app = typer.Typer(help="Check and preview datasets, and pack them into TSV files.", no_args_is_help=True)
@@ -18,6 +19,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
     workers: Annotated[int | None, typer.Option(min=0, help="Threads that decode. Default: one a core.")] = None,
     task: Task = None,
+    data_format: FormatName = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
@@ -29,7 +31,9 @@ def check(
     from visgraft.data.check import check_data
     from visgraft.data.check_text import report_text
 
-    report = check_data(data, workers=workers, task=task, **column_options(path_column, label_column, split_column))
+    report = check_data(
+        data, workers=workers, task=task, **column_options(path_column, label_column, split_column, data_format)
+    )
     print(json.dumps(report.to_json(), indent=2) if as_json else report_text(report))
     if report.errors:
         raise DataError(" ".join(report.errors))

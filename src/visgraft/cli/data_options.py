@@ -12,7 +12,9 @@ LabelColumn = Annotated[list[str] | None, Option(help="A label table's column of
 SplitColumn = Annotated[str | None, Option(help="A label table's column of splits.")]
 
 
-def column_options(path: str | None, labels: list[str] | None, split: str | None) -> dict[str, Any]:
+def column_options(
+    path: str | None, labels: list[str] | None, split: str | None, data_format: str | None
+) -> dict[str, Any]:
     """The keyword arguments for `open_dataset`."""
     label = labels[0] if labels and len(labels) == 1 else labels or None
-    return {"path_column": path, "label_column": label, "split_column": split}
+    return {"format": data_format, "path_column": path, "label_column": label, "split_column": split}

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import TaskName
+from visgraft.cli.options import FormatName, TaskName
 
 
 def preview(
     data: Annotated[str | None, typer.Argument(metavar="DATA", help="Any data that `train` takes.")] = None,
     task: TaskName = None,
+    data_format: FormatName = None,
     out: Annotated[Path, Option(metavar="FILE", help="The picture: .png, .jpg or .webp.")] = Path("preview.png"),
     config: Annotated[Path | None, Option(metavar="FILE", help="Training settings, with their `augment`.")] = None,
     preset: Annotated[
@@ -31,7 +32,7 @@ def preview(
 
     arguments = {
         "data.path": data, "model.name": model, "image_size": image_size, "seed": seed, "task": task,
-        "augment": None if preset is None else [preset.lower()],
+        "augment": None if preset is None else [preset.lower()], "data.format": data_format,
     }  # fmt: skip
     shown = write_preview(gather_request(config, arguments, overrides or ()), out, count)
     print(f"{out}: {shown} image{'s' * (shown != 1)}")

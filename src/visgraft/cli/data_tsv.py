@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
+from visgraft.cli.options import FormatName
 
 
 def pack(
@@ -15,6 +16,7 @@ def pack(
     max_side: Annotated[int | None, typer.Option(help="Shrink images whose longer side is above this.")] = None,
     quality: Annotated[int, typer.Option(help="The JPEG quality of the images that are shrunk.")] = 90,
     task: Task = None,
+    data_format: FormatName = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
@@ -22,7 +24,7 @@ def pack(
     """Pack a dataset into TSV files with line indexes."""
     from visgraft.data.pack.write import pack_dataset
 
-    columns = column_options(path_column, label_column, split_column)
+    columns = column_options(path_column, label_column, split_column, data_format)
     written = pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality, task=task, **columns)
     for description, count in written.items():
         print(f"{description}: {count} samples")

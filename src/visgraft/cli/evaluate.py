@@ -8,6 +8,7 @@ import typer
 from visgraft.cli.options import (
     BatchSize,
     Device,
+    FormatName,
     ImageSize,
     Model,
     SkipDamaged,
@@ -25,6 +26,7 @@ def evaluate(
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val if there is one, else all.")
     ] = None,
+    data_format: FormatName = None,
     image_size: ImageSize = None,
     batch_size: BatchSize = 32,
     workers: Workers = None,
@@ -40,7 +42,7 @@ def evaluate(
     predictor = load(model, device=world.device, image_size=image_size, trust_code=trust_code)
     on_error = "skip" if skip_damaged else None
     metrics = predictor.evaluate(
-        data, split=split, batch_size=batch_size, workers=workers, on_error=on_error, world=world
+        data, split=split, batch_size=batch_size, workers=workers, on_error=on_error, world=world, format=data_format
     )
     if not world.is_main:
         return

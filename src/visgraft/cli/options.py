@@ -10,6 +10,9 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a mod
 TaskName = Annotated[
     str | None, typer.Option(metavar="NAME", help="classify, multilabel, regress or detect. Default: told from DATA.")
 ]
+FormatName = Annotated[
+    str | None, typer.Option("--format", metavar="NAME", help="folder, table, coco and so on. Default: told from DATA.")
+]
 BatchSize = Annotated[int, typer.Option(metavar="N", help="Images a batch.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Loader threads. Default: one for each core.")]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import TaskName, TrustCode, Workers, describe_metrics
+from visgraft.cli.options import FormatName, TaskName, TrustCode, Workers, describe_metrics
 
 
 def train(
@@ -15,6 +15,7 @@ def train(
         typer.Argument(metavar="DATA", help="An image folder, a label table, TSV, COCO or VOC data, or demo."),
     ] = None,
     task: TaskName = None,
+    data_format: FormatName = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="A timm name, hf:org/name or package.module:factory.")
     ] = None,
@@ -47,7 +48,7 @@ def train(
     result = train(
         data, model, task=task, weights=weights, out=out, config=config, val=val, epochs=epochs,
         batch_size=batch_size, image_size=image_size, lr=lr, seed=seed, workers=workers, device=device,
-        freeze=freeze or None, overrides=overrides or (), trust_code=trust_code,
+        freeze=freeze or None, overrides=overrides or (), trust_code=trust_code, format=data_format,
     )  # fmt: skip
     if current_world().is_main:
         print(printable(f"{result.folder}: {describe_metrics(result.metrics)}"))

@@ -24,6 +24,7 @@ class _Section(BaseModel):
 class DataSettings(_Section):
     path: str | None = None
     val: str | None = None
+    format: str | None = None
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     on_error: Literal["raise", "skip"] = "raise"
     cache: CacheMode = "auto"
@@ -34,8 +35,8 @@ class DataSettings(_Section):
     split_column: str | None = None
 
     def columns(self) -> dict[str, Any]:
-        """The options that name a label table's columns."""
-        return self.model_dump(include={"path_column", "label_column", "split_column"})
+        """The options that say how the data is read."""
+        return self.model_dump(include={"format", "path_column", "label_column", "split_column"})
 
 
 class Unfreeze(_Section):

@@ -1,6 +1,7 @@
 """What every dataset offers to the loader, the checks and training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ class Paired(Dataset):
 
     def location(self, index: int) -> str:
         return self.images.location(index)
+
+    def files(self) -> tuple[Path, Iterable[str]] | None:
+        return self.images.files()
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         return self.images.image(index, min_side)

@@ -28,7 +28,7 @@ def open_dataset(
         task: "classify", "multilabel", "regress" or "detect"; None to tell it from the data.
         val_fraction: The share that such a division holds out.
         **columns: `path_column`, `label_column` and `split_column` name a label table's columns. `label_column`
-            may be a list.
+            may be a list. `format`, such as "folder" or "coco", chooses where the data can be read in several ways.
     """
     dataset = _choose(read_splits(path, task, (), **columns), split, val_fraction)
     _show_notes(dataset.notes)

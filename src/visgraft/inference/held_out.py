@@ -28,7 +28,8 @@ def evaluation_data(
         return open_for_evaluation(data, spec.classes, task=spec.task, split=split, **columns), on_error or "raise"
     settings = record.settings["data"]
     options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))}
-    options |= columns
+    options["format"] = settings.get("format")
+    options |= {name: value for name, value in columns.items() if value is not None}
     if split is None and not settings["val"]:
         data, options = open_splits(data, task=spec.task, **options)[1], {}
     dataset = open_for_evaluation(data, spec.classes, task=spec.task, split=split, **options)

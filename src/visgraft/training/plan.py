@@ -17,7 +17,7 @@ _HARMLESS = (
     "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep",
 )  # fmt: skip
 # A command that leaves these out takes the run's.
-_REMEMBERED = ("seed", "task")
+_REMEMBERED = ("seed", "task", "data.format")
 _WAY_OUT = "Nothing was changed. Use {} to continue it, or another --out to start a new run."
 
 

@@ -46,6 +46,7 @@ def train(
     model: PathLike | None = None,
     *,
     task: str | None = None,
+    format: str | None = None,
     weights: Any = None,
     out: PathLike | None = None,
     config: Source = None,
@@ -66,6 +67,7 @@ def train(
     Args:
         data, val: Whatever `open_dataset` takes.
         task: "classify", "multilabel", "regress" or "detect". By default it is told from the data.
+        format: Such as "folder" or "coco", where the data can be read in several ways.
         weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
         config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
         overrides: Any setting by its dotted name, such as "optim.clip=1".
@@ -78,7 +80,7 @@ def train(
         "model.weights": as_text(weights), "model.pretrained": weights if isinstance(weights, bool) else None,
         "epochs": epochs, "batch_size": batch_size, "image_size": image_size, "optim.lr": lr, "seed": seed,
         "workers": workers, "device": None if device is None else str(device), "model.freeze": freeze,
-        "task": task,
+        "task": task, "data.format": format,
     }  # fmt: skip
     tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
     request = gather_request(config, arguments, overrides, has_tensors=tensors is not None)

@@ -18,8 +18,8 @@ from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.targets import Targets
 
 
-def is_folder(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
-    return path.is_dir()
+def claims_folder(path: Path, options: DataOptions = NO_OPTIONS) -> str | None:
+    return "folders of images" if path.is_dir() else None
 
 
 def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:

@@ -18,6 +18,8 @@ class DataOptions:
     Attributes:
         task: None if the data is to tell it.
         names: The classes, tags or target columns of the model or the training data that this data must match.
+        format: The name of the format that the user chose, perhaps with one of its variants after a colon.
+        prefer: Names of formats. The first that claims the path reads it unasked, as it did for an earlier run.
     """
 
     task: str | None = None
@@ -25,6 +27,8 @@ class DataOptions:
     path_column: str | None = None
     label_column: ColumnOption = None
     split_column: str | None = None
+    format: str | None = None
+    prefer: Sequence[str] = ()
 
 
 NO_OPTIONS = DataOptions()
@@ -32,8 +36,18 @@ NO_OPTIONS = DataOptions()
 
 @dataclass(frozen=True)
 class DataFormat:
-    """`description` is for the message that lists what can be opened. `open` reads a path that `claims` accepts."""
+    """One way in which datasets are stored.
 
+    Attributes:
+        name: What `--format` calls it.
+        description: For the message that lists what can be opened.
+        claims: A short phrase for what it sees at a path, such as "120 YOLO label files in labels/", or None.
+        open: Reads a path that it claims.
+        label_suffixes: The endings of the files that it reads or tells of. Other label files are noted as unused.
+    """
+
+    name: str
     description: str
-    claims: Callable[[Path, DataOptions], bool]
+    claims: Callable[[Path, DataOptions], str | None]
     open: Callable[[Path, DataOptions], Splits]
+    label_suffixes: tuple[str, ...] = ()

@@ -1,16 +1,17 @@
 """The data formats, and working out which one a path or an object is."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.core.files import expanded
-from visgraft.data.dataset import Dataset, Paired
+from visgraft.data.dataset import Dataset
+from visgraft.data.formats.choice import choose_reading, for_task
 from visgraft.data.formats.coco import is_coco, open_coco_splits
 from visgraft.data.formats.demo import demo_folder
-from visgraft.data.formats.folder import is_folder, open_folder_splits
+from visgraft.data.formats.folder import claims_folder, open_folder_splits
 from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.label_table.dataset import is_label_table, open_table_splits
@@ -19,23 +20,30 @@ from visgraft.data.formats.voc import is_voc, open_voc_splits
 from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import SPLITS
 
-# The first that claims a path opens it. TSV claims every YAML file, COCO every JSON file and the last every folder,
-# so a new format goes before them and claims by content.
-FORMATS = [
-    DataFormat("a TSV dataset (.tsv or .yaml)", is_tsv_dataset, open_tsv_splits),
-    DataFormat("a COCO .json", is_coco, open_coco_splits),
-    DataFormat("a Pascal VOC folder", is_voc, open_voc_splits),
-    DataFormat("a label table (.csv)", is_label_table, open_table_splits),
-    DataFormat("a folder of images", is_folder, open_folder_splits),
-]
 
-_COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
+def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callable[[Path, DataOptions], str | None]:
+    return lambda path, options: phrase if test(path, options) else None
+
+
+# Every format is asked, so the order matters only to messages.
+FORMATS = [
+    DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
+
+    DataFormat("table", "a label table (.csv)", _seeing(is_label_table, "a label table"), open_table_splits),
+
+    DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
+    DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),
+
+    DataFormat("tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits),
+]  # fmt: skip
+
+_OPTIONS = ("format", "path_column", "label_column", "split_column")
 
 
 def read_splits(data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption) -> Splits:
     """The splits that `data` itself names, in the order train, val, test. The rest is as in `DataOptions`."""
-    for name in columns.keys() - set(_COLUMN_OPTIONS):
-        known = [*_COLUMN_OPTIONS, "split", "task", "val_fraction"]
+    for name in columns.keys() - {*_OPTIONS, "prefer"}:
+        known = [*_OPTIONS, "split", "task", "val_fraction"]
         raise ConfigError(f"there is no option {name!r}.{suggest(name, known)}")
     options = DataOptions(task, names, **columns)  # type: ignore[arg-type]
     splits: Splits
@@ -50,18 +58,7 @@ def read_splits(data: Any, task: str | None = None, names: Sequence[str] = (), *
     filled = {split: splits[split] for split in (*SPLITS, None) if split in splits and len(splits[split])}
     if not filled:
         raise DataError(f"{next(iter(splits.values())).source if splits else data} holds no samples.")
-    return {split: _for_task(dataset, task) for split, dataset in filled.items()}
-
-
-def _for_task(dataset: Dataset, task: str | None) -> Dataset:
-    if dataset.truth is None or task in (None, dataset.task):
-        return dataset
-    if (truth := dataset.truth.as_task(str(task))) is None:
-        raise DataError(
-            f"{dataset.source} has {dataset.truth.noun}, so its task is {dataset.task} and cannot be {task}. "
-            "Give data for that task, or leave --task out."
-        )
-    return Paired(dataset, truth, notes=dataset.notes)
+    return {split: for_task(dataset, task) for split, dataset in filled.items()}
 
 
 def _existing_path(data: str | os.PathLike[str]) -> Path:
@@ -81,12 +78,11 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
 
 
 def _read_path(path: Path, options: DataOptions) -> Splits:
-    for data_format in FORMATS:
-        if data_format.claims(path, options):
-            return data_format.open(path, options)
+    if reading := choose_reading(path, FORMATS, options):
+        return reading.splits
     raise DataError(f"cannot read {path} as a dataset. Give {_kinds()}. Unpack an archive; save a workbook as CSV.")
 
 
 def _kinds() -> str:
-    *first, last = (data_format.description for data_format in reversed(FORMATS))
+    *first, last = (data_format.description for data_format in FORMATS)
     return f"{', '.join(first)} or {last}"

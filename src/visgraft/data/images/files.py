@@ -3,7 +3,7 @@
 import os
 import stat
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
@@ -45,6 +45,9 @@ class ImageFiles(Images):
     def location(self, index: int) -> str:
         path = os.path.join(self._shown_root, self._file(index))  # noqa: PTH118 - as in _path
         return path if self._entries is None else f"{path} ({self._entry} {self._entries[index]} of {self.source})"
+
+    def files(self) -> tuple[Path, Iterable[str]]:
+        return self._shown_root, map(self._file, range(len(self)))
 
     def encoded(self, index: int) -> bytes:
         try:

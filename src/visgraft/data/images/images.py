@@ -1,6 +1,8 @@
 """A sequence of images, wherever they are kept."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
 
 from visgraft.core.sample import Pixels
 from visgraft.data.images.decode import decode_image
@@ -34,6 +36,10 @@ class Images(ABC):
     def location(self, index: int) -> str:
         """Where a user finds the image: a file's path, or a file and a row."""
         return f"{self.key(index)} in {self.source}"
+
+    def files(self) -> tuple[Path, Iterable[str]] | None:
+        """A folder and the path of each image from it, or None unless the images have a file each."""
+        return None
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
