@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from visgraft.weights.conventions import Conventions
+from visgraft.weights.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Checkpoint:
         ordered: True only where the order of `tensors` is known to be the order in which they were created.
         metadata: The text that a safetensors file carries in its header.
         conventions: Those of its format.
+        network: The network that the tensors belong to, if it can be run.
     """
 
     tensors: Mapping[str, Tensor] = field(repr=False)
@@ -30,3 +32,4 @@ class Checkpoint:
     ordered: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
     conventions: Conventions = field(default_factory=Conventions)
+    network: Network | None = field(default=None, repr=False)

@@ -49,7 +49,9 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
         tensors, aside = choose_weights(stored, conventions, ema=ema)
     except Unreadable as error:
         raise WeightsError(f"cannot read {name}: {error}") from error
-    return Checkpoint(tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata, conventions)
+    return Checkpoint(
+        tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata, conventions, stored.network
+    )
 
 
 def _name_of(source: object) -> str:

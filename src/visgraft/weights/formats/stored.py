@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from visgraft.weights.conventions import Conventions
+from visgraft.weights.network import Network
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 
@@ -31,6 +32,7 @@ class Stored:
     format: str = ""
     ordered: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict)
+    network: Network | None = None
 
 
 @dataclass(frozen=True)
