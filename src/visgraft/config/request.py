@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from pathlib import Path
 from typing import Self, TypeVar
 
 from pydantic import BaseModel
@@ -101,7 +102,12 @@ def _absolute_paths(settings: Config) -> dict[str, str]:
     if os.sep not in paths["model.name"] and os.path.isdir(paths["model.name"]):  # noqa: PTH112
         del paths["model.name"]
     # resolve() would follow links.
-    return {name: os.path.abspath(path) for name, path in paths.items() if os.path.exists(path)}  # noqa: PTH100, PTH110
+    return {name: os.path.abspath(path) for name, path in paths.items() if _is_on_disk(path)}  # noqa: PTH100
+
+
+def _is_on_disk(path: str) -> bool:
+    """Data may also be a path into an archive, or a pattern for shards."""
+    return os.path.exists(path) or "{" in path or any(map(os.path.isfile, Path(path).parents))  # noqa: PTH110
 
 
 def _warn_of_leftovers(resolved: Config, config: Config) -> None:

@@ -1,7 +1,6 @@
 """YAML 1.2 and JSON as plain data: mappings, lists, text, numbers, booleans and None."""
 
 import json
-import os
 import re
 from functools import cache
 from itertools import chain
@@ -15,7 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.resolver import VersionedResolver
 
 from visgraft.core.errors import ConfigError
-from visgraft.core.files import PathLike
+from visgraft.core.files import PathLike, expanded
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_JSON_BYTES = 64 * 2**20
@@ -39,7 +38,7 @@ def read_document(path: PathLike) -> Any:
     is_json = Path(path).suffix.lower() == ".json"
     limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
     try:
-        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 - this form never raises
+        with expanded(path).open("rb") as file:
             content = file.read(limit + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error

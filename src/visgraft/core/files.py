@@ -18,7 +18,8 @@ PARTIAL_SUFFIX = ".partial"
 
 def expanded(path: PathLike) -> Path:
     """The path with `~` spelled out. Unlike `Path.expanduser`, it leaves an unknown user's name as it is."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+    # A path into an archive keeps its class.
+    return (type(path) if isinstance(path, Path) else Path)(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager

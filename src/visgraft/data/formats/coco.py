@@ -1,7 +1,6 @@
 """COCO JSON, and MDETR's form of it, which has one `images` entry a caption."""
 
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import DataError
-from visgraft.core.files import PathLike
 from visgraft.core.sample import TARGET_FIELDS
+from visgraft.data.archives.path import exists, is_file
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
@@ -69,15 +68,13 @@ class CocoDataset(Paired):
         super().__init__(_CocoImages(content), Boxes.from_table(content.table, classes, classes_origin))
 
 
-def is_coco(path: PathLike, options: DataOptions = NO_OPTIONS) -> bool:
+def is_coco(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
     """Whether `path` is a JSON file, or a folder with COCO files in a usual place."""
-    path = Path(path)
     return bool(_coco_files(path)) if path.is_dir() else path.suffix.lower() == ".json"
 
 
-def open_coco_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits:
+def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open one COCO file under the key None, or each split of a folder. No image is read."""
-    path = Path(path)
     paths: dict[str | None, Path] = {None: path}
     if path.is_dir():
         if not (found := _coco_files(path)):
@@ -96,7 +93,7 @@ def _coco_files(folder: Path) -> dict[Path, str]:
     names = {file: file.stem for home in (folder, annotations) if home for file in files_in(home, ".json")}
     for entry in visible_entries(folder):
         if split_name(entry.name) and entry.is_dir():
-            names |= dict.fromkeys(files_in(Path(entry), ".json"), entry.name)
+            names |= dict.fromkeys(files_in(folder / entry.name, ".json"), entry.name)
     names = {file: name for file, name in sorted(names.items()) if _looks_like_coco(file)}
     # The official download has captions and keypoints beside the boxes.
     return {file: name for file, name in names.items() if name.startswith("instances_")} or names
@@ -238,6 +235,6 @@ def _find_image_folder(path: Path, files: list[str]) -> Path:
     named = [home / middle / name for home in homes for middle in ("", "images") for name in names if name]
     general = [home / name for home in (beside, beside.parent) for name in ("", "images", "data", "JPEGImages")]
     # Splits may reuse file names, so a folder named for this file comes before the general ones.
-    folders = [folder for folder in named + general if os.path.isdir(folder)]  # noqa: PTH112
+    folders = [folder for folder in named + general if exists(folder) and folder.is_dir()]
     sample = files[:: max(len(files) // _FILES_TRIED, 1)]
-    return max(folders, key=lambda folder: sum(os.path.isfile(folder / name) for name in sample))  # noqa: PTH113
+    return max(folders, key=lambda folder: sum(is_file(folder / name) for name in sample))

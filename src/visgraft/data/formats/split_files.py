@@ -12,14 +12,13 @@ from visgraft.data.splits import SPLITS, split_name
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:
     """The files directly in `folder` with one of these endings in any letter case, sorted."""
-    return sorted(
-        Path(entry) for entry in visible_entries(folder) if entry.name.lower().endswith(suffixes) and entry.is_file()
-    )
+    names = (each.name for each in visible_entries(folder) if each.name.lower().endswith(suffixes) and each.is_file())
+    return sorted(folder / name for name in names)
 
 
 def subfolder(folder: Path, name: str) -> Path | None:
     """The folder in `folder` that has the lower-case `name` in any letter case."""
-    found = (Path(entry) for entry in visible_entries(folder) if entry.name.lower() == name and entry.is_dir())
+    found = (folder / entry.name for entry in visible_entries(folder) if entry.name.lower() == name and entry.is_dir())
     return min(found, default=None)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.core.files import expanded
+from visgraft.data.archives.path import exists, through_archive
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.choice import choose_reading, for_task
 from visgraft.data.formats.coco import is_coco, open_coco_splits
@@ -17,7 +18,7 @@ from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.label_table.dataset import is_label_table, open_table_splits
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 from visgraft.data.formats.voc import is_voc, open_voc_splits
-from visgraft.data.images.listing import visible_entries
+from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.splits import SPLITS
 
 
@@ -65,9 +66,9 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
     text = os.fspath(data)
     if not text:
         raise DataError(f"the path of the data is empty. Give {_kinds()}.")
-    path = expanded(text)
-    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
-        return path
+    path = through_archive(expanded(text))
+    if exists(path):
+        return packed_folder(path)
     if text == "demo":
         return demo_folder()
     try:
@@ -80,7 +81,7 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
 def _read_path(path: Path, options: DataOptions) -> Splits:
     if reading := choose_reading(path, FORMATS, options):
         return reading.splits
-    raise DataError(f"cannot read {path} as a dataset. Give {_kinds()}. Unpack an archive; save a workbook as CSV.")
+    raise DataError(f"cannot read {path} as a dataset. Give {_kinds()}. Save a workbook as CSV.")
 
 
 def _kinds() -> str:

@@ -5,7 +5,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.core.files import PathLike
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import files_in, first_bytes, read_lines, subfolder
@@ -21,14 +20,14 @@ MAX_XML_BYTES = 16 * 2**20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def is_voc(path: PathLike, options: DataOptions = NO_OPTIONS) -> bool:
+def is_voc(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
     """Whether `path` is a folder with VOC XML in `Annotations`, beside its images, or in split folders."""
-    return Path(path).is_dir() and bool(_find_roots(Path(path)))
+    return path.is_dir() and bool(_find_roots(path))
 
 
-def open_voc_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits:
+def open_voc_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open each split, or everything under the key None if there are no splits. No image is read."""
-    roots = _find_roots(Path(path))
+    roots = _find_roots(path)
     if not roots:
         raise DataError(f"{path} holds no VOC annotations. Give the folder that has Annotations and JPEGImages.")
     splits: dict[str | None, _Split] = {}
@@ -43,7 +42,7 @@ def open_voc_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits
         if not splits:
             splits[name] = _Split(root, list(annotations.values()))
     classes = found_classes({name: split.table.names for name, split in splits.items()})
-    return {name: split.dataset(Path(path), classes) for name, split in splits.items()}
+    return {name: split.dataset(path, classes) for name, split in splits.items()}
 
 
 class _Split:
@@ -80,7 +79,7 @@ def _find_roots(folder: Path) -> dict[str | None, Path]:
     """The folder of each split that has its own, or one folder under None."""
     if _has_voc_xml(folder):
         return {None: folder}
-    children = sorted(Path(entry) for entry in visible_entries(folder) if entry.is_dir())
+    children = sorted(folder / entry.name for entry in visible_entries(folder) if entry.is_dir())
     by_split = {split_name(child.name): child for child in children if split_name(child.name) and _has_voc_xml(child)}
     if by_split:
         return by_split

@@ -9,6 +9,7 @@ from PIL import Image, UnidentifiedImageError
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels
+from visgraft.data.archives.path import Place, locate
 from visgraft.data.images.jpeg import ORIENTATION_TAG, decode_plain_jpeg, read_jpeg_header, reduction
 
 MAX_PIXELS = 250_000_000
@@ -34,14 +35,29 @@ def read_image(path: PathLike, min_side: int | None = None) -> Pixels:
 
 
 def read_encoded(path: PathLike) -> bytes:
-    """The bytes of an image file."""
+    """The bytes of an image file, which may lie in an archive."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - making a Path costs as much as the read
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-                raise DataError(f"{path} is larger than 1 GiB, the limit for an image file. Downsize or remove it.")
+            _check_file_size(os.fstat(file.fileno()).st_size, path)
             return file.readall()
     except OSError as error:
+        if place := locate(path):
+            return read_member(place, path)
         raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path and permissions.") from error
+
+
+def read_member(place: Place, path: PathLike) -> bytes:
+    """The bytes of the image file at `path`, which is `place` in an archive."""
+    try:
+        _check_file_size(place.archive.member(place.name).size, path)
+        return place.archive.read(place.name)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path and the archive.") from error
+
+
+def _check_file_size(size: int, path: PathLike) -> None:
+    if size > MAX_FILE_BYTES:
+        raise DataError(f"{path} is larger than 1 GiB, the limit for an image file. Downsize or remove it.")
 
 
 def decode_image(encoded: bytes, location: str, min_side: int | None = None) -> Pixels:

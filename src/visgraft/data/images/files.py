@@ -8,13 +8,15 @@ from itertools import accumulate
 from pathlib import Path
 
 from visgraft.core.errors import DataError
-from visgraft.data.images.decode import read_encoded
+from visgraft.data.archives.archive import file_state
+from visgraft.data.archives.path import ArchivePath, Place, locate
+from visgraft.data.images.decode import read_encoded, read_member
 from visgraft.data.images.header import Size, jpeg_file_size
 from visgraft.data.images.images import Images
 
 
 class ImageFiles(Images):
-    """Image files under `root`.
+    """Image files under `root`, which may lie in an archive.
 
     Args:
         source: The folder or the list that the files came from.
@@ -29,6 +31,8 @@ class ImageFiles(Images):
         self.source = str(source)
         self._shown_root = root
         self._root = str(root.absolute())
+        place = locate(root) if isinstance(root, ArchivePath) else None
+        self._archive = place.archive if place else None
         # One string and an array: reading a list of strings writes to their reference counts, so a forked worker
         # would slowly copy them all.
         self._files = "".join(files)
@@ -51,7 +55,8 @@ class ImageFiles(Images):
 
     def encoded(self, index: int) -> bytes:
         try:
-            return read_encoded(self._path(index))
+            path = self._path(index)
+            return read_member(place, path) if (place := self._place(path)) else read_encoded(path)
         except DataError as error:
             if isinstance(error.__cause__, OSError):
                 raise self._unreadable(index, error.__cause__.strerror) from error
@@ -59,7 +64,9 @@ class ImageFiles(Images):
 
     def stamp(self, index: int) -> int:
         try:
-            status = os.stat(self._path(index))  # noqa: PTH116 - as in _path
+            if place := self._place(path := self._path(index)):
+                return hash((*file_state(place.archive.status), place.archive.member(place.name).offset)) & (2**63 - 1)
+            status = os.stat(path)  # noqa: PTH116 - as in _path
         except OSError as error:
             raise self._unreadable(index, error.strerror) from error
         if not stat.S_ISREG(status.st_mode):
@@ -67,7 +74,8 @@ class ImageFiles(Images):
         return hash(file_state(status)) & (2**63 - 1)
 
     def image_size(self, index: int) -> Size:
-        return jpeg_file_size(self._path(index)) or super().image_size(index)
+        size = None if self._archive else jpeg_file_size(self._path(index))
+        return size or super().image_size(index)
 
     def _file(self, index: int) -> str:
         index = range(len(self))[index]
@@ -76,11 +84,11 @@ class ImageFiles(Images):
     def _path(self, index: int) -> str:
         return os.path.join(self._root, self._file(index))  # noqa: PTH118 - a Path costs several times as much
 
+    def _place(self, path: str) -> Place | None:
+        if self._archive is None or (name := self._archive.name_of(os.path.normpath(path))) is None:
+            return None
+        return Place(self._archive, name)
+
     def _unreadable(self, index: int, cause: str | None) -> DataError:
         fix = " or remove it." if self._entries is None else ", or correct its path there."
         return DataError(f"cannot read {self.location(index)}: {cause}. Restore the file{fix}")
-
-
-def file_state(status: os.stat_result) -> tuple[int, int, int, int]:
-    """What changes when a file does. Copying tools can restore the modification time, but not the change time."""
-    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns

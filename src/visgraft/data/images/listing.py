@@ -7,6 +7,8 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
+from visgraft.data.archives.path import ArchivePath, Entry, exists, is_file, locate, scan, through_archive
+from visgraft.data.splits import split_name
 
 # HEIC and JPEG XL cannot be decoded. They are listed so that such photos are reported, not silently left out.
 IMAGE_SUFFIXES = (
@@ -24,13 +26,13 @@ _IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
-    """Yield each given file, and the images under each given folder in sorted order.
+    """Yield each given file, and the images under each given folder or archive in sorted order.
 
     A path that does not exist raises before anything is yielded; a folder without images raises when it is reached.
     """
-    given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    given = [_image_or_folder(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     for path in given:
-        if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        if not exists(path):
             raise DataError(f"{path} does not exist. Give image files, or folders that hold them.")
     return (image for path in given for image in _images_at(path))
 
@@ -45,30 +47,55 @@ def list_images(folder: Path) -> tuple[list[str], list[str]]:
     pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
     while pending:
         prefix, ancestors = pending.pop()
-        real = os.path.realpath(folder / prefix)
+        here = folder / prefix
+        real = os.path.realpath(here)
         if real in ancestors:  # A link back to a folder above would list the same files for ever.
             continue
-        for entry in visible_entries(folder / prefix):
+        for entry in visible_entries(here):
             if entry.is_dir():
                 pending.append((f"{prefix}{entry.name}/", (*ancestors, real)))
             else:
-                (images if _is_image(entry) else others).append(prefix + entry.name)
+                (images if _is_image(here, entry) else others).append(prefix + entry.name)
     return sorted(images), sorted(others)
 
 
-def visible_entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+def visible_entries(folder: Path) -> Iterator[Entry]:
     """What `folder` holds, without hidden files and the litter of operating systems, in no fixed order."""
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                name = entry.name.lower()
-                if not (name.startswith(".") or name in _LITTER_NAMES or name.endswith(_LITTER_ENDINGS)):
-                    entry.is_dir()  # The answer is kept; asking here turns a failure into the error below.
-                    yield entry
+        for entry in scan(folder):
+            if not is_litter(entry.name):
+                entry.is_dir()  # The answer is kept; asking here turns a failure into the error below.
+                yield entry
     except OSError as error:
         raise DataError(
             f"cannot list {error.filename or folder}: {error.strerror or error}. Check the path and permissions."
         ) from error
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by an operating system or an editor."""
+    name = name.lower()
+    return name.startswith(".") or name in _LITTER_NAMES or name.endswith(_LITTER_ENDINGS)
+
+
+def packed_folder(path: Path) -> Path:
+    """For an archive, the folder that was packed into it: below a lone top folder. Any other path stays."""
+    if not isinstance(path, ArchivePath) or (place := locate(path)) is None or place.name:
+        return path
+    folder = ""
+    while len(held := [each for each in place.archive.folders[folder].items() if not is_litter(each[0])]) == 1:
+        name, is_folder = held[0]
+        # `tar -cf a.tar data/photos` has an entry for photos and none for data.
+        if not is_folder or (folder and (folder in place.archive.listed_folders or split_name(name))):
+            break
+        folder = f"{folder}/{name}".lstrip("/")
+    return path / folder
+
+
+def _image_or_folder(path: PathLike) -> Path:
+    # A long list of photos is not opened one by one to look for archives.
+    is_photo = os.fspath(path).lower().endswith(IMAGE_SUFFIXES) and is_file(Path(path))
+    return Path(path) if is_photo else through_archive(path)
 
 
 def _images_at(path: Path) -> Iterable[Path]:
@@ -80,14 +107,14 @@ def _images_at(path: Path) -> Iterable[Path]:
     return (path / name for name in names)
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
+def _is_image(folder: Path, entry: Entry) -> bool:
     if entry.name.lower().endswith(IMAGE_SUFFIXES):
         # A broken link counts, so that it is reported as a missing image.
-        return entry.is_file() or not Path(entry).exists()
+        return entry.is_file() or not (folder / entry.name).exists()
     if not entry.is_file():
         return False
     try:
-        with Path(entry).open("rb", buffering=0) as file:
+        with (folder / entry.name).open("rb", buffering=0) as file:
             return _IMAGE_SIGNATURE.match(file.read(12)) is not None
     except OSError:
         return False

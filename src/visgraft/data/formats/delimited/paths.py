@@ -1,10 +1,10 @@
 """Which column of a label table names the images, and which folder they are in."""
 
-import os
 import posixpath
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.data.archives.path import is_file
 from visgraft.data.formats.csv_out import unguard
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.images.listing import visible_entries
@@ -51,7 +51,7 @@ def _find_root(table: Path, probes: list[str]) -> Path | None:
 
 
 def _has_any(folder: Path, keys: list[str]) -> bool:
-    return any(os.path.isfile(folder / key) for key in keys)  # noqa: PTH113 - this one never raises
+    return any(is_file(folder / key) for key in keys)
 
 
 def _key(cell: str, prefix: str) -> str:

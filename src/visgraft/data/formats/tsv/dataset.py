@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from visgraft.core.errors import DataError
-from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
@@ -56,17 +55,15 @@ class TsvBoxDataset(Paired):
         return self._boxes.stated_size(index) or super().image_size(index)
 
 
-def is_tsv_dataset(path: PathLike, options: DataOptions = NO_OPTIONS) -> bool:
+def is_tsv_dataset(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
     """Whether `path` is a YAML file, a TSV file of base64 images, or a folder with either."""
-    path = Path(path)
     if path.is_dir():
         return has_unfinished_pack(path) or bool(_descriptions(path))
     return path.suffix.lower() in _YAML_SUFFIXES or (path.suffix.lower() == ".tsv" and _holds_images(path))
 
 
-def open_tsv_splits(path: PathLike, options: DataOptions = NO_OPTIONS) -> Splits:
+def open_tsv_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open one YAML or image TSV under the key None, or each split of a folder. Every label is read and checked."""
-    path = Path(path)
     paths: dict[str | None, Path] = {None: path}
     if path.is_dir():
         finish_pack(path)

@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from io import FileIO
 from operator import index as as_integer
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +13,10 @@ import pybase64
 
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
+from visgraft.data.archives.archive import file_state
+from visgraft.data.archives.ranges import FileRanges
 from visgraft.data.formats.tsv.lineidx import open_tsv, read_at
-from visgraft.data.formats.tsv.lineidx_check import is_whole_row, load_offsets
-from visgraft.data.images.files import file_state
+from visgraft.data.formats.tsv.lineidx_check import is_whole_row, load_offsets, scanned_offsets
 
 MAX_ROW_BYTES = 2**31 - 2**16
 
@@ -185,6 +187,20 @@ class TsvFile:
             raise DataError(
                 f"{self.place(index)}: the last cell is not valid base64; it may be cut short. Mend or remove the row."
             ) from error
+
+
+class ArchivedTsvFile(TsvFile):
+    """A TSV file in an archive. Its index cannot be mended there, so the rows are found once and remembered."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._ranges = str(path), FileRanges(path)
+        self._state, self._offsets = self._ranges.state, scanned_offsets(path, self._ranges.read)
+
+    def _read(self, start: int, count: int) -> bytes:
+        return self._ranges.read(start, count)
+
+    def _rescan(self) -> None:
+        raise self._changed()
 
 
 class KeyMismatchError(DataError):

@@ -1,6 +1,5 @@
 """Which files make up a TSV dataset: its YAML, or the usual names beside an image TSV."""
 
-import os
 import re
 import reprlib
 from array import array
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.documents import read_document
 from visgraft.core.errors import ConfigError, DataError, suggest
+from visgraft.data.archives.path import is_file
 from visgraft.data.formats.split_files import read_lines
 
 FORMAT_KEY = "visgraft_format"
@@ -133,7 +133,7 @@ def _find(name: Any, root: Path, place: str) -> Path:
     portable = name.replace("\\", "/")
     # A bare name is not looked for in the working folder, where it would be another dataset's file.
     for path in (root / portable, *([Path(portable)] if "/" in portable else [])):
-        if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
+        if is_file(path):
             return path
     raise DataError(f"{place}: there is no file {root / portable[:300]}. Correct the path.")
 

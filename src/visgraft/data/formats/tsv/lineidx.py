@@ -5,8 +5,9 @@ In memory an index is `offsets`: int64, where each row starts, and then the size
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from io import FileIO
 from itertools import pairwise
 
@@ -62,16 +63,21 @@ def read_at(file: FileIO, start: int, count: int) -> bytes:
 
 def scan_offsets(file: FileIO, size: int) -> Offsets:
     """Find the rows by reading the first `size` bytes."""
+    return find_rows(partial(read_at, file), size, str(file.name))
+
+
+def find_rows(read: Callable[[int, int], bytes], size: int, name: str) -> Offsets:
+    """As `scan_offsets`, for whatever `read(start, count)` reads."""
     found = [np.zeros(1, np.int64)]
-    bar = progress(f"indexing {file.name}", size) if size > _QUIET_SCAN_BYTES else nullcontext(lambda _: None)
+    bar = progress(f"indexing {name}", size) if size > _QUIET_SCAN_BYTES else nullcontext(lambda _: None)
     with bar as advance:
         for start in range(0, size, _SCAN_BYTES):
-            block = read_at(file, start, min(_SCAN_BYTES, size - start))
+            block = read(start, min(_SCAN_BYTES, size - start))
             ends = (np.frombuffer(block, np.uint8) == NEWLINE).nonzero()[0]
             ends += start + 1
             found.append(ends)
             advance(len(block))
-    if size and read_at(file, size - 1, 1) != b"\n":
+    if size and read(size - 1, 1) != b"\n":
         found.append(np.array([size], np.int64))
     return np.concatenate(found)
 

@@ -5,7 +5,7 @@ When `.lineidx.8b` is missing or could not be mended, the offsets follow that li
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from io import FileIO
@@ -16,9 +16,9 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import WriteError
 from visgraft.core.files import atomic_path, cache_folder
+from visgraft.data.archives.archive import file_state
 from visgraft.data.formats.tsv import lineidx
 from visgraft.data.formats.tsv.lineidx import Offsets
-from visgraft.data.images.files import file_state
 
 _RECEIPT_VERSION = 1
 # Scanning a file this small is as quick as looking up its receipt.
@@ -59,6 +59,15 @@ def load_offsets(file: FileIO, status: os.stat_result, *, rescan: bool = False) 
             write_indexes(path, offsets)
             right[binary] = True
     remember(path, status, None if right[binary] else offsets)
+    return offsets
+
+
+def scanned_offsets(path: Path, read: Callable[[int, int], bytes]) -> Offsets:
+    """The offsets of a file that has no place for an index beside it."""
+    status = path.stat()
+    if (offsets := _recall(str(path), status)) is None:
+        offsets = lineidx.find_rows(read, status.st_size, str(path))
+        remember(str(path), status, offsets)
     return offsets
 
 

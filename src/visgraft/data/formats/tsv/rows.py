@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.tsv.file import KeyMismatchError, TsvFile
+from visgraft.data.archives.path import ArchivePath
+from visgraft.data.formats.tsv.file import ArchivedTsvFile, KeyMismatchError, TsvFile
 from visgraft.data.formats.tsv.layout import TsvLayout, read_linelist
 from visgraft.data.images.images import Images
 
@@ -25,7 +26,10 @@ class TsvRows(Images):
         self.source = str(layout.source)
         keep_open = len(layout.images) <= _SHARDS_KEPT_OPEN
         self.images, self.labels, self.sizes = (
-            [TsvFile(path, keep_open=keep_open) for path in paths]
+            [
+                ArchivedTsvFile(path) if isinstance(path, ArchivePath) else TsvFile(path, keep_open=keep_open)
+                for path in paths
+            ]
             for paths in (layout.images, layout.labels, layout.sizes)
         )
         self._counts = [_filled_rows(file) for file in self.images]

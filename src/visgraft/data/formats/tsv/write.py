@@ -15,6 +15,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import PathLike, atomic_path
+from visgraft.data.archives.archive import file_state
 from visgraft.data.formats.tsv.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
 from visgraft.data.formats.tsv.lineidx_check import (
     fill_indexes,
@@ -24,7 +25,6 @@ from visgraft.data.formats.tsv.lineidx_check import (
     remember,
     write_indexes,
 )
-from visgraft.data.images.files import file_state
 
 _COPY_BYTES = 2**24
 
