@@ -22,11 +22,13 @@ class Dataset(Images):
         classes: The names of the classes, tags or target columns. The list is the same for every split.
         truth: The targets of all samples, or None when the images have none.
         notes: What was left out or changed while the dataset was opened, as sentences for the user.
+        format: The name of the format that read it, or "" for a dataset made in Python.
     """
 
     classes: list[str]
     truth: Targets | None = None
     notes: Sequence[str] = ()
+    format: str = ""
 
     @property
     def task(self) -> str:

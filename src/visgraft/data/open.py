@@ -1,6 +1,6 @@
 """Opening a dataset of any kind: one split of it, the pair that training needs, or a part to evaluate on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +42,22 @@ def open_splits(
     task: str | None = None,
     val_fraction: float = 0.2,
     check: bool = True,
+    val_options: Mapping[str, Any] | None = None,
     **columns: ColumnOption,
 ) -> tuple[Dataset, Dataset]:
     """The training and the validation set, checked, and with one task and one class list.
 
     Validation uses `val` if it is given, else the data's own val split, else a part held out from training.
     A test split is never used. Without `check`, targets that look wrong pass, so that they can be looked at.
+    `val_options` take the place of `columns` of the same names for `val`.
     """
     splits = read_splits(data, task, (), **columns)
     training = _training_part(splits)
     _require_something_to_learn(training)
     log.info("The task is %s: %s.", training.task, first_few(training.classes))
     if val is not None:
-        validation = _evaluation_part(read_splits(val, training.task, training.classes, **columns))
+        options = {**columns, **(val_options or {})}
+        validation = _evaluation_part(read_splits(val, training.task, training.classes, **options))
     elif "val" in splits and splits["val"] is not training:
         validation = splits["val"]
     else:

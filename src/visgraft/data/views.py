@@ -58,6 +58,7 @@ class Subset(_View):
         self.dataset = dataset
         self.indices = np.arange(len(dataset))[chosen if chosen.size else []]
         self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
+        self.format = dataset.format
         self.truth = None if dataset.truth is None else dataset.truth.select(self.indices)
 
     def __len__(self) -> int:
@@ -74,6 +75,7 @@ class Joined(_View):
         self._parts = list(parts)
         self._starts = [0, *accumulate(map(len, parts))]
         self.source, self.classes = source, parts[0].classes
+        self.format = parts[0].format if len({part.format for part in parts}) == 1 else ""
         self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
         truths = [part.truth for part in parts if part.truth is not None]
         self.truth = truths[0].join(truths[1:]) if len(truths) == len(parts) else None
@@ -93,6 +95,7 @@ class Relabelled(_View):
     def __init__(self, dataset: Dataset, classes: Sequence[str]) -> None:
         self.dataset = dataset
         self.source, self.classes, self.notes = dataset.source, list(classes), dataset.notes
+        self.format = dataset.format
         self.truth = None if dataset.truth is None else dataset.truth.renamed(classes)
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from visgraft.core.console import log
 from visgraft.core.files import expanded
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.format import as_read_before
 from visgraft.data.formats.table import read_splits
 from visgraft.data.open import held_out_part, open_for_evaluation, open_splits
 from visgraft.data.screening import fingerprint
@@ -29,6 +30,7 @@ def evaluation_data(
     settings = record.settings["data"]
     options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))}
     options["format"] = settings.get("format")
+    options |= as_read_before(record.format_version, record.formats.get("train"))
     options |= {name: value for name, value in columns.items() if value is not None}
     if split is None and not settings["val"]:
         data, options = open_splits(data, task=spec.task, **options)[1], {}

@@ -1,7 +1,8 @@
 """`run.json`: marks a folder as a training run's, and says which settings, data and weights it was started with."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +24,18 @@ class RunRecord:
         given: The dotted names of those that the user chose.
         fingerprints: Of the "train" and "val" data, and of the starting "weights".
         counts: The samples in "train" and "val".
+        formats: The data formats that read "train" and "val". Version 1 has none.
     """
 
     settings: dict[str, Any]
     given: list[str]
     fingerprints: dict[str, str]
     counts: dict[str, int]
+    formats: dict[str, str] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
-        write_json(folder / _NAME, {"format": _FORMAT, "format_version": FORMAT_VERSION, **asdict(self)})
+        write_json(folder / _NAME, {"format": _FORMAT, **asdict(self)})
 
 
 def read_record(folder: Path) -> RunRecord | None:
@@ -43,7 +47,8 @@ def read_record(folder: Path) -> RunRecord | None:
             return None
         if content["format_version"] > FORMAT_VERSION:
             raise RunError(f"{path} was written by a newer visgraft. Upgrade visgraft to use this run.")
-        return RunRecord(content["settings"], content["given"], content["fingerprints"], content["counts"])
+        settings, given, fingerprints, counts = itemgetter("settings", "given", "fingerprints", "counts")(content)
+        return RunRecord(settings, given, fingerprints, counts, content.get("formats", {}), content["format_version"])
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -117,7 +117,7 @@ def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trus
         request = replace(request, settings=stored.continued_with(request, folder))
         world = _setup(request.settings)
 
-    inputs = open_inputs(data, val, request.settings, world)
+    inputs = open_inputs(data, val, request.settings, world, record)
     task, metrics = inputs.task, None
     request = request.with_defaults({"task": task.name})
     if stored:
@@ -154,7 +154,7 @@ def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trus
     loop = assemble(plan.settings, grafted, inputs, world)
     _describe(loop, grafted, inputs)
     with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
-        world.on_main(lambda: _open_folder(folder, record, plan, grafted, world))
+        world.on_main(lambda: _open_folder(folder, record, plan, grafted, inputs, world))
         loop.finish(run)
         world.on_main(lambda: _write_results(folder, loop, inputs, grafted))
     return Result(folder, loop.best.metrics)
@@ -200,11 +200,13 @@ def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
         log.warning("the validation data is the training data, so its figures say nothing about new images.")
 
 
-def _open_folder(folder: Path, found: RunRecord | None, plan: RunPlan, grafted: Graft, world: World) -> None:
+def _open_folder(
+    folder: Path, found: RunRecord | None, plan: RunPlan, grafted: Graft, inputs: Inputs, world: World
+) -> None:
     if inspect_folder(folder) != found:
         raise RunError(f"another command began a run in {folder} a moment ago. Use another --out.")
     if found is None:
-        plan.as_record().write(folder)
+        replace(plan.as_record(), formats=inputs.formats).write(folder)
     save_config(plan.settings, folder / "config.yaml")
     write_provenance(folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size)
     if grafted.plan is not None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.data.dataset import Dataset, Paired
 from visgraft.data.formats.format import DataFormat, DataOptions, Splits
+from visgraft.data.targets.labels import ClassLabels
 
 FOLDER = "folder"
 
@@ -32,7 +33,10 @@ def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptio
         return _named_reading(path, by_name, options)
     for name in options.prefer:
         if name in by_name and (seen := by_name[name].claims(path, options)):
-            return _sound(_read(path, by_name[name], seen, options))
+            reading = _read(path, by_name[name], seen, options)
+            # A folder may have been replaced by its pack, and boxes were never a classifier's data.
+            if not (reading.fault and (name == FOLDER or options.task == ClassLabels.task)):
+                return _sound(reading)
     claims = {each: seen for each in formats if (seen := each.claims(path, options))}
     readings = [_read(path, each, seen, options) for each, seen in claims.items()]
     readings = [each for each in readings if each.format.name != FOLDER] or readings
@@ -71,6 +75,8 @@ def _read(path: Path, data_format: DataFormat, seen: str, options: DataOptions) 
         splits = {split: for_task(part, options.task) for split, part in data_format.open(path, options).items()}
     except DataError as fault:
         return Reading(data_format, seen, {}, fault)
+    for part in splits.values():
+        part.format = data_format.name
     return Reading(data_format, seen, splits)
 
 

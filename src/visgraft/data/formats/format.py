@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from visgraft.data.dataset import Dataset
 
@@ -20,6 +21,8 @@ class DataOptions:
         names: The classes, tags or target columns of the model or the training data that this data must match.
         format: The name of the format that the user chose, perhaps with one of its variants after a colon.
         prefer: Names of formats. The first that claims the path reads it unasked, as it did for an earlier run.
+        version: That of the run whose data this is. For 1, a format reads as the first release did, right or wrong,
+            and refuses nothing that it took then: the run's fingerprint holds that reading.
     """
 
     task: str | None = None
@@ -29,9 +32,16 @@ class DataOptions:
     split_column: str | None = None
     format: str | None = None
     prefer: Sequence[str] = ()
+    version: int = 2
 
 
 NO_OPTIONS = DataOptions()
+
+
+def as_read_before(version: int, name: str | None) -> dict[str, Any]:
+    """The options that repeat a run's reading of its data. Version 1 stored no format, but took the first that fit."""
+    prefer = ("tsv", "coco", "voc", "folder", "table") if version == 1 else (name,) if name else ()
+    return {"prefer": prefer, "version": version}
 
 
 @dataclass(frozen=True)

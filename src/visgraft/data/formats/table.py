@@ -43,7 +43,7 @@ _OPTIONS = ("format", "path_column", "label_column", "split_column")
 
 def read_splits(data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption) -> Splits:
     """The splits that `data` itself names, in the order train, val, test. The rest is as in `DataOptions`."""
-    for name in columns.keys() - {*_OPTIONS, "prefer"}:
+    for name in columns.keys() - {*_OPTIONS, "prefer", "version"}:
         known = [*_OPTIONS, "split", "task", "val_fraction"]
         raise ConfigError(f"there is no option {name!r}.{suggest(name, known)}")
     options = DataOptions(task, names, **columns)  # type: ignore[arg-type]
