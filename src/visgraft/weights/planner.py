@@ -14,6 +14,7 @@ from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.conventions import Conventions, told_by_names
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.match import Match, match_layers
+from visgraft.weights.matching.projections import fuse_projections
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.words import Path, shared_depth, unfolded
 from visgraft.weights.patterns import find, rename_paths, split_name
@@ -36,7 +37,7 @@ class _Side:
     def layers(self, names: Iterable[str], conventions: Conventions) -> list[Layer]:
         paths = {name: self.paths[name] for name in names}
         shapes: dict[str, Shape] = {name: tuple(self.tensors[name].shape) for name in paths}
-        layers = group_layers(shapes, paths, conventions)
+        layers = fuse_projections(group_layers(shapes, paths, conventions))
         for layer in layers:
             first = layer.tensor_names[0]
             before, after = self.written.get(first, paths[first]), paths[first]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from visgraft.weights.conventions import Conventions
-from visgraft.weights.matching.words import Path, dotted, spelling, tokens, unfolded
+from visgraft.weights.matching.words import Path, dotted, spelling, unfolded
 
 Shape = tuple[int, ...]
 
@@ -25,8 +25,6 @@ _PAIRED_ROLES = {
     "var": ("mean", "variance"),
 }
 _PROJECTION = re.compile(r"(in_proj|[qkv]_proj|[qkv]|qkv)_(weight|bias)")
-_PROJECTION_WORDS = frozenset({"proj", "projection", "to", "linear", "lin", "w", "fc", "conv"})
-_QKV = re.compile(r"w?(q|k|v|qk|kv|qkv)")
 
 
 class Part(NamedTuple):
@@ -108,8 +106,7 @@ def group_layers(shapes: Mapping[str, Shape], paths: Mapping[str, Path], convent
             grouped[path, True]["weight"] = (Part(name, shape),)
         else:
             grouped[owner, False][role] = (Part(name, shape, transposed),)
-    layers = [Layer(path, parts, _signature(parts, free=free)) for (path, free), parts in grouped.items()]
-    layers = _fuse_projections(layers)
+    layers = [Layer(path, parts, signature_of(parts, free=free)) for (path, free), parts in grouped.items()]
     for position, layer in enumerate(layers):
         layer.position, layer.path = position, unfolded(layer.path)
     return layers
@@ -149,7 +146,7 @@ def _stacked(parts: tuple[Part, ...]) -> Shape:
     return (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
 
 
-def _signature(parts: Mapping[str, tuple[Part, ...]], *, free: bool = False) -> Signature:
+def signature_of(parts: Mapping[str, tuple[Part, ...]], *, free: bool = False) -> Signature:
     shapes = {role: _stacked(members) for role, members in parts.items()}
     shape = shapes.get("weight", next(iter(shapes.values())))
     squeezed = tuple(size for size in shape if size != 1) or (1,)
@@ -159,35 +156,3 @@ def _signature(parts: Mapping[str, tuple[Part, ...]], *, free: bool = False) -> 
     if len(shape) < 2 or "mean" in parts or ("weight" in shapes and shapes.get("bias") == shape):
         return Signature(frozenset(parts), squeezed)
     return Signature(frozenset(parts), shape[:2] if set(shape[2:]) <= {1} else shape)
-
-
-def _fuse_projections(layers: list[Layer]) -> list[Layer]:
-    """Replace each set of sibling layers that makes up query, key and value by one layer."""
-    siblings: dict[tuple[Path, Path], dict[str, Layer]] = defaultdict(dict)
-    for layer in layers:
-        said = [token for token in tokens(layer.path[-1] if layer.path else "") if token not in _PROJECTION_WORDS]
-        letters = [match[1] for token in said if (match := _QKV.fullmatch(token))]
-        if len(letters) == 1:
-            rest = tuple(token for token in said if not _QKV.fullmatch(token))
-            siblings[layer.path[:-1], rest].setdefault(letters[0], layer)
-    replaced: dict[Layer, Layer] = {}
-    for (parent, rest), members in siblings.items():
-        if len(members) > 1 and (parts := _stack_projections(members)):
-            fused = Layer((*parent, "_".join((*rest, "qkv"))), parts, _signature(parts))
-            replaced.update(dict.fromkeys(members.values(), fused))
-    return list(dict.fromkeys(replaced.get(layer, layer) for layer in layers))
-
-
-def _stack_projections(members: Mapping[str, Layer]) -> dict[str, tuple[Part, ...]] | None:
-    stacked = {}
-    for role in dict.fromkeys(role for layer in members.values() for role in layer.parts):
-        having = sorted((key for key in members if role in members[key].parts), key=lambda key: "qkv".index(key[0]))
-        parts = [members[key].parts[role][0] for key in having]
-        if role == "bias" and having == ["q", "v"]:
-            parts.insert(1, Part(None, parts[0].shape))
-        elif "".join(having) != "qkv":
-            return None
-        if len({part.shape[1:] for part in parts}) > 1 or len(parts[0].shape) < (2 if role == "weight" else 1):
-            return None
-        stacked[role] = tuple(parts)
-    return stacked if "weight" in stacked else None
