@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from visgraft.weights.read import open_checkpoint
 from visgraft.weights.steps import Entry
 from visgraft.weights.table import printable
 from visgraft.weights.target import tensors_of
+from visgraft.weights.uninterrupted import Unfinished, run_to_the_end
 
 Transform = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 
@@ -87,14 +89,32 @@ def copy_in(
             raise Refusal("the model is on the meta device, which holds no values", "Build it on a real device.")
         if check is not None:
             verify(model, _values(entries, model, checkpoint), check, tolerance)
-    broken = 0
+    targets, sources = tensors_of(model), _sources(entries, model, checkpoint)
+    broken = set()
+
+    def fill(entry: Entry) -> None:
+        tensor = targets[entry.target]
+        tensor.copy_(entry.value(sources, tensor))
+        if tensor.is_floating_point() and tensor.itemsize > 1 and tensor.numel() and tensor.max().isnan():
+            broken.add(entry.target)
+
     # Inference mode also lets us fill a model that was built in it.
     with torch.inference_mode():
-        for tensor, value in _values(entries, model, checkpoint):
-            tensor.copy_(value)
-            broken += tensor.is_floating_point() and tensor.numel() > 0 and bool(tensor.max().isnan())
+        with explained(model, checkpoint):
+            for entry in entries:
+                _try_writing(entry, targets[entry.target], sources)
+        try:
+            # Going back would need a copy of the model, so the only way out is forward.
+            run_to_the_end([partial(fill, entry) for entry in entries])
+        except Unfinished as error:
+            raise RuntimeError(
+                f"{entries[error.done].target} could be written a moment ago and now cannot, so only {error.done} of "
+                f"{len(entries)} tensors are from {checkpoint.name}. Do not use the model before loading it again."
+            ) from error.__cause__
     if broken:
-        log.warning("%d of the tensors loaded from %s hold NaN. Use an earlier checkpoint.", broken, checkpoint.name)
+        log.warning(
+            "%d of the tensors loaded from %s hold NaN. Use an earlier checkpoint.", len(broken), checkpoint.name
+        )
     for note in notes:
         log.info("%s", printable(note))
 
@@ -122,15 +142,31 @@ def _try_entry(entry: Entry, target: Tensor, tensors: Mapping[str, Tensor]) -> N
         raise Refusal(f"{entry.target} is {tuple(target.shape)}, and its source gives {tuple(shape)}", _ADVICE)
 
 
-def _values(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield each of the model's tensors with its new value, made only when asked for."""
-    targets = tensors_of(model)
-    own = {tensor.untyped_storage().data_ptr() for tensor in targets.values()}
+def _try_writing(entry: Entry, target: Tensor, sources: Mapping[str, Tensor]) -> None:
+    """Do all that a copy does but change a value."""
+    try:
+        if any(stride == 0 and size > 1 for stride, size in zip(target.stride(), target.shape, strict=True)):
+            raise RuntimeError("its elements share their memory")
+        target.copy_(target)
+        for name in filter(None, entry.sources):
+            if sources[name].dtype != target.dtype:
+                sources[name].new_empty(1).to(target.dtype)
+    except Exception as error:
+        raise Refusal(f"{entry.target} cannot be written: {error}", "Leave it out with `skip`.") from error
+
+
+def _sources(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    own = {tensor.untyped_storage().data_ptr() for tensor in tensors_of(model).values()}
     # A source that is the model's own state would change under the copying.
     used = {name: checkpoint.tensors[name] for entry in entries for name in filter(None, entry.sources)}
-    sources = {
+    return {
         name: tensor.detach().clone() if tensor.untyped_storage().data_ptr() in own else tensor.detach()
         for name, tensor in used.items()
     }
+
+
+def _values(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each of the model's tensors with its new value, made only when asked for."""
+    targets, sources = tensors_of(model), _sources(entries, model, checkpoint)
     for entry in entries:
         yield targets[entry.target], entry.value(sources, targets[entry.target])
