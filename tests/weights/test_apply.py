@@ -68,5 +68,6 @@ def test_a_tensor_that_cannot_be_written_is_found_before_any_is():
 
 
 def test_a_device_that_fails_for_good_is_not_reported_as_a_refusal():
+    tensors, model = small_resnet().state_dict(), small_resnet(seed=1)
     with pytest.raises(RuntimeError, match="only 8 of"), Disturbed(range(9, 999), raising(OSError)):
-        load_weights(small_resnet(seed=1), small_resnet().state_dict())
+        load_weights(model, tensors)
