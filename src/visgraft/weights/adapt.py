@@ -31,7 +31,7 @@ class Adapter:
             if len(sources) == len(targets) == 1:
                 (source,), (target,) = sources, targets
                 assert target.name is not None
-                steps = ["transpose"] * source.transposed + self._fit(pair, source, target)
+                steps = [*source.steps, *self._fit(pair, source, target)]
                 yield Entry(target.name, (source.name,), tuple(steps), pair.reason)
             else:
                 yield from _share_rows(sources, targets, pair.reason)
@@ -46,9 +46,7 @@ class Adapter:
         elif prod(have) != prod(want) and len(have) == len(want) == 4:
             self._note(f"{pair.target.name}: {have[1]} input channels became {want[1]}")
             steps, have = [step("channels", want[1])], want
-        # NNabla stores depthwise kernels without the axis that `Part.shape` has put back.
-        is_depthwise = source.name is not None and source.name.endswith("W") and len(have) == 4 and have[1] == 1
-        return [*steps, step("reshape", *want)] if have != want or is_depthwise else steps
+        return [*steps, step("reshape", *want)] if have != want else steps
 
     def _choose_classes(self, pair: Pair, have: int, want: int) -> str:
         name = pair.target.name
@@ -124,7 +122,7 @@ def _share_rows(sources: Sequence[Part], targets: Sequence[Part], reason: str) -
         ]
         names = tuple(sources[index].name for index in chosen)
         offset, rows = source_starts[chosen[0]], source_starts[chosen[-1] + 1] - source_starts[chosen[0]]
-        steps = ["transpose"] * sources[0].transposed + ["join"] * (len(chosen) > 1)
+        steps = [*sources[0].steps, *["join"] * (len(chosen) > 1)]
         if rows != target.shape[0]:
             steps.append(step("rows", start - offset, stop - offset))
         if sources[0].shape[1:] != target.shape[1:]:

@@ -14,6 +14,10 @@ class Conventions:
         running_order: The file lists tensors as they first run, and not as their author defined them.
         spare_class_last: Of 1001 classes, the one that ImageNet lacks is the last, and not the first.
         counters: A regular expression for the names of training state that stands among the weights.
+        kernels_last: Keras's and Flax's names hold, and a tensor called `kernel` is (..., inputs, outputs).
+        channels_last: A map that is flattened for a linear layer has each pixel's channels together.
+        mirrors_transposed: A transposed convolution's kernel may be that of the plain one which computes the same.
+        folds_norms: Its exporters merge BatchNorm into the convolution before it.
     """
 
     transposed: str | None = None
@@ -21,6 +25,10 @@ class Conventions:
     running_order: bool = False
     spare_class_last: bool = False
     counters: str | None = None
+    kernels_last: bool = False
+    channels_last: bool = False
+    mirrors_transposed: bool = False
+    folds_norms: bool = False
 
 
 # NNabla makes a parameter when it is first used.
@@ -30,6 +38,9 @@ MINDSPORE = Conventions(
     counters=r"scale_sense|loss_scale|updates|global_step|(epoch|step)_num|cur_(epoch|step)_num|lr"
     r"|learning_rate(_group_\d+)?|momentum|beta[12]_power|(current|last_overflow)_iterator_step",
 )
+KERAS = Conventions(kernels_last=True, channels_last=True)
+FLAX = replace(KERAS, mirrors_transposed=True, counters=r"step|(opt_state|chrono|(opt|optimizer)(?!/target/))/.*")
+ONNX = Conventions(transposed="kernel", running_order=True, folds_norms=True)
 
 
 def told_by_names(stated: Conventions, names: Collection[str], model_leaves: Collection[str]) -> Conventions:
@@ -39,6 +50,9 @@ def told_by_names(stated: Conventions, names: Collection[str], model_leaves: Col
     """
     if "W" not in model_leaves and any(name.endswith(("/W", "affine.W")) for name in names):
         stated = replace(stated, transposed=NNABLA.transposed, scopes=NNABLA.scopes)
-    if any(name.replace("/", ".").rpartition(".")[2] == "moving_variance" for name in names):
+    leaves = {name.replace("/", ".").rpartition(".")[2].removesuffix(":0") for name in names}
+    if "kernel" in leaves and "weight" not in leaves and "kernel" not in model_leaves and stated == Conventions():
+        stated = FLAX if leaves.isdisjoint(("gamma", "beta", "moving_mean")) else KERAS
+    if "moving_variance" in leaves and not stated.kernels_last:
         stated = replace(stated, spare_class_last=True)
     return stated

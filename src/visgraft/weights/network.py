@@ -19,8 +19,11 @@ class Network:
         run: From the file's tensors by name and a batch of NCHW images to its outputs. It computes with torch's
             functions on those very tensors, so that a trace can follow each of them.
         size: The height and width that it was made for, if it states them.
+        normalisation: The mean and std, on the 0..1 scale, of what it does to pixels before its first layer.
+            `run` leaves that out.
     """
 
     origin: str
     run: Callable[[Mapping[str, Tensor], Tensor], object]
     size: tuple[int, int] | None = None
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None

@@ -13,6 +13,7 @@ from visgraft.weights.adapt import Adapter
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.conventions import Conventions, told_by_names
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
+from visgraft.weights.matching.layouts import respelled
 from visgraft.weights.matching.match import Match, match_layers
 from visgraft.weights.matching.projections import fuse_projections
 from visgraft.weights.matching.refusal import Refusal
@@ -58,7 +59,8 @@ def make_plan(
     """Plan the load into an unwrapped model, or raise `Refusal`."""
     tensors = tensors_of(model)
     target = _Side(tensors, _paths(tensors, ()))
-    written = _paths(checkpoint.tensors, tensors)
+    conventions = told_by_names(checkpoint.conventions, checkpoint.tensors, {p[-1] for p in target.paths.values()})
+    written = respelled(_paths(checkpoint.tensors, tensors), conventions)
     skipped_in_model, skipped_in_file, only_in_file = _skipped(skip, target.paths, written)
     source = _Side(checkpoint.tensors, rename_paths(written, rename), written)
     _require_distinct({name: path for name, path in source.paths.items() if name not in skipped_in_file})
@@ -72,7 +74,6 @@ def make_plan(
         for name in source.paths
         if name not in only_in_file and name not in copies and name not in constants_in_file
     ]
-    conventions = told_by_names(checkpoint.conventions, written, {path[-1] for path in target.paths.values()})
 
     def match(file_names: Iterable[str], model_names: Iterable[str]) -> Match:
         layers = target.layers(model_names, Conventions())

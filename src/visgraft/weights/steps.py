@@ -58,6 +58,9 @@ def _resize(tensor: Tensor, leading: int, height: int, width: int, new_height: i
 
 _STEPS: dict[str, Callable[..., Tensor]] = {
     "transpose": lambda tensor: tensor.t(),
+    "permute": lambda tensor, *axes: tensor.permute(axes),
+    "flip": lambda tensor, *axes: tensor.flip(axes),
+    "ones": torch.ones_like,
     "reshape": lambda tensor, *shape: tensor.reshape(shape),
     "rows": _rows,
     "pick": _pick,

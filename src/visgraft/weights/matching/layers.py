@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from visgraft.weights.conventions import Conventions
+from visgraft.weights.matching.layouts import foreign_role, layout_of
 from visgraft.weights.matching.words import Path, dotted, spelling, unfolded
 
 Shape = tuple[int, ...]
@@ -28,11 +29,11 @@ _PROJECTION = re.compile(r"(in_proj|[qkv]_proj|[qkv]|qkv)_(weight|bias)")
 
 
 class Part(NamedTuple):
-    """A tensor, with its shape in PyTorch's layout. No name stands for the key bias that some attention leaves out."""
+    """A tensor, its shape in PyTorch's layout, and the steps to that. No name stands for zeros that a file omits."""
 
     name: str | None
     shape: Shape
-    transposed: bool = False
+    steps: tuple[str, ...] = ()
 
 
 class Signature(NamedTuple):
@@ -94,18 +95,15 @@ def group_layers(shapes: Mapping[str, Shape], paths: Mapping[str, Path], convent
     grouped: dict[tuple[Path, bool], dict[str, tuple[Part, ...]]] = defaultdict(dict)
     for name, path in paths.items():
         owner, role = _role(path, present)
-        shape, transposed = shapes[name], False
-        if path[-1] == conventions.transposed:
-            if len(shape) == 2 and owner[-1:] != ("embed",):
-                shape, transposed = shape[::-1], True
-            elif owner[-1:] == ("depthwise_conv",) and len(shape) == 3:
-                shape = (shape[0], 1, *shape[1:])
+        if role is None and (role := foreign_role(path, shapes[name], present, conventions)):
+            owner = path[:-1]
+        part = Part(name, *layout_of(path, shapes[name], conventions))
         if len(owner) > 1 and owner[-1] in conventions.scopes:
             owner = owner[:-1]
         if role is None or role in grouped.get((owner, False), ()):
-            grouped[path, True]["weight"] = (Part(name, shape),)
+            grouped[path, True]["weight"] = (part,)
         else:
-            grouped[owner, False][role] = (Part(name, shape, transposed),)
+            grouped[owner, False][role] = (part,)
     layers = [Layer(path, parts, signature_of(parts, free=free)) for (path, free), parts in grouped.items()]
     for position, layer in enumerate(layers):
         layer.position, layer.path = position, unfolded(layer.path)
