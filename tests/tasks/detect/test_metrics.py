@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from box_support import write_files
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -44,8 +45,30 @@ def test_crowds_and_difficult_objects_are_neither_hits_nor_misses(flag, more):
     assert metrics["ap"] == pytest.approx(1) and metrics["per_class"]["a"]["boxes"] == 1
 
 
-def test_a_box_without_area_is_not_a_miss():
-    assert average_precision([truth(A, [5, 5, 5, 9])], found((0, 0, 0.5, A)), ["a"])["ap"] == pytest.approx(1)
+def pycocotools_figures(path, guesses):
+    reference = COCO(path)
+    reference.dataset.setdefault("info", {})
+    scorer = COCOeval(reference, reference.loadRes(guesses), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    return pytest.approx(scorer.stats[:3], abs=1e-6)
+
+
+@pytest.mark.parametrize("odd", [[60, 10, 40, 20], [-15, -5, 30, 20], [90, 5, 10, 10], [5, 5, 0, 4]])
+def test_boxes_past_the_image_or_without_area_score_as_in_pycocotools(tmp_path, odd):
+    boxes = np.array([[8, 4, 32, 16], odd], float)
+    rows = [{"id": n, "image_id": 1, "category_id": 1, "bbox": box} for n, box in enumerate(boxes.tolist(), 1)]
+    content = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 80, "height": 40}],
+        "annotations": [row | {"area": row["bbox"][2] * row["bbox"][3], "iscrowd": 0} for row in rows],
+        "categories": [{"id": 1, "name": "a"}],
+    }
+    path = write_files(tmp_path, {"a.json": content}) / "a.json"
+    seen = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).clip(0, [80, 40, 80, 40])
+    guesses = [rows[0] | {"bbox": [*box[:2], *box[2:] - box[:2]], "score": 0.5} for box in seen]
+    ours = average_precision([visgraft.open_dataset(path).annotation(0)], found(*((0, 0, 0.5, b) for b in seen)), ["a"])
+    assert [ours["ap"], ours["ap50"], ours["ap75"]] == pycocotools_figures(path, guesses) and ours["ap"] < 0.6
 
 
 def test_it_agrees_with_pycocotools_on_the_file_itself(shared_data):
@@ -60,12 +83,6 @@ def test_it_agrees_with_pycocotools_on_the_file_itself(shared_data):
         image, category, score = box["image_id"], box["category_id"], rng.random()
         guesses.append({"image_id": image, "category_id": category, "bbox": [x, y, width, height], "score": score})
         rows.append((images[image], labels[category], score, [x, y, x + width, y + height]))
-    reference = COCO(path)
-    reference.dataset.setdefault("info", {})
-    scorer = COCOeval(reference, reference.loadRes(guesses), "bbox")
-    scorer.evaluate()
-    scorer.accumulate()
-    scorer.summarize()
     ours = average_precision([dataset.annotation(n) for n in range(len(dataset))], found(*rows), dataset.classes)
-    assert [ours["ap"], ours["ap50"], ours["ap75"]] == pytest.approx(scorer.stats[:3], abs=1e-6)
+    assert [ours["ap"], ours["ap50"], ours["ap75"]] == pycocotools_figures(path, guesses)
     assert 0.2 < ours["ap"] < 0.9

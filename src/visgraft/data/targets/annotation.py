@@ -4,8 +4,8 @@ import json
 import math
 import reprlib
 from array import array
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,14 @@ Spans = list[tuple[int, int]]
 _LARGEST_NUMBER = 2**31
 # Sizes and boxes are rounded apart, and some tools count pixels from 1.
 _EDGE_SLACK = 1.0
+SHARE_SLACK = 0.01
+
+
+class Verified(NamedTuple):
+    """LVIS's record of an image: the classes known to be `absent`, and those whose boxes are `incomplete`."""
+
+    absent: tuple[str, ...]
+    incomplete: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +35,7 @@ class Annotation:
     """Every box that a file gives for one image, unclipped, crowds and zero-area boxes included.
 
     Attributes:
-        boxes: float32 (count, 4): x1, y1, x2, y2 in an image of `size`.
+        boxes: float32 (count, 4): x1, y1, x2, y2 in an image of `size`, or in shares if `in_shares`.
         box_labels: int64 (count,): indices into the dataset's `classes`.
         crowd: bool (count,): COCO's `iscrowd`.
         difficult: bool (count,): VOC's `difficult`.
@@ -37,6 +45,8 @@ class Annotation:
         spans: For each box, the half-open character ranges of `text` that name it. None without a caption.
         extras: The further fields of a caption, such as its ids and its answer.
         box_extras: Further fields with one entry a box.
+        in_shares: Whether boxes and areas are shares of the upright image, as in YOLO. `size` is then None.
+        verified: None if the image was searched for every class.
     """
 
     boxes: NDArray[np.float32]
@@ -49,6 +59,15 @@ class Annotation:
     spans: list[Spans] | None
     extras: dict[str, Any] = field(default_factory=dict)
     box_extras: dict[str, Any] = field(default_factory=dict)
+    in_shares: bool = False
+    verified: Verified | None = None
+
+    def in_pixels(self, size: Size) -> Self:
+        """The annotation in the pixels of an image of this (height, width), which any stated size must equal."""
+        if not self.in_shares:
+            return replace(self, size=size)
+        boxes = self.boxes * np.array(size[::-1] * 2, np.float32)
+        return replace(self, size=size, boxes=boxes, areas=self.areas * size[0] * size[1], in_shares=False)
 
 
 class AnnotationTable:
@@ -58,8 +77,9 @@ class AnnotationTable:
     `place` is what an error calls them.
     """
 
-    def __init__(self) -> None:
-        self.names = ClassColumn()
+    def __init__(self, *, in_shares: bool = False) -> None:
+        self.names, self.in_shares = ClassColumn(), in_shares
+        self.verified: dict[int, Verified] = {}
         self._box_starts = array("q", [0])
         self._sizes = array("q")
         self._texts: list[str | None] = []
@@ -105,17 +125,25 @@ class AnnotationTable:
         box: Any,
         *,
         xywh: bool = False,
+        degrees: Any = None,
         crowd: bool = False,
         difficult: bool = False,
         area: Any = None,
         spans: Any = None,
     ) -> None:
-        """Add a box, as x1, y1, x2, y2 or else as `xywh`, to the latest image."""
+        """Add a box, as x1, y1, x2, y2 or else as `xywh`, to the latest image.
+
+        Of a box that is turned about its centre by `degrees`, the upright box around it is kept.
+        """
         if not isinstance(box, list) or len(box) != 4:
             raise DataError(f"{place}: the box is {reprlib.repr(box)}. It must be a list of four numbers.")
         left, top, right, bottom = (_number(value, "box coordinate", place) for value in box)
         if xywh:
             right, bottom = left + right, top + bottom
+        if degrees and (angle := math.radians(_number(degrees, "rotation", place) % 180)):
+            width, height, cos, sin = right - left, bottom - top, abs(math.cos(angle)), math.sin(angle)
+            wider, taller = (width * cos + height * sin - width) / 2, (width * sin + height * cos - height) / 2
+            left, top, right, bottom = left - wider, top - taller, right + wider, bottom + taller
         self._corners.extend((left, top, right, bottom))
         self._areas.append((right - left) * (bottom - top) if area is None else _number(area, "area", place))
         self._crowd.append(crowd)
@@ -141,6 +169,8 @@ class AnnotationTable:
             spans=None if text is None else [self._spans(box) for box in range(first, stop)],
             extras=json.loads(extras) if (extras := self._extras[index]) else {},
             box_extras=json.loads(box_extras) if (box_extras := self._box_extras.get(index)) else {},
+            in_shares=self.in_shares,
+            verified=self.verified.get(index),
         )
 
     def size(self, index: int) -> Size | None:
@@ -154,14 +184,15 @@ class AnnotationTable:
         images = np.repeat(np.arange(len(self)), np.diff(self._box_starts))
         limits = np.frombuffer(self._sizes, np.int64).reshape(-1, 2)[images, ::-1]
         near, far = corners[:, :2], corners[:, 2:]
-        outside = (near < -_EDGE_SLACK) | ((limits > 0) & (far > limits + _EDGE_SLACK))
+        limits, slack = (np.ones_like(limits), SHARE_SLACK) if self.in_shares else (limits, _EDGE_SLACK)
+        outside = (near < -slack) | ((limits > 0) & (far > limits + slack))
         flat = (far <= near).any(axis=1)
         kinds = {
             "zero_area": flat & (far >= near).all(axis=1),
             "inverted": (far < near).any(axis=1),
             "out_of_range": outside.any(axis=1),
             "crowd": np.frombuffer(self._crowd, np.bool_),
-            "normalised": ~flat & (far <= 2).all(),
+            "normalised": ~flat & (far <= 2).all() & (not self.in_shares),
         }
         return {kind: images[chosen] for kind, chosen in kinds.items()}
 
@@ -181,7 +212,7 @@ def _number(value: Any, what: str, place: str) -> float:
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not abs(number) < _LARGEST_NUMBER:
-        raise DataError(f"{place}: the {what} is {reprlib.repr(value)}. It must be a number of pixels.")
+        raise DataError(f"{place}: the {what} is {reprlib.repr(value)}. It must be a number.")
     return number
 
 

@@ -6,31 +6,35 @@ import numpy as np
 
 from visgraft.core.console import log
 from visgraft.core.errors import DataError
-from visgraft.data.targets.annotation import Annotation
+from visgraft.data.targets.annotation import SHARE_SLACK, Annotation
 
 # A few odd boxes are slips of the hand. This share of them is a mistake in the export.
 _SYSTEMATIC_SHARE = 0.25
 # Sizes and boxes are rounded apart, and some tools count pixels from 1.
 _SLACK = 2
-_CONVENTIONS = "COCO's bbox is x, y, width, height; VOC and TSV give x1, y1, x2, y2."
+_CONVENTIONS = (
+    "COCO's bbox is x, y, width, height; VOC and TSV give x1, y1, x2, y2; YOLO gives the centre and the size."
+)
 
 
 def require_usable_boxes(annotations: Iterable[Annotation], source: str) -> None:
     """Raise unless there are boxes, in pixels and with their corners in order."""
     images = count = inverted = overhanging = 0
-    farthest = 0.0
+    looks_normalised = True
     for annotation in annotations:
         images += 1
         near, far = np.split(annotation.boxes[(annotation.boxes != 0).any(axis=1)], 2, axis=1)
         count += len(near)
-        farthest = max(farthest, far.max(initial=0))
+        looks_normalised &= not annotation.in_shares and far.max(initial=0) <= 2
         inverted += int((far < near).any(axis=1).sum())
-        if annotation.size is not None:
+        if annotation.in_shares:
+            overhanging += int((far > 1 + SHARE_SLACK).any(axis=1).sum())
+        elif annotation.size is not None:
             overhanging += int((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1).sum())
     where = f"boxes in {source}"
     if not count:
         raise DataError(f"none of these {images} images of {source} has a box. Annotate more, or give --val.")
-    if farthest <= 2:
+    if looks_normalised:
         raise DataError(f"all {where} end before pixel 2, so they look normalised. Multiply them by the image's size.")
     if inverted > _SYSTEMATIC_SHARE * count:
         raise DataError(f"{inverted} of {count} {where} end before they begin. Convert them: {_CONVENTIONS}")

@@ -82,6 +82,7 @@ class Boxes(Targets):
             annotation = _upright(annotation, *stored_shape(images.encoded(index), location), location, images.source)
             if annotation.size != size:
                 raise DataError(f"the pixels given for {location} are not its own. Decode it at full size.")
+        annotation = annotation.in_pixels(size)
         sample = replace(
             sample, boxes=annotation.boxes, box_labels=annotation.box_labels, text=annotation.text,
             spans=annotation.spans, extras=annotation.extras, box_extras=annotation.box_extras,
@@ -164,7 +165,7 @@ def upright_annotation(dataset: _Annotated, index: int, stored_size: Size, orien
 def _upright(annotation: Annotation, stored_size: Size, orientation: int, location: str, source: str) -> Annotation:
     upright_size = turned_size(stored_size, orientation)
     if annotation.size in (None, upright_size):
-        return replace(annotation, size=upright_size)
+        return annotation.in_pixels(upright_size)
     if annotation.size == stored_size:
         return replace(annotation, size=upright_size, boxes=_turn_boxes(annotation.boxes, stored_size, orientation))
     stated, actual = (f"{width} x {height}" for height, width in (annotation.size, upright_size))

@@ -12,8 +12,9 @@ from visgraft.core.errors import ModelError
 from visgraft.core.extras import require_extra
 from visgraft.data.targets.annotation import Annotation
 
-# COCO scores only this many of an image's boxes.
-MOST_DETECTIONS = 100
+# Only this many of an image's boxes are scored.
+MOST_COCO_DETECTIONS = 100
+MOST_LVIS_DETECTIONS = 300
 
 # Where each figure lies among COCO's ten overlap thresholds, 0.5 to 0.95.
 _THRESHOLDS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}
@@ -22,6 +23,18 @@ _THRESHOLDS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}
 def require_detect_extra() -> None:
     """Raise now, and not at the first validation."""
     require_extra("detect", "detection", "pycocotools", "scipy", error=ModelError)
+
+
+def most_detections(truths: Sequence[Annotation]) -> int:
+    return MOST_LVIS_DETECTIONS if any(truth.verified for truth in truths) else MOST_COCO_DETECTIONS
+
+
+def can_be_false(truth: Annotation, label: int, classes: Sequence[str]) -> bool:
+    """Whether a detection that matches no box is wrong. In LVIS, only if the image was searched for its class."""
+    if truth.verified is None:
+        return True
+    is_verified = classes[label] in truth.verified.absent or label in truth.box_labels
+    return is_verified and classes[label] not in truth.verified.incomplete
 
 
 def average_precision(
@@ -43,9 +56,12 @@ def average_precision(
         scorer.params.areaRng, scorer.params.areaRngLbl, scorer.params.maxDets = (
             [[0, np.inf]],
             ["all"],
-            [MOST_DETECTIONS],
+            [most_detections(truths)],
         )
         scorer.evaluate()
+        for cell in filter(None, scorer.evalImgs):
+            if not can_be_false(truths[cell["image_id"]], cell["category_id"], classes):
+                cell["dtIgnore"] |= cell["dtMatches"] == 0
         scorer.accumulate()
     # By threshold and class; -1 for a class with nothing to find.
     precision = scorer.eval["precision"][..., 0, 0].mean(axis=1)
@@ -60,11 +76,11 @@ def _figures(precision: NDArray[np.float64]) -> dict[str, Any]:
 
 
 def _truth_rows(image: int, truth: Annotation) -> Iterable[dict[str, Any]]:
-    boxes = truth.boxes if truth.size is None else truth.boxes.clip(0, truth.size[::-1] * 2)
-    for position in np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1)):
-        row = _row(image, int(truth.box_labels[position]), boxes[position].tolist(), iscrowd=int(truth.crowd[position]))
+    """The boxes as written, unclipped, so that the score is the one that others get on the same file."""
+    for position, box in enumerate(truth.boxes.tolist()):
+        row = _row(image, int(truth.box_labels[position]), box, iscrowd=int(truth.crowd[position]))
         # pycocotools overwrites its own `ignore` flag, but it does ignore an area outside the range.
-        yield row | {"area": -1} if truth.difficult[position] else row
+        yield row | {"area": -1 if truth.difficult[position] else truth.areas[position]}
 
 
 def _row(image: int, label: int, box: Sequence[float], **more: float) -> dict[str, Any]:

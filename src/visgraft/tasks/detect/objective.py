@@ -16,7 +16,7 @@ from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import upright_annotation
 from visgraft.models.detector_head import Detector
 from visgraft.models.spec import ModelSpec
-from visgraft.tasks.detect.metrics import MOST_DETECTIONS, average_precision, require_detect_extra
+from visgraft.tasks.detect.metrics import MOST_LVIS_DETECTIONS, average_precision, most_detections, require_detect_extra
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.task import Evaluation, Objective, Part
 
@@ -69,14 +69,16 @@ class Detection(Objective[Queries]):
         assert batch.targets is not None and outputs.loss_sums is not None
         (target,) = batch.targets
         facts = {"size": torch.tensor(target["original_size"]), "box_count": torch.tensor(len(target["labels"]))}
-        return outputs.ranked(target["original_size"], MOST_DETECTIONS) | facts | {"loss_sums": outputs.loss_sums}
+        return outputs.ranked(target["original_size"], MOST_LVIS_DETECTIONS) | facts | {"loss_sums": outputs.loss_sums}
 
     def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
         """The predictions have a row for each detection: its `image_indices`, and what `Queries.ranked` gives."""
         images = [arrays for _, arrays in sorted(parts, key=lambda part: part[0][0])]
-        predictions = {name: np.concatenate([each[name] for each in images]) for name in _FOUND}
-        predictions["image_indices"] = np.repeat(range(len(images)), [len(each["confidences"]) for each in images])
         truths = [_truth(dataset, index, tuple(each["size"].tolist())) for index, each in enumerate(images)]
+        most = most_detections(truths)
+        predictions = {name: np.concatenate([each[name][:most] for each in images]) for name in _FOUND}
+        counts = [len(each["confidences"][:most]) for each in images]
+        predictions["image_indices"] = np.repeat(range(len(images)), counts)
         totals = self._detector.normalisers(len(images), sum(int(each["box_count"]) for each in images))
         loss = (np.sum([each["loss_sums"] for each in images], axis=0, dtype=np.float64) / np.array(totals)).sum()
         return Evaluation(average_precision(truths, predictions, self.spec.classes), float(loss), predictions)
@@ -86,6 +88,6 @@ def _truth(dataset: Dataset, index: int, upright_size: tuple[int, int]) -> Annot
     """Every box of a sample on the upright photo, crowds included."""
     annotation = dataset.annotation(index)
     if annotation.size in (None, upright_size):
-        return replace(annotation, size=upright_size)
+        return annotation.in_pixels(upright_size)
     stored, orientation = decode_stored(dataset.encoded(index), dataset.location(index))
     return upright_annotation(dataset, index, (stored.shape[0], stored.shape[1]), orientation)

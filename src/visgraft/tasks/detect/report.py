@@ -19,6 +19,7 @@ from visgraft.data.targets.boxes import upright_annotation
 from visgraft.report.draw import draw_boxes
 from visgraft.report.markup import Html, bar, join, long_table, note
 from visgraft.report.pictures import draw_gallery, try_picture
+from visgraft.tasks.detect.metrics import can_be_false
 from visgraft.tasks.task import Arrays, Metrics
 
 _MOST_PICTURES = 8
@@ -37,9 +38,9 @@ class Verdict:
 
 def judge(truth: Annotation, boxes: NDArray[Any], labels: NDArray[Any]) -> Verdict:
     """Match detections, likeliest first, as COCO does. Crowds and difficult objects are neither hits nor misses."""
-    wanted = truth.boxes if truth.size is None else truth.boxes.clip(0, truth.size[::-1] * 2)
+    wanted = truth.boxes
     areas = _area(wanted[:, :2], wanted[:, 2:])
-    counted = ~(truth.crowd | truth.difficult) & (areas > 0)
+    counted = ~(truth.crowd | truth.difficult)
     free, false = np.ones(len(wanted), bool), np.ones(len(boxes), bool)
     for position, (box, label) in enumerate(zip(boxes, labels, strict=True)):
         shared = _area(np.maximum(wanted[:, :2], box[:2]), np.minimum(wanted[:, 2:], box[2:]))
@@ -73,10 +74,11 @@ def _mistakes(predictions: Arrays, val: Dataset) -> Html:
     for index, (boxes, labels, scores) in enumerate(found):
         truth = _upright_truth(val, index)
         verdict = judge(truth, boxes, labels)
-        false, missed = labels[verdict.false], truth.box_labels[verdict.missed]
+        is_false = verdict.false & np.array([can_be_false(truth, label, val.classes) for label in labels], bool)
+        false, missed = labels[is_false], truth.box_labels[verdict.missed]
         if len(false) or len(missed):
             facts = [("false", _tally(false, val.classes)), ("missed", _tally(missed, val.classes))]
-            wrong.append(((scores[verdict.false].max(initial=0), len(missed)), index, facts))
+            wrong.append(((scores[is_false].max(initial=0), len(missed)), index, facts))
     pictures = [
         try_picture(partial(_side_by_side, val, index, *found[index]), val.key(index), facts)
         for _, index, facts in nlargest(_MOST_PICTURES, wrong, key=lambda each: each[0])

@@ -1,0 +1,42 @@
+"""Datasets with boxes, written as a mapping from each file's path to its content."""
+
+import json
+
+import numpy as np
+from tsv_samples import image_bytes
+
+import visgraft
+
+WIDTH, HEIGHT = 80, 40
+IMAGE = object()
+
+
+def write_files(root, files):
+    """`IMAGE` stands for an 80 x 40 image, and a dict or list for JSON."""
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is IMAGE:
+            content = image_bytes(0, (WIDTH, HEIGHT))
+        elif not isinstance(content, bytes):
+            content = (content if isinstance(content, str) else json.dumps(content)).encode()
+        (root / name).write_bytes(content)
+    return root
+
+
+def boxes_in(path, split=None, **options):
+    """For each image's file name, its boxes as (class, x1, y1, x2, y2) in whole pixels."""
+    dataset = visgraft.open_dataset(path, split, **options)
+    assert dataset.task == "detect"
+    found = {
+        sample.key.rpartition("/")[2]: [
+            (dataset.classes[label], *box)
+            for label, box in zip(sample.box_labels, np.rint(sample.boxes).astype(int).tolist(), strict=True)
+        ]
+        for sample in dataset
+    }
+    assert len(found) == len(dataset)
+    return found
+
+
+def notes_of(path, split=None, **options):
+    return "\n".join(visgraft.open_dataset(path, split, **options).notes)
