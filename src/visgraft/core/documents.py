@@ -47,10 +47,10 @@ def read_document(path: PathLike) -> Any:
     return _parse_json(content, str(path)) if is_json else parse_yaml(content, str(path))
 
 
-def parse_yaml(content: str | bytes, source: str) -> Any:
-    """Parse one YAML document. `source` names it in errors."""
+def parse_yaml(content: str | bytes, source: str, *, as_text: bool = False) -> Any:
+    """Parse one YAML document. `source` names it in errors. `as_text` keeps values such as 1.10 as they are written."""
     try:
-        yaml = _loader()
+        yaml = _loader(_TextResolver if as_text else _Resolver)
         first, *others = [*yaml.compose_all(content)] or [None]
         if extra := [node for node in others if node.tag != f"{_TAG}null"]:
             raise _refusal(extra[0], "a second document starts here. Keep one to a file")
@@ -99,9 +99,14 @@ class _Resolver(VersionedResolver):
         return self.DEFAULT_SCALAR_TAG if str(tag) not in _PLAIN_TAGS or _NAME.search(value or "") else tag
 
 
-def _loader() -> YAML:
+class _TextResolver(_Resolver):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        return self.DEFAULT_SCALAR_TAG if kind is ScalarNode and value else super().resolve(kind, value, implicit)
+
+
+def _loader(resolver: type[_Resolver] = _Resolver) -> YAML:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver, yaml.max_depth = _Resolver, MAX_DEPTH + 1
+    yaml.Resolver, yaml.max_depth = resolver, MAX_DEPTH + 1
     yaml.composer.warn_double_anchors = False
     return yaml
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from visgraft.core.errors import ConfigError
 from visgraft.data.dataset import Dataset
 
 # By the name of the split. Data without splits is under None.
@@ -33,6 +34,13 @@ class DataOptions:
     format: str | None = None
     prefer: Sequence[str] = ()
     version: int = 2
+
+    def variant(self, name: str, *known: str) -> str:
+        """What the user wrote after `name:` as the format, which must be one of `known`. Empty if nothing."""
+        chosen, _, variant = (self.format or "").partition(":")
+        if chosen == name and variant not in ("", *known):
+            raise ConfigError(f"the format {name} has no variant {variant!r}. After {name}:, write {', '.join(known)}.")
+        return variant if chosen == name else ""
 
 
 NO_OPTIONS = DataOptions()

@@ -18,6 +18,7 @@ from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.label_table.dataset import is_label_table, open_table_splits
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 from visgraft.data.formats.voc import is_voc, open_voc_splits
+from visgraft.data.formats.yolo.dataset import is_yolo, open_yolo_splits
 from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.splits import SPLITS
 
@@ -34,6 +35,7 @@ FORMATS = [
 
     DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
     DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),
+    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, (".txt", ".json", ".yaml", ".yml")),
 
     DataFormat("tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits),
 ]  # fmt: skip

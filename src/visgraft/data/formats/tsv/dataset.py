@@ -23,6 +23,11 @@ from visgraft.data.targets.class_column import found_classes
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
+# A file that the user names counts with a misspelt or missing `img` too, so that the mistake is reported.
+_OWN_KEY = re.compile(
+    rb"""(?:^|[{,\xbf\xfe\xff])[ "']*(?:img|hw|line.?list|label.?map|visgraft_format)s?["']?[ \t]*:""",
+    re.MULTILINE | re.IGNORECASE,
+)
 # A cell that starts as the base64 of a JPEG, PNG, GIF, WebP, BMP or TIFF file does, or is too long to be a path.
 _BASE64_CELL = re.compile(rb"\t *(?:(?:/9j/|_9j_|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkqA|TU0AK)[\w+/=-]{24}|[\w+/=-]{1024})")
 _ROWS_TRIED = 3
@@ -56,10 +61,12 @@ class TsvBoxDataset(Paired):
 
 
 def is_tsv_dataset(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
-    """Whether `path` is a YAML file, a TSV file of base64 images, or a folder with either."""
+    """Whether `path` is a YAML file with this format's keys, a TSV file of base64 images, or a folder with either."""
     if path.is_dir():
         return has_unfinished_pack(path) or bool(_descriptions(path))
-    return path.suffix.lower() in _YAML_SUFFIXES or (path.suffix.lower() == ".tsv" and _holds_images(path))
+    if path.suffix.lower() in _YAML_SUFFIXES:
+        return _OWN_KEY.search(first_bytes(path).replace(b"\0", b"")) is not None
+    return path.suffix.lower() == ".tsv" and _holds_images(path)
 
 
 def open_tsv_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
