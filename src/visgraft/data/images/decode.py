@@ -2,10 +2,19 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, EXTRASAMPLES
 
+from visgraft.core.extras import require_extra
+from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
+from visgraft.data.images.colour import profile_transform, to_srgb
+from visgraft.data.images.depth import Deep, deep_colour, deep_grey, has_planes, is_deep_colour, narrowed
+from visgraft.data.images.kinds import is_heic, other_kind, raw_kind
+from visgraft.data.images.jpeg import JpegHeader, require_all_scans, require_whole_behind_quirks
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.core.sample import Pixels
@@ -29,9 +38,9 @@ _TURNS = {
 }
 
 
-def read_image(path: PathLike, min_side: int | None = None) -> Pixels:
+def read_image(path: PathLike, min_side: int | None = None, rules: PixelRules = DEFAULT_RULES) -> Pixels:
     """Read an image file as `decode_image` does."""
-    return decode_image(read_encoded(path), os.fspath(path), min_side)
+    return decode_image(read_encoded(path), os.fspath(path), min_side, rules)
 
 
 def read_encoded(path: PathLike) -> bytes:
@@ -60,40 +69,48 @@ def _check_file_size(size: int, path: PathLike) -> None:
         raise DataError(f"{path} is larger than 1 GiB, the limit for an image file. Downsize or remove it.")
 
 
-def decode_image(encoded: bytes, location: str, min_side: int | None = None) -> Pixels:
-    """Decode to upright RGB: uint8, C-contiguous, with shape (height, width, 3). Transparency becomes white.
+def decode_image(encoded: bytes, location: str, min_side: int | None = None, rules: PixelRules = DEFAULT_RULES) -> Pixels:
+    """Decode to upright RGB: uint8, C-contiguous, with shape (height, width, 3).
 
     Args:
         encoded: An image file's bytes. They alone decide the format.
         location: What an error calls the image.
         min_side: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, but not below this shorter side.
+        rules: For deep images, transparency and colour profiles.
     """
-    return turn_upright(*decode_stored(encoded, location, min_side))
+    return turn_upright(*decode_stored(encoded, location, min_side, rules))
 
 
-def decode_stored(encoded: bytes, location: str, min_side: int | None = None) -> tuple[Pixels, int]:
+def decode_stored(
+    encoded: bytes, location: str, min_side: int | None = None, rules: PixelRules = DEFAULT_RULES
+) -> tuple[Pixels, int]:
     """Like `decode_image`, but return the pixels as the file stores them, with their EXIF orientation."""
     header = read_jpeg_header(encoded)
     try:
         if header is None:
-            return _decode_with_pillow(encoded, location, min_side)
-        _check_size(header.width, header.height, location)
-        pixels = decode_plain_jpeg(encoded, header, min_side)
-        if pixels is None:
-            pixels, _ = _decode_with_pillow(encoded, location, min_side)
-        return pixels, header.orientation
+            return _decode_with_pillow(encoded, location, min_side, rules)
+        return _decode_jpeg(encoded, header, location, min_side, rules), header.orientation
     except (DataError, MemoryError):
         raise
-    except Image.DecompressionBombError as error:
-        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-        raise DataError(f"{location} is past the limit of {limit:,} pixels. Downsize or remove it.") from error
-    except UnidentifiedImageError as error:
-        cause = "it is damaged, or not a JPEG, PNG, WebP, GIF, BMP, TIFF, PNM, JPEG 2000 or AVIF image"
-        raise DataError(
-            f"cannot decode {location}: {cause if encoded else 'the file is empty'}. Replace, convert or remove it."
-        ) from error
     except Exception as error:  # On damaged files Pillow's readers raise errors of almost any type.
-        raise DataError(f"cannot decode {location}: it is damaged ({error}). Replace or remove it.") from error
+        raise _refusal(encoded, location, error) from error
+
+
+@contextmanager
+def opened(encoded: bytes, location: str) -> Iterator[Image.Image]:
+    """The file as a Pillow image. But for HEIC, only its header is read so far."""
+    if is_heic(encoded):
+        require_extra("heic", f"reading the HEIC photo {location}", "pi_heif", error=DataError)
+        import pi_heif
+
+        photo = pi_heif.open_heif(io.BytesIO(encoded))
+        _check_size(*photo.size, location)
+        yield photo.to_pillow()
+        return
+    Image.init()
+    with Image.open(io.BytesIO(encoded), formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+        _check_size(image.width, image.height, location)
+        yield image
 
 
 def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
@@ -107,46 +124,78 @@ def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
     return turned.copy()[..., None].view(np.uint8)
 
 
-def rgb_pixels(image: Image.Image, location: str) -> Pixels:
-    """The RGB pixels of a Pillow image of any mode, as they would look on a white page."""
-    if image.mode.startswith(("I", "F")):
-        return np.repeat(_narrow_grey(image, location)[..., None], 3, axis=2)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+def rgb_pixels(image: Image.Image, location: str, rules: PixelRules, deep: Deep | None = None) -> Pixels:
+    """The RGB pixels of a Pillow image of any mode. `deep` are its values, if Pillow does not hold them whole."""
+    profile = image.info.get("icc_profile")
+    has_extra_band = rules.revision > 1 and has_undeclared_band(image)
+    if deep := deep or deep_grey(image, rules):
+        image = narrowed(deep, location, rules)
+    return to_srgb(image.convert("RGB") if has_extra_band else image, profile, rules)
 
 
-def pillow_orientation(image: Image.Image) -> int:
-    """The orientation that a loaded Pillow image still needs."""
+def has_undeclared_band(image: Image.Image) -> bool:
+    """Whether Pillow has taken a TIFF's fourth band for transparency, though the file does not say that it is."""
+    tags = getattr(image, "tag_v2", {})
+    return image.mode == "RGBA" and BITSPERSAMPLE in tags and not tags.get(EXTRASAMPLES)
+
+
+def pillow_orientation(image: Image.Image, rules: PixelRules) -> int:
+    """The EXIF orientation that a loaded Pillow image still needs."""
     try:
-        return int(image.getexif().get(ORIENTATION_TAG, 1))
+        exif = image.getexif()
+        # Pillow falls back on XMP. Browsers, and so labelling tools, do not.
+        if rules.revision > 1 and ("xmp" in image.info or "XML:com.adobe.xmp" in image.info):
+            (bare := Image.Image()).info = {name: value for name, value in image.info.items() if "xmp" not in str(name)}
+            exif = bare.getexif()
+        return int(exif.get(ORIENTATION_TAG, 1))
     except Exception:  # Broken metadata does not spoil the pixels.
         return 1
 
 
-def _decode_with_pillow(encoded: bytes, location: str, min_side: int | None) -> tuple[Pixels, int]:
-    Image.init()
-    with Image.open(io.BytesIO(encoded), formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-        _check_size(image.width, image.height, location)
+def _decode_jpeg(encoded: bytes, header: JpegHeader, location: str, min_side: int | None, rules: PixelRules) -> Pixels:
+    _check_size(header.width, header.height, location)
+    pixels = decode_plain_jpeg(encoded, header, min_side)
+    if header.has_several_scans and rules.revision > 1:
+        require_all_scans(encoded)
+    if pixels is None:
+        if rules.revision > 1:
+            require_whole_behind_quirks(encoded)
+        return _decode_with_pillow(encoded, location, min_side, rules)[0]
+    if header.profile and profile_transform(header.profile, "L" if header.channels == 1 else "RGB", rules):
+        return to_srgb(Image.fromarray(pixels[..., 0] if header.channels == 1 else pixels), header.profile, rules)
+    return pixels
+
+
+def _decode_with_pillow(encoded: bytes, location: str, min_side: int | None, rules: PixelRules) -> tuple[Pixels, int]:
+    with opened(encoded, location) as image:
+        if rules.revision > 1 and raw_kind(encoded, getattr(image, "tag_v2", {})):
+            raise ValueError("only its preview can be read")
         if (factor := reduction(image.height, image.width, min_side)) > 1:
             image.draft(None, (image.width // factor, image.height // factor))
+        deep = deep_colour(encoded, location, rules) if needs_both_bytes(image, rules) else None
         image.load()
-        return rgb_pixels(image, location), pillow_orientation(image)
+        return rgb_pixels(image, location, rules, deep), pillow_orientation(image, rules)
 
 
-def _narrow_grey(image: Image.Image, location: str) -> Pixels:
-    """Scale 16-bit or float grey to 8 bits. Pillow's own conversion clips it, so that nearly all turns white."""
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise DataError(
-            f"cannot decode {location}: its values run from {values.min()} to {values.max()}, outside 0 to {white}, "
-            "so black and white are unknown. Save it with 8 or 16 bits."
-        )
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return grey
+def needs_both_bytes(image: Image.Image, rules: PixelRules) -> bool:
+    """Whether this is a 16-bit colour file for which Pillow's own 8 bits will not do."""
+    return rules.revision > 1 and is_deep_colour(image) and (rules.levels is not None or has_planes(image))
+
+
+def _refusal(encoded: bytes, location: str, error: Exception) -> DataError:
+    if isinstance(error, Image.DecompressionBombError):
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        return DataError(f"{location} is past the limit of {limit:,} pixels. Downsize or remove it.")
+    if not encoded:
+        cause = "the file is empty. Replace"
+    elif kind := other_kind(encoded):
+        cause = f"it is {kind},"
+    elif isinstance(error, UnidentifiedImageError):
+        known = "JPEG, PNG, WebP, GIF, BMP, TIFF, PNM, JPEG 2000, AVIF or HEIC"
+        cause = f"it is damaged, or not a {known} image. Replace, convert"
+    else:
+        cause = f"it is damaged ({str(error).strip()}). Replace"
+    return DataError(f"cannot decode {location}: {cause} or remove it.")
 
 
 def _check_size(width: int, height: int, location: str) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from PIL import Image
 
+from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.decode import decode_stored, pillow_orientation
 from visgraft.data.images.jpeg import read_jpeg_header
 
@@ -14,7 +15,7 @@ Size = tuple[int, int]
 _FIRST_BYTES = 16 << 10
 
 
-def stored_shape(encoded: bytes, location: str) -> tuple[Size, int]:
+def stored_shape(encoded: bytes, location: str, rules: PixelRules = DEFAULT_RULES) -> tuple[Size, int]:
     """The (height, width) of the pixels that `decode_stored` gives, and their EXIF orientation."""
     if (header := read_jpeg_header(encoded)) and header.height and header.width:
         return (header.height, header.width), header.orientation
@@ -22,8 +23,8 @@ def stored_shape(encoded: bytes, location: str) -> tuple[Size, int]:
     with suppress(Exception), Image.open(io.BytesIO(encoded), formats=("PNG", "WEBP", "BMP", "GIF", "PPM")) as image:
         # Asked for its EXIF data, a PNG decodes its pixels in case the data comes after them.
         plain = image.format == "PNG" and not any(mark in encoded for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
-        return (image.height, image.width), 1 if plain else pillow_orientation(image)
-    pixels, orientation = decode_stored(encoded, location)
+        return (image.height, image.width), 1 if plain else pillow_orientation(image, rules)
+    pixels, orientation = decode_stored(encoded, location, rules=rules)
     return (pixels.shape[0], pixels.shape[1]), orientation
 
 
