@@ -80,7 +80,8 @@ CONTENTS = {
     ],
     ("Data", "data boxes tsv"): [
         Name("open_dataset"),
-        Given("data.Dataset", "task classes labels notes __len__ __getitem__ annotation"),
+        Given("data.Dataset", "task classes labels notes pixel_rules __len__ __getitem__ annotation"),
+        Name("data.PixelRules"),
         Name("Sample", "keep_boxes"),
         Returned("Annotation", "boxes box_labels crowd difficult areas size"),
         Name("data.check_data"),

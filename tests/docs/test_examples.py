@@ -121,6 +121,13 @@ def test_export(capsys):
     assert capsys.readouterr().out.strip() in json.loads(page["metadata"]["classes"])
 
 
+def test_images():
+    for name in ("scans/a", "scans/b", "new_scans/a"):
+        Path(name).mkdir(parents=True)
+        Image.new("I;16", (8, 8), 300 if "new" in name else 4095).save(f"{name}/1.png")
+    assert run("images.md")["more"][0].image.max() == round(300 / 4095 * 255)
+
+
 @pytest.mark.hub
 def test_models():
     page = run("models.md")

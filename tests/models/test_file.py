@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -9,6 +10,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from visgraft import VisgraftError
+from visgraft.core.pixel_rules import FIRST_RULES
 from visgraft.models import MODELS, ModelSpec, Preprocessing, graft_model, read_model, save_model
 from visgraft.models.published import describe_published
 from visgraft.weights.checkpoint import Checkpoint
@@ -79,11 +81,18 @@ def test_a_file_of_version_1_still_opens():
 
 def test_a_file_has_only_the_fields_of_the_lowest_version_that_holds_it():
     plain, tagged = (
-        json.loads(ModelSpec(model="a", classes=["a"], thresholds=each).to_metadata()["visgraft"])
+        json.loads(
+            ModelSpec(model="a", classes=["a"], thresholds=each, pixel_rules=FIRST_RULES).to_metadata()["visgraft"]
+        )
         for each in (None, (0.3,))
     )
     assert (plain["version"], sorted(plain)) == (1, ["classes", "model", "options", "preprocessing", "task", "version"])
-    assert tagged == plain | {"version": 2, "thresholds": [0.3], "output_scale": None}
+    assert tagged == plain | {
+        "version": 2,
+        "thresholds": [0.3],
+        "output_scale": None,
+        "pixel_rules": asdict(FIRST_RULES),
+    }
 
 
 @pytest.mark.parametrize(
@@ -93,6 +102,7 @@ def test_a_file_has_only_the_fields_of_the_lowest_version_that_holds_it():
         ({"thresholds": [0.5]}, "damaged.*one entry for each"),
         ({"thresholds": [0.5, 7]}, "damaged.*probability"),
         ({"output_scale": {"centre": [0, 0], "spread": [1, 0], "log": [False, False]}}, "damaged.*positive spread"),
+        ({"pixel_rules": {"levels": [9, 9]}}, "damaged.*levels"),
         ({"classes": 3}, "damaged.*classes"),
         ({"preprocessing": {"size": [10**6, 10**6]}}, "damaged.*size"),
         ({"model": "vit_tiny_patch16_224", "options": {"depth": 100_000}}, "far larger than its weights"),

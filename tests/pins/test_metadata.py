@@ -1,10 +1,15 @@
 """What model files and ONNX files say about themselves. Other programs read it."""
 
+import json
+from dataclasses import replace
+
 import pytest
 from pin_support import DETECTOR, command_line, pairs, samples_with_boxes
 from safetensors import safe_open
 
 import visgraft
+from visgraft.core.pixel_rules import FIRST_RULES
+from visgraft.models import ModelSpec
 
 MODELS = {
     "own": (pairs(12), {"name": "training_support:tiny", "options": {"plain": True}}),
@@ -22,7 +27,16 @@ def trained(name, folder):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_file(tmp_path, pinned, name):
     with safe_open(trained(name, tmp_path) / "model.safetensors", "pt") as file:
-        assert file.metadata() == pinned(file.metadata())
+        metadata = file.metadata()
+    assert json.loads(metadata["visgraft"])["pixel_rules"] == {
+        "levels": None,
+        "ground": 255,
+        "profiles": True,
+        "revision": 2,
+    }
+    # With the pixel rules of the release, the description is the release's.
+    found = replace(ModelSpec.from_metadata(metadata, name), pixel_rules=FIRST_RULES).to_metadata()
+    assert found == pinned(found)
 
 
 @pytest.mark.parametrize("name", ["own", "detector"])
@@ -32,6 +46,14 @@ def test_an_onnx_file(tmp_path, pinned, name):
     model = onnx.load(tmp_path / "model.onnx")
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     assert metadata.pop("visgraft_version") == visgraft.__version__
+    steps = json.loads(metadata["preprocessing"])
+    assert [steps.pop(added) for added in ("levels", "color_profiles", "ground", "second_ground")] == [
+        None,
+        True,
+        255,
+        0,
+    ]
+    metadata["preprocessing"] = json.dumps(steps)
     found = {
         "metadata": metadata,
         "opset": model.opset_import[0].version,

@@ -1,15 +1,20 @@
 """What every dataset offers to the loader, the checks and training."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.images.header import Size
 from visgraft.data.images.images import Images
+from visgraft.data.images.pixels import as_pixels
+from visgraft.data.images.survey import Survey
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.targets import Targets
@@ -40,6 +45,28 @@ class Dataset(Images):
         """int64 (len,), the class of each image, or None unless each image has one class."""
         return self.truth.labels if isinstance(self.truth, ClassLabels) else None
 
+    @property
+    def pixel_rules(self) -> PixelRules:
+        """How deep, transparent and profiled images become RGB. They are the same for every split."""
+        return self.survey.rules
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Where the pixel rules come from. Datasets that must agree share one."""
+        return Survey(self)
+
+    def with_survey(self, survey: Survey) -> Self:
+        """The same samples, decoded by the rules of `survey`."""
+        if survey is self.survey:
+            return self
+        twin = copy(self)
+        twin.survey = survey
+        return twin
+
+    def image(self, index: int, min_side: int | None = None) -> Pixels:
+        """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
+        return as_pixels(self.original(index), self.location(index), min_side, self.survey.rules)
+
     def annotation(self, index: int) -> Any:
         """The sample's boxes, read without decoding its image, or None when the dataset has no boxes."""
         return self.truth.annotation(index) if isinstance(self.truth, Boxes) else None
@@ -64,6 +91,7 @@ class Paired(Dataset):
         self, images: Images, truth: Targets | None, *, classes: Sequence[str] = (), notes: Sequence[str] = ()
     ) -> None:
         self.images, self.truth, self.source = images, truth, images.source
+        self.survey = images.survey if isinstance(images, Dataset) else Survey(images)
         self.classes = list(classes) if truth is None else truth.names
         self.notes = [*(() if truth is None else truth.notes(images)), *notes]
 
@@ -85,8 +113,8 @@ class Paired(Dataset):
     def files(self) -> tuple[Path, Iterable[str]] | None:
         return self.images.files()
 
-    def image(self, index: int, min_side: int | None = None) -> Pixels:
-        return self.images.image(index, min_side)
+    def original(self, index: int) -> object:
+        return self.images.original(index)
 
     def image_size(self, index: int) -> Size:
         return self.images.image_size(index)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption, Splits
 from visgraft.data.formats.table import read_splits
@@ -18,7 +19,12 @@ from visgraft.data.views import Joined, Relabelled, Subset
 
 
 def open_dataset(
-    path: Any, split: str | None = None, task: str | None = None, *, val_fraction: float = 0.2, **columns: ColumnOption
+    path: Any,
+    split: str | None = None,
+    task: str | None = None,
+    *,
+    val_fraction: float = 0.2,
+    **columns: ColumnOption | PixelRules,
 ) -> Dataset:
     """Open an image folder, a label table, a TSV, COCO or VOC dataset, a map-style dataset, or "demo".
 
@@ -29,6 +35,7 @@ def open_dataset(
         val_fraction: The share that such a division holds out.
         **columns: `path_column`, `label_column` and `split_column` name a label table's columns. `label_column`
             may be a list. `format`, such as "folder" or "coco", chooses where the data can be read in several ways.
+            `pixel_rules`, such as a model's or another dataset's, replace those that are told from the images.
     """
     dataset = _choose(read_splits(path, task, (), **columns), split, val_fraction)
     _show_notes(dataset.notes)
@@ -69,7 +76,7 @@ def open_splits(
     _show_notes([*training.notes, *validation.notes, *truth.training_notes(training)])
     for part in (training, validation) if check else ():
         _truth(part).check(part)
-    return training, _with_classes(validation, training.classes)
+    return training, _with_classes(validation, training.classes).with_survey(training.survey)
 
 
 def open_for_evaluation(

@@ -19,7 +19,7 @@ from visgraft.data.threads import map_samples
 from visgraft.data.views import Subset
 
 # Part of each record's name, so that other versions' records are never read. Raise it when decoding gets stricter.
-_RECORD_VERSION = 1
+_RECORD_VERSION = 2
 _MIN_RECORD_ROWS = 2_000_000
 _MAX_NAMED = 1000
 _PROBES = 64
@@ -89,7 +89,7 @@ def _survey(dataset: Dataset, workers: int | None) -> tuple[NDArray[np.uint64], 
         except DataError as error:
             return str(error)
 
-    record = _Record(dataset.source)
+    record = _Record(dataset.source, dataset.survey.revision)
     contents = record.look_up(states)
     unknown = [index for index in np.flatnonzero(contents == 0).tolist() if index not in problems]
     try:
@@ -142,8 +142,9 @@ def _digest(content: bytes, more: bytes = b"") -> int:
 class _Record:
     """The samples of one source that have passed: rows of (digest of name and stamp, digest of content)."""
 
-    def __init__(self, source: str) -> None:
-        name = sha256(os.fsencode(Path(source).absolute()) + PIL.__version__.encode()).hexdigest()[:32]
+    def __init__(self, source: str, revision: int) -> None:
+        # A file may pass one revision of the pixel rules and fail another.
+        name = sha256(os.fsencode(Path(source).absolute()) + f"{PIL.__version__} {revision}".encode()).hexdigest()[:32]
         self._path = cache_folder("checks") / f"{name}.v{_RECORD_VERSION}.npy"
         try:
             self._rows = np.load(self._path, allow_pickle=False).astype(np.uint64, casting="equiv").reshape(-1, 2)

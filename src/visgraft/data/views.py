@@ -4,18 +4,34 @@ from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
+from visgraft.data.images.survey import Survey
 
 
 class _View(Dataset):
     @abstractmethod
     def _locate(self, index: int) -> tuple[Dataset, int]:
         """The dataset that holds a sample, and the sample's index there."""
+
+    def with_survey(self, survey: Survey) -> Self:
+        twin = super().with_survey(survey)
+        if twin is not self:
+            twin._pass_on(survey)
+        return twin
+
+    @abstractmethod
+    def _pass_on(self, survey: Survey) -> None:
+        """Give `survey` to the datasets that hold the samples, since they do the decoding."""
+
+    def original(self, index: int) -> object:
+        dataset, index = self._locate(index)
+        return dataset.original(index)
 
     def key(self, index: int) -> str:
         dataset, index = self._locate(index)
@@ -55,7 +71,7 @@ class Subset(_View):
 
     def __init__(self, dataset: Dataset, indices: ArrayLike) -> None:
         chosen = np.asarray(indices)
-        self.dataset = dataset
+        self.dataset, self.survey = dataset, dataset.survey
         self.indices = np.arange(len(dataset))[chosen if chosen.size else []]
         self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
         self.format = dataset.format
@@ -66,6 +82,9 @@ class Subset(_View):
 
     def _locate(self, index: int) -> tuple[Dataset, int]:
         return self.dataset, int(self.indices[index])
+
+    def _pass_on(self, survey: Survey) -> None:
+        self.dataset = self.dataset.with_survey(survey)
 
 
 class Joined(_View):
@@ -79,6 +98,11 @@ class Joined(_View):
         self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
         truths = [part.truth for part in parts if part.truth is not None]
         self.truth = truths[0].join(truths[1:]) if len(truths) == len(parts) else None
+        # Sources that were opened apart get one scale: the first that is given, or else one that suits them all.
+        surveys = list(dict.fromkeys(part.survey for part in parts))
+        given = surveys if len(surveys) == 1 else [survey for survey in surveys if survey.is_given]
+        self.survey = given[0] if given else Survey(self)
+        self._pass_on(self.survey)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -88,12 +112,15 @@ class Joined(_View):
         part = bisect_right(self._starts, index) - 1
         return self._parts[part], index - self._starts[part]
 
+    def _pass_on(self, survey: Survey) -> None:
+        self._parts = [part.with_survey(survey) for part in self._parts]
+
 
 class Relabelled(_View):
     """`dataset` with its targets under the names `classes`, which `Targets.require_names` accepts."""
 
     def __init__(self, dataset: Dataset, classes: Sequence[str]) -> None:
-        self.dataset = dataset
+        self.dataset, self.survey = dataset, dataset.survey
         self.source, self.classes, self.notes = dataset.source, list(classes), dataset.notes
         self.format = dataset.format
         self.truth = None if dataset.truth is None else dataset.truth.renamed(classes)
@@ -103,6 +130,9 @@ class Relabelled(_View):
 
     def _locate(self, index: int) -> tuple[Dataset, int]:
         return self.dataset, index
+
+    def _pass_on(self, survey: Survey) -> None:
+        self.dataset = self.dataset.with_survey(survey)
 
     def sample(self, index: int, image: Pixels) -> Sample:
         return self._relabel(index, self.dataset.sample(index, image))

@@ -3,6 +3,8 @@
 import json
 
 from visgraft import __version__
+from visgraft.core.pixel_rules import PixelRules
+from visgraft.data.images.colour import second_ground
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.task import ExportGraph
@@ -14,7 +16,12 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
     """The file's metadata, and the same in words. docs/export.md explains each key."""
     (resize, crop), (mean, std) = framing.geometry(), framing.normalisation
     interpolation, is_grey = spec.preprocessing.interpolation, framing.channels == 1
+    rules = spec.pixel_rules
     preprocessing = {
+        "levels": rules.levels,
+        "color_profiles": rules.profiles,
+        "ground": rules.ground,
+        "second_ground": second_ground(rules),
         "color": "L" if is_grey else "RGB",
         "resize": resize,
         "interpolation": interpolation,
@@ -28,7 +35,7 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
     cropping = f"crop its centre to {_in_words(crop)}, " if crop else ""
     words = (
         "Input `images`: float32 (batch, channel, height, width). The graph does no preprocessing. "
-        f"Resize the upright {'grey' if is_grey else 'RGB'} image to {_in_words(resize)} "
+        f"{_pixels_in_words(rules)} Resize the upright {'grey' if is_grey else 'RGB'} image to {_in_words(resize)} "
         f"({interpolation}, antialiased), {cropping}"
         f"divide by 255, subtract the mean {list(mean)} and divide by the std {list(std)}. "
         f"{graph.words} The metadata's `classes` names the classes in order."
@@ -42,6 +49,15 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
         **graph.metadata,
     }
     return metadata, words
+
+
+def _pixels_in_words(rules: PixelRules) -> str:
+    black, white = rules.levels or (0, 65535)
+    profiles = "convert a colour profile to sRGB" if rules.profiles else "ignore a colour profile"
+    return (
+        f"Scale an image of more than 8 bits from {black}..{white} to 0..255, {profiles}, "
+        f"and lay transparency over grey {rules.ground}."
+    )
 
 
 def _in_words(sizes: dict[str, int]) -> str:

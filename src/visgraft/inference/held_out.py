@@ -24,6 +24,7 @@ def evaluation_data(
     columns: Mapping[str, Any],
 ) -> tuple[Dataset, str]:
     """The dataset, and what to do about its damaged images. A run's own data is read as the run read it."""
+    columns = {"pixel_rules": spec.pixel_rules, **columns}
     record = read_record(run_folder) if run_folder else None
     if record is None or not (_is_at_its_place(data, record) or _is_a_copy(data, spec, record, columns)):
         return open_for_evaluation(data, spec.classes, task=spec.task, split=split, **columns), on_error or "raise"

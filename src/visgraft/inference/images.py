@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import DataError
-from visgraft.core.sample import Pixels
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.decode import read_encoded
 from visgraft.data.images.listing import find_images
-from visgraft.data.images.pixels import as_pixels
+from visgraft.data.images.survey import Survey
 
 
 class GivenImages(Dataset):
     """Files, folders and images in memory, in the order given. A key is a path, or else a position."""
 
-    def __init__(self, images: Any) -> None:
-        self.source, self.classes = "the images given", []
+    def __init__(self, images: Any, rules: PixelRules) -> None:
+        self.source, self.classes, self.survey = "the images given", [], Survey(rules)
         is_one = isinstance(images, str | bytes) or not isinstance(images, Iterable) or getattr(images, "ndim", 4) < 4
         self._items: list[Any] = []
         for item in [images] if is_one else images:
@@ -40,5 +40,5 @@ class GivenImages(Dataset):
     def stamp(self, index: int) -> None:
         return None
 
-    def image(self, index: int, min_side: int | None = None) -> Pixels:
-        return as_pixels(self._items[index], self.key(index), min_side)
+    def original(self, index: int) -> object:
+        return self._items[index]

@@ -9,6 +9,7 @@ from typing import Any
 
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import atomic_path
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.formats.csv_out import write_csv
 from visgraft.data.images.pixels import as_pixels
 from visgraft.tasks.task import Presenter, Result
@@ -32,14 +33,16 @@ def write_results(results: Iterable[Result], columns: Sequence[str], path: Path 
         file.write("\n]\n")
 
 
-def with_pictures(results: Iterable[Result], presenter: Presenter[Any], folder: Path) -> Iterator[Result]:
+def with_pictures(
+    results: Iterable[Result], presenter: Presenter[Any], folder: Path, rules: PixelRules
+) -> Iterator[Result]:
     """Pass on the results of image files, saving each as folder/name.boxes.jpg, which no photo is called."""
     taken: Counter[str] = Counter()
     for result in results:
         stem = Path(result.path).stem
         taken[stem.casefold()] += 1
         repeat = "" if taken[stem.casefold()] == 1 else f"-{taken[stem.casefold()]}"
-        picture = presenter.picture(result, as_pixels(result.path, result.path, None))
+        picture = presenter.picture(result, as_pixels(result.path, result.path, rules=rules))
         with atomic_path(folder / f"{stem}.{presenter.unit}{repeat}.jpg") as partial:
             picture.save(partial, "JPEG", quality=90)
         yield result

@@ -54,7 +54,7 @@ class Predictor:
 
     Attributes:
         module: The `torch.nn.Module`, in eval mode.
-        spec: Its description: `task`, `classes`, `preprocessing`, and how it is built.
+        spec: Its description: `task`, `classes`, `preprocessing`, `pixel_rules`, and how it is built.
     """
 
     def __init__(self, module: nn.Module, spec: ModelSpec, device: torch.device, folder: Path | None) -> None:
@@ -90,7 +90,8 @@ class Predictor:
             on_error: "skip" leaves out damaged files.
         """
         options = self._options(top_k, threshold)
-        return self._results(self._loader(GivenImages(images), batch_size, workers, on_error), options)
+        dataset = GivenImages(images, self.spec.pixel_rules)
+        return self._results(self._loader(dataset, batch_size, workers, on_error), options)
 
     def write(
         self,
@@ -110,9 +111,9 @@ class Predictor:
         check_target(path)
         columns = self._presenter.columns(self._options(top_k, threshold, draws=draw is not None))
         results = self.stream(images, top_k=top_k, threshold=threshold, **options)
-        write_results(
-            results if draw is None else with_pictures(results, self._presenter, expanded(draw)), columns, path
-        )
+        if draw is not None:
+            results = with_pictures(results, self._presenter, expanded(draw), self.spec.pixel_rules)
+        write_results(results, columns, path)
 
     def evaluate(
         self,

@@ -10,6 +10,7 @@ from typing import Any
 from visgraft.core.console import log
 from visgraft.core.errors import ModelError
 from visgraft.core.files import PathLike
+from visgraft.core.pixel_rules import PUBLISHED_RULES
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.file import save_model
 from visgraft.models.head import find_head, head_names
@@ -30,7 +31,7 @@ def convert_weights(
     Without `num_classes` the model gets the source's head, or none, so that no random head is saved unasked.
     """
     checkpoint = open_checkpoint(source, ema=graft_options.get("ema", False), checksum=graft_options.get("checksum"))
-    described = _described(source, checkpoint) or ModelSpec(model=into, classes=[])
+    described = _described(source, checkpoint) or ModelSpec(model=into, classes=[], pixel_rules=PUBLISHED_RULES)
     graft_with = partial(graft_model, into, weights=source, task=task_of(checkpoint), **graft_options)
     names = described.classes
     with _quiet_log():
@@ -44,7 +45,9 @@ def convert_weights(
         "num_classes", getattr(graft.module, "num_classes", 0) if head is None else len(head.weight)
     )
     if len(names) != count or _has_new_head(graft):
-        described = ModelSpec(model=into, classes=[str(index) for index in range(count)])
+        described = ModelSpec(
+            model=into, classes=[str(index) for index in range(count)], pixel_rules=described.pixel_rules
+        )
     spec = replace(described, model=graft.name, options=graft.options, preprocessing=graft.preprocessing)
     save_model(graft.module, spec, out)
     return graft.plan
@@ -58,7 +61,9 @@ def _described(source: PathLike, checkpoint: Checkpoint) -> ModelSpec | None:
         # Nothing is built from this description, so it needs no trust.
         with suppress(ModelError):
             blueprint = describe_published(locate(source), checkpoint, trust_code=True)
-            return ModelSpec(model=blueprint.name, task=blueprint.task, classes=blueprint.classes or [])
+            return ModelSpec(
+                model=blueprint.name, task=blueprint.task, classes=blueprint.classes or [], pixel_rules=PUBLISHED_RULES
+            )
     return None
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
 from visgraft.core.modules import plain_name, unwrap
+from visgraft.core.pixel_rules import PUBLISHED_RULES
 from visgraft.models.outputs import give_units
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
@@ -66,6 +67,7 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
             task=blueprint.task,
             classes=blueprint.classes or [str(index) for index in range(blueprint.options["num_classes"])],
             preprocessing=Preprocessing(**blueprint.preprocessing),
+            pixel_rules=PUBLISHED_RULES,
         )
     if spec.classes and len(spec.classes) != blueprint.options["num_classes"]:
         raise ModelError(

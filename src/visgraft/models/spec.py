@@ -8,12 +8,16 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from visgraft.core.errors import ModelError
+from visgraft.core.errors import ConfigError, ModelError
+from visgraft.core.pixel_rules import DEFAULT_RULES, FIRST_RULES, PixelRules
 from visgraft.models.output_scale import OutputScale
 
 FORMAT_VERSION = 2
 # What each version added. A file has the lowest version that holds it, so a new field changes no other file's bytes.
-_FIELDS = {1: ("model", "options", "task", "classes", "preprocessing"), 2: ("thresholds", "output_scale")}
+_FIELDS = {
+    1: ("model", "options", "task", "classes", "preprocessing"),
+    2: ("thresholds", "output_scale", "pixel_rules"),
+}
 _PREPROCESSING_FIELDS = ("size", "crop_fraction", "crop_mode", "interpolation", "mean", "std")
 METADATA_KEY = "visgraft"
 MAX_IMAGE_SIDE = 16384
@@ -73,6 +77,7 @@ class ModelSpec:
         classes: The name of each output, in order.
         thresholds: For each tag, the probability from which it is given.
         output_scale: How the network's outputs become values in the user's units.
+        pixel_rules: How images are decoded: give the `pixel_rules` of the dataset that the model was trained on.
     """
 
     model: str
@@ -82,6 +87,7 @@ class ModelSpec:
     preprocessing: Preprocessing = Preprocessing()
     thresholds: tuple[float, ...] | None = None
     output_scale: OutputScale | None = None
+    pixel_rules: PixelRules = DEFAULT_RULES
 
     def __post_init__(self) -> None:
         if self.thresholds is not None and not all(0 <= each <= 1 for each in self.thresholds):
@@ -94,7 +100,7 @@ class ModelSpec:
 
     @property
     def version(self) -> int:
-        return max(number for number, names in _FIELDS.items() if any(getattr(self, name) for name in names))
+        return 2 if self.thresholds or self.output_scale or self.pixel_rules != FIRST_RULES else 1
 
     def to_metadata(self) -> dict[str, str]:
         """One key only: safetensors writes several in a random order, and equal models must give equal files."""
@@ -116,8 +122,8 @@ class ModelSpec:
         try:
             content = json.loads(metadata[METADATA_KEY])
             if content["version"] <= FORMAT_VERSION:
-                return TypeAdapter(cls).validate_python(content)
-        except (ValueError, TypeError, KeyError, RecursionError, ModelError) as error:
+                return TypeAdapter(cls).validate_python({"pixel_rules": FIRST_RULES, **content})
+        except (ValueError, TypeError, KeyError, RecursionError, ConfigError, ModelError) as error:
             raise ModelError(
                 f"the description in {name} is damaged ({describe_fault(error)}). Download or copy the file again."
             ) from error

@@ -8,8 +8,9 @@ from typing import Any
 
 from visgraft.core.errors import RunError, first_few
 from visgraft.core.files import write_json
+from visgraft.core.pixel_rules import FIRST_RULES, PixelRules
 
-# Version 2 added settings, `task` among them.
+# Version 2 added the pixel rules, and settings such as `task`.
 FORMAT_VERSION = 2
 _NAME = "run.json"
 _FORMAT = "visgraft run"
@@ -25,6 +26,7 @@ class RunRecord:
         fingerprints: Of the "train" and "val" data, and of the starting "weights".
         counts: The samples in "train" and "val".
         formats: The data formats that read "train" and "val". Version 1 has none.
+        pixel_rules: How its images are decoded.
     """
 
     settings: dict[str, Any]
@@ -33,6 +35,7 @@ class RunRecord:
     counts: dict[str, int]
     formats: dict[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
+    pixel_rules: PixelRules = FIRST_RULES
 
     def write(self, folder: Path) -> None:
         write_json(folder / _NAME, {"format": _FORMAT, **asdict(self)})
@@ -48,7 +51,9 @@ def read_record(folder: Path) -> RunRecord | None:
         if content["format_version"] > FORMAT_VERSION:
             raise RunError(f"{path} was written by a newer visgraft. Upgrade visgraft to use this run.")
         settings, given, fingerprints, counts = itemgetter("settings", "given", "fingerprints", "counts")(content)
-        return RunRecord(settings, given, fingerprints, counts, content.get("formats", {}), content["format_version"])
+        formats, version = content.get("formats", {}), content["format_version"]
+        rules = PixelRules.from_json(content["pixel_rules"]) if "pixel_rules" in content else FIRST_RULES
+        return RunRecord(settings, given, fingerprints, counts, formats, version, rules)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -55,6 +55,7 @@ def _open(data: Any, val: Any, config: Config, record: RunRecord | None) -> Inpu
     options = settings.columns()
     if record:
         options |= as_read_before(record.format_version, record.formats.get("train"))
+        options["pixel_rules"] = record.pixel_rules
         options["val_options"] = as_read_before(record.format_version, record.formats.get("val"))
     splits = open_splits(data, val, task=config.task, val_fraction=settings.val_fraction, **options)
     (train, skipped), (val, more) = (screen(split, settings.on_error, workers=config.workers) for split in splits)

@@ -9,6 +9,7 @@ from visgraft.config.load import load_config
 from visgraft.config.request import Request, by_dotted_name, with_values
 from visgraft.config.schema import Config
 from visgraft.core.errors import RunError
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.runs.record import RunRecord
 
 # These change how fast a run goes or where its files lie. The data and weights themselves are fingerprinted.
@@ -29,17 +30,19 @@ class RunPlan:
     given: frozenset[str]
     fingerprints: Mapping[str, str]
     counts: Mapping[str, int]
+    pixel_rules: PixelRules
 
     @classmethod
     def from_record(cls, record: RunRecord) -> Self:
         settings, given = load_config(record.settings, schema=Config), frozenset(record.given)
         if settings.task is None:
             settings = with_values(settings, {"task": _task_of_version_1(settings, given)})
-        return cls(settings, given, record.fingerprints, record.counts)
+        return cls(settings, given, record.fingerprints, record.counts, record.pixel_rules)
 
     def as_record(self) -> RunRecord:
         given = [name for name in by_dotted_name(self.settings) if name in self.given]
-        return RunRecord(self.settings.model_dump(mode="json"), given, dict(self.fingerprints), dict(self.counts))
+        settings = self.settings.model_dump(mode="json")
+        return RunRecord(settings, given, dict(self.fingerprints), dict(self.counts), pixel_rules=self.pixel_rules)
 
     def continued_with(self, request: Request, folder: Path) -> Config:
         """The stored settings with the request's harmless ones. Raises if it asks for a different run.

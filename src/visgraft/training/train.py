@@ -150,7 +150,7 @@ def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trus
     if not stored:
         request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
 
-    plan = RunPlan(request.settings, request.given, fingerprints, inputs.counts)
+    plan = RunPlan(request.settings, request.given, fingerprints, inputs.counts, inputs.train.pixel_rules)
     loop = assemble(plan.settings, grafted, inputs, world)
     _describe(loop, grafted, inputs)
     with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
@@ -183,6 +183,8 @@ def _model_fingerprints(grafted: Graft) -> dict[str, str]:
 def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
     if grafted.plan is not None:
         log.info("%s", replace(grafted.plan, notes=()))  # Loading has shown the notes already.
+    if unusual := inputs.train.pixel_rules.in_words():
+        log.info("In these images, %s. The model keeps that rule.", unusual)
     world = loop.world
     log.info(
         "Training %s at %dx%d on %d images, validating on %d: %d steps on %s%s (%s), seed %d.",

@@ -7,6 +7,7 @@ from typing import Any
 
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.core.files import expanded
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import exists, through_archive
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.choice import choose_reading, for_task
@@ -20,6 +21,7 @@ from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 from visgraft.data.formats.voc import is_voc, open_voc_splits
 from visgraft.data.formats.yolo.dataset import is_yolo, open_yolo_splits
 from visgraft.data.images.listing import packed_folder, visible_entries
+from visgraft.data.images.survey import Survey
 from visgraft.data.splits import SPLITS
 
 
@@ -43,10 +45,13 @@ FORMATS = [
 _OPTIONS = ("format", "path_column", "label_column", "split_column")
 
 
-def read_splits(data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption) -> Splits:
+def read_splits(
+    data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption | PixelRules
+) -> Splits:
     """The splits that `data` itself names, in the order train, val, test. The rest is as in `DataOptions`."""
+    rules = columns.pop("pixel_rules", None)
     for name in columns.keys() - {*_OPTIONS, "prefer", "version"}:
-        known = [*_OPTIONS, "split", "task", "val_fraction"]
+        known = [*_OPTIONS, "split", "task", "val_fraction", "pixel_rules"]
         raise ConfigError(f"there is no option {name!r}.{suggest(name, known)}")
     options = DataOptions(task, names, **columns)  # type: ignore[arg-type]
     splits: Splits
@@ -61,7 +66,17 @@ def read_splits(data: Any, task: str | None = None, names: Sequence[str] = (), *
     filled = {split: splits[split] for split in (*SPLITS, None) if split in splits and len(splits[split])}
     if not filled:
         raise DataError(f"{next(iter(splits.values())).source if splits else data} holds no samples.")
-    return {split: for_task(dataset, task) for split, dataset in filled.items()}
+    return _with_one_survey({split: for_task(dataset, task) for split, dataset in filled.items()}, rules)
+
+
+def _with_one_survey(splits: Splits, rules: object) -> Splits:
+    """Every split is decoded by the rules that are given, or else by those that suit the first."""
+    if not isinstance(rules, PixelRules | None):
+        raise ConfigError(f"pixel_rules is {rules!r}. Give a visgraft.data.PixelRules, such as another dataset's.")
+    survey = next(iter(splits.values())).survey if rules is None else Survey(rules)
+    # Two names for one dataset stay so.
+    ruled = {id(each): each.with_survey(survey) for each in splits.values()}
+    return {split: ruled[id(each)] for split, each in splits.items()}
 
 
 def _existing_path(data: str | os.PathLike[str]) -> Path:

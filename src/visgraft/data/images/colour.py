@@ -26,9 +26,9 @@ def to_srgb(image: Image.Image, profile: bytes | None, rules: PixelRules) -> Pix
         alpha = image.getchannel("A")
     if transform := profile_transform(profile, mode, rules):
         image = transform.point(image if image.mode == mode else image.convert(mode))
-    if alpha is not None and rules.ground is not None and alpha.getextrema() != (255, 255):
+    if alpha is not None and alpha.getextrema() != (255, 255):
         image.putalpha(alpha)
-        ground = rules.ground if rules.revision == 1 else _visible_ground(np.asarray(image), rules.ground)
+        ground = _visible_ground(np.asarray(image), rules)
         image = Image.alpha_composite(Image.new("RGBA", image.size, (ground, ground, ground)), image)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
@@ -44,14 +44,19 @@ def is_faint(rgba: Pixels, ground: int) -> np.ndarray:
     return near[rgba[..., 0]] & near[rgba[..., 1]] & near[rgba[..., 2]]
 
 
-def _visible_ground(rgba: Pixels, ground: int) -> int:
+def second_ground(rules: PixelRules) -> int:
+    """The grey behind a drawing that would be lost on the usual one."""
+    return rules.ground if rules.revision == 1 else 0 if rules.ground >= 128 else 255
+
+
+def _visible_ground(rgba: Pixels, rules: PixelRules) -> int:
     """The set's ground, unless all of the drawing would be lost on it."""
     drawn = rgba[..., 3] > 0
     # Nearly every image shows in a few of its rows that it is not lost.
     for rows in (slice(None, None, 16), slice(None)):
-        if (drawn[rows] & ~is_faint(rgba[rows], ground)).any():
-            return ground
-    return ground if not drawn.any() else 0 if ground >= 128 else 255
+        if (drawn[rows] & ~is_faint(rgba[rows], rules.ground)).any():
+            return rules.ground
+    return second_ground(rules) if drawn.any() else rules.ground
 
 
 @lru_cache(maxsize=64)

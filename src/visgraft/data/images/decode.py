@@ -9,17 +9,24 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, EXTRASAMPLES
 
-from visgraft.core.extras import require_extra
-from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
-from visgraft.data.images.colour import profile_transform, to_srgb
-from visgraft.data.images.depth import Deep, deep_colour, deep_grey, has_planes, is_deep_colour, narrowed
-from visgraft.data.images.kinds import is_heic, other_kind, raw_kind
-from visgraft.data.images.jpeg import JpegHeader, require_all_scans, require_whole_behind_quirks
 from visgraft.core.errors import DataError
+from visgraft.core.extras import require_extra
 from visgraft.core.files import PathLike
+from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels
 from visgraft.data.archives.path import Place, locate
-from visgraft.data.images.jpeg import ORIENTATION_TAG, decode_plain_jpeg, read_jpeg_header, reduction
+from visgraft.data.images.colour import profile_transform, to_srgb
+from visgraft.data.images.depth import Deep, deep_colour, deep_grey, has_planes, is_deep_colour, narrowed
+from visgraft.data.images.jpeg import (
+    ORIENTATION_TAG,
+    JpegHeader,
+    decode_plain_jpeg,
+    read_jpeg_header,
+    reduction,
+    require_all_scans,
+    require_whole_behind_quirks,
+)
+from visgraft.data.images.kinds import is_heic, other_kind, raw_kind
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30
@@ -69,7 +76,9 @@ def _check_file_size(size: int, path: PathLike) -> None:
         raise DataError(f"{path} is larger than 1 GiB, the limit for an image file. Downsize or remove it.")
 
 
-def decode_image(encoded: bytes, location: str, min_side: int | None = None, rules: PixelRules = DEFAULT_RULES) -> Pixels:
+def decode_image(
+    encoded: bytes, location: str, min_side: int | None = None, rules: PixelRules = DEFAULT_RULES
+) -> Pixels:
     """Decode to upright RGB: uint8, C-contiguous, with shape (height, width, 3).
 
     Args:
@@ -86,6 +95,9 @@ def decode_stored(
 ) -> tuple[Pixels, int]:
     """Like `decode_image`, but return the pixels as the file stores them, with their EXIF orientation."""
     header = read_jpeg_header(encoded)
+    if header is None and rules.revision == 1 and is_heic(encoded):
+        # A stopped run that has skipped such a photo must go on skipping it.
+        raise DataError(f"cannot decode {location}: models of the first release read no HEIC. Convert it to JPEG.")
     try:
         if header is None:
             return _decode_with_pillow(encoded, location, min_side, rules)
@@ -104,7 +116,7 @@ def opened(encoded: bytes, location: str) -> Iterator[Image.Image]:
         import pi_heif
 
         photo = pi_heif.open_heif(io.BytesIO(encoded))
-        _check_size(*photo.size, location)
+        _check_size(photo.size[0], photo.size[1], location)
         yield photo.to_pillow()
         return
     Image.init()

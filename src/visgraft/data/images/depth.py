@@ -8,11 +8,13 @@ import numpy as np
 from PIL import Image, ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
 
+from visgraft.core.console import log
 from visgraft.core.errors import DataError
 from visgraft.core.pixel_rules import PixelRules
 
 _WHITE_IS_ZERO = 0
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_warned: set[tuple[int, int]] = set()
 
 
 class Deep(NamedTuple):
@@ -90,9 +92,25 @@ def narrowed(deep: Deep, location: str, rules: PixelRules) -> Image.Image:
                 f"{values.max()}, outside 0 to {white}, so black and white are unknown. Save it with 8 or 16 bits."
             )
     pixels = np.rint(values * np.float32(255 / (white - black))).astype(np.uint8)
+    if location and rules.revision > 1 and not are_floats and (black, white) not in _warned:
+        _warn_if_lost(deep.values, black, white, location)
     if deep.alpha is not None:
         pixels = np.dstack([pixels, deep.alpha])
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _warn_if_lost(values: np.ndarray, black: int, white: int, location: str) -> None:
+    """Say once that images are on another scale than a model's or a set's."""
+    thinned = values[::4, ::4]
+    low, high = int(thinned.min()), int(thinned.max())
+    is_clipped = ((thinned < black) | (thinned > white)).mean() > 0.5
+    is_dark = black == 0 and 255 < high <= white // 16
+    if (is_clipped or is_dark) and low < high:
+        _warned.add((black, white))
+        log.warning(
+            "%s has values from about %d to %d, but black is %d and white is %d here, so little of it shows. "
+            "Save it, and others like it, on the scale of the training images.", location, low, high, black, white,
+        )  # fmt: skip
 
 
 def _unpacking(args: tuple | str | None, order: str, *, is_low: bool) -> tuple | str:

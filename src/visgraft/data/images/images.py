@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
-from visgraft.core.sample import Pixels
-from visgraft.data.images.decode import decode_image
+from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.header import Size, stored_shape, turned_size
 
 
@@ -41,9 +40,13 @@ class Images(ABC):
         """A folder and the path of each image from it, or None unless the images have a file each."""
         return None
 
-    def image(self, index: int, min_side: int | None = None) -> Pixels:
-        """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
-        return decode_image(self.encoded(index), self.location(index), min_side)
+    def original(self, index: int) -> object:
+        """The image before any rule is applied, as `as_pixels` takes it: its file's bytes, or a user's object."""
+        return self.encoded(index)
+
+    @property
+    def pixel_rules(self) -> PixelRules:
+        return DEFAULT_RULES
 
     def image_size(self, index: int) -> Size:
         """The (height, width) of the upright image, from its header."""

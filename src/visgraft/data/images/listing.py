@@ -10,7 +10,7 @@ from visgraft.core.files import PathLike
 from visgraft.data.archives.path import ArchivePath, Entry, exists, is_file, locate, scan, through_archive
 from visgraft.data.splits import split_name
 
-# HEIC and JPEG XL cannot be decoded. They are listed so that such photos are reported, not silently left out.
+# JPEG XL cannot be decoded. It is listed so that such photos are reported, not silently left out.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".jxl"),

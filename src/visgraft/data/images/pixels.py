@@ -8,11 +8,19 @@ import numpy as np
 from PIL import Image
 
 from visgraft.core.errors import DataError
-from visgraft.core.sample import Pixels
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
+from visgraft.core.sample import Pixels
 from visgraft.data.images.colour import to_srgb
 from visgraft.data.images.decode import (
-    decode_image, has_undeclared_band, needs_both_bytes, opened, pillow_orientation, read_encoded, read_image, rgb_pixels, turn_upright,
+    decode_image,
+    has_undeclared_band,
+    needs_both_bytes,
+    opened,
+    pillow_orientation,
+    read_encoded,
+    read_image,
+    rgb_pixels,
+    turn_upright,
 )
 from visgraft.data.images.depth import Deep, deep_colour, deep_grey, is_deep_colour, narrowed
 from visgraft.data.images.kinds import is_heic
@@ -35,9 +43,9 @@ def as_pixels(image: Any, location: str, min_side: int | None = None, rules: Pix
     array = _channels_last(image, location)
     if deep := _deep_array(array):
         return to_srgb(narrowed(deep, location, rules), None, rules)
-    if array.shape[2] == 4:
+    if array.shape[2] == 4 and (rules.revision == 1 or _is_alpha(array[..., 3])):
         return to_srgb(Image.fromarray(array), None, rules)
-    return np.array(np.broadcast_to(array, (*array.shape[:2], 3)), order="C")
+    return np.array(np.broadcast_to(array[..., :3], (*array.shape[:2], 3)), order="C")
 
 
 def unsettled(image: Any) -> Deep | Image.Image | None:
@@ -49,7 +57,9 @@ def unsettled(image: Any) -> Deep | Image.Image | None:
             return _unsettled(image, _file_of(image) if is_deep_colour(image) else None)
         if not isinstance(image, bytes):
             array = _channels_last(image, "")
-            return _deep_array(array) or (Image.fromarray(array) if array.shape[2] == 4 else None)
+            return _deep_array(array) or (
+                Image.fromarray(array) if array.shape[2] == 4 and _is_alpha(array[..., 3]) else None
+            )
         if image.startswith(b"\xff\xd8") or is_heic(image):
             return None
         with opened(image, "") as file:
@@ -78,7 +88,13 @@ def _file_of(image: Image.Image) -> bytes | None:
 def _deep_array(array: np.ndarray) -> Deep | None:
     if array.dtype == np.uint8:
         return None
-    return Deep(array[..., :3], alpha=(array[..., 3] >> 8).astype(np.uint8) if array.shape[2] == 4 else None)
+    alpha = (array[..., 3] >> 8).astype(np.uint8) if array.shape[2] == 4 and _is_alpha(array[..., 3]) else None
+    return Deep(array[..., :3], alpha=alpha)
+
+
+def _is_alpha(band: np.ndarray) -> bool:
+    """An array cannot say what its fourth channel is. Transparency is mostly all or nothing, and light is not."""
+    return bool(((band == 0) | (band == np.iinfo(band.dtype).max)).mean() >= 0.5)
 
 
 def _channels_last(image: Any, location: str) -> np.ndarray:

@@ -1,80 +1,89 @@
 """Working out a set's pixel rules from a sample of its images."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
 from visgraft.core.errors import DataError
-from visgraft.core.pixel_rules import PixelRules
+from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.colour import is_faint
 from visgraft.data.images.depth import Deep, narrowed
+from visgraft.data.images.images import Images
 from visgraft.data.images.pixels import unsettled
 
 _MAX_KEYS, _MAX_IMAGES = 4096, 256
 # Past this many pixels the sample ends, once it has `_MIN_IMAGES`.
 _MAX_PIXELS, _MIN_IMAGES = 100_000_000, 16
-_JPEG_SUFFIXES = (".jpg", ".jpeg")
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".heic")
 _GROUNDS = (255, 128, 0, 192, 64)
 _GOLDEN_RATIO = 0.6180339887498949
 
 
-class _Originals(Protocol):
-    def __len__(self) -> int: ...
-
-    def key(self, index: int) -> str: ...
-
-    def stamp(self, index: int) -> int | None: ...
-
-    def original(self, index: int) -> Any: ...
-
-
 class Survey:
-    """The rules that suit `images`. They are worked out when first asked for, so that opening reads no image."""
+    """Given rules, or those that suit some images. These are found when first asked for, so opening reads no image."""
 
-    def __init__(self, images: _Originals) -> None:
-        self._images = images
+    def __init__(self, source: Images | PixelRules) -> None:
+        self._source = source
+        self.is_given = isinstance(source, PixelRules)
+        self._lock = threading.Lock()
 
-    @cached_property
+    @property
     def rules(self) -> PixelRules:
-        ranges, clear, lost, pixels = [], [], np.zeros(len(_GROUNDS), int), 0
-        for count, image in enumerate(self._unsettled(), 1):
-            if isinstance(image, Deep):
-                pixels += image.values[..., 0].size
-                ranges += [_range(image.values)] if image.values.dtype.kind != "f" else []
-                if image.alpha is not None and image.values.dtype.kind == "u":
-                    clear.append(_thinned(np.dstack([image.values, image.alpha])))
-            else:
-                pixels += image.width * image.height
-                lost += _lost_on_grounds(_thinned(np.asarray(image)))
-            if pixels > _MAX_PIXELS and count >= _MIN_IMAGES:
-                break
-        rules = PixelRules(_levels(ranges))
-        for bands in clear:  # Their colours are known only now.
-            deep = Deep(bands[..., :-1], alpha=bands[..., -1].astype(np.uint8))
-            lost += _lost_on_grounds(np.asarray(narrowed(deep, "", rules).convert("RGBA")))
-        return replace(rules, ground=_GROUNDS[lost.argmin()])
+        if not isinstance(self._source, PixelRules):
+            with self._lock:
+                if not isinstance(self._source, PixelRules):
+                    self._source = _rules_for(self._source)
+        return self._source
 
-    def _unsettled(self) -> Iterator[Deep | Image.Image]:
-        images, read, plain = self._images, 0, 0
-        for index in _spread(len(self._images)):
-            with suppress(DataError):  # Screening reports it.
-                if images.key(index).lower().endswith(_JPEG_SUFFIXES):
-                    continue
-                read += 1
-                images.stamp(index)  # This refuses what is not a plain file, on which a read could wait for ever.
-                original = images.original(index)
-                if (image := unsettled(original)) is not None:
-                    yield image
-                else:
-                    plain += not isinstance(original, bytes) or original.startswith(b"\xff\xd8")
-            # A row of a container or a user's item can be dear, and sets that begin with such photos stay so.
-            if read == _MAX_IMAGES or read == plain == _MIN_IMAGES:
-                return
+    @property
+    def revision(self) -> int:
+        """That of the rules, which is known without reading an image."""
+        return (self.rules if self.is_given else DEFAULT_RULES).revision
+
+    def __reduce__(self) -> tuple[type["Survey"], tuple[PixelRules]]:
+        return Survey, (self.rules,)
+
+
+def _rules_for(images: Images) -> PixelRules:
+    ranges, clear, lost, pixels = [], [], np.zeros(len(_GROUNDS), int), 0
+    for count, image in enumerate(_unsettled_among(images), 1):
+        if isinstance(image, Deep):
+            pixels += image.values[..., 0].size
+            ranges += [_range(image.values)] if image.values.dtype.kind != "f" else []
+            if image.alpha is not None and image.values.dtype.kind == "u":
+                clear.append(_thinned(np.dstack([image.values, image.alpha])))
+        else:
+            pixels += image.width * image.height
+            lost += _lost_on_grounds(_thinned(np.asarray(image)))
+        if pixels > _MAX_PIXELS and count >= _MIN_IMAGES:
+            break
+    rules = PixelRules(_levels(ranges))
+    for bands in clear:  # Their colours are known only now.
+        deep = Deep(bands[..., :-1], alpha=bands[..., -1].astype(np.uint8))
+        lost += _lost_on_grounds(np.asarray(narrowed(deep, "", rules).convert("RGBA")))
+    return replace(rules, ground=_GROUNDS[lost.argmin()])
+
+
+def _unsettled_among(images: Images) -> Iterator[Deep | Image.Image]:
+    read = plain = 0
+    for index in _spread(len(images)):
+        with suppress(DataError):  # Screening reports it.
+            if images.key(index).lower().endswith(_PHOTO_SUFFIXES):
+                continue
+            read += 1
+            images.stamp(index)  # This refuses what is not a plain file, on which a read could wait for ever.
+            original = images.original(index)
+            if (image := unsettled(original)) is not None:
+                yield image
+            else:
+                plain += not isinstance(original, bytes) or original.startswith(b"\xff\xd8")
+        # A row of a container or a user's item can be dear, and sets that begin with such photos stay so.
+        if read == _MAX_IMAGES or read == plain == _MIN_IMAGES:
+            return
 
 
 def _spread(count: int) -> list[int]:

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from PIL import Image
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.files import PathLike, write_json, write_text
+from visgraft.core.pixel_rules import DEFAULT_RULES
 from visgraft.core.sample import Sample
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits
-from visgraft.data.formats.tsv.layout import FORMAT_KEY, TASK_KEY
+from visgraft.data.formats.tsv.layout import FORMAT_KEY, PIXELS_KEY, TASK_KEY
 from visgraft.data.formats.tsv.lineidx import index_paths
 from visgraft.data.formats.tsv.pack_folder import replacing_pack
 from visgraft.data.formats.tsv.write import write_tsv
@@ -128,7 +129,10 @@ class _SplitPacker:
         elif labelmap:
             write_text(folder / labelmap, "".join(f"{name}\n" for name in self.dataset.classes))
         task = {TASK_KEY: self.dataset.task} if self._version > 1 else {}
-        entries = {FORMAT_KEY: self._version, **task, **self._files} | (
+        # Images that are shrunk or come from memory have had the rules applied, and no longer show what they were.
+        rules = self.dataset.pixel_rules
+        pixels = {} if rules == DEFAULT_RULES else {FORMAT_KEY: 2, PIXELS_KEY: json.dumps(asdict(rules))}
+        entries = {FORMAT_KEY: self._version, **task, **pixels, **self._files} | (
             {"composite": "true"} if self._composite else {}
         )
         write_text(folder / f"{self.name}.yaml", "".join(f"{key}: {value}\n" for key, value in entries.items()))
@@ -157,7 +161,7 @@ class _SplitPacker:
                 f"cannot pack {location!r}: a TSV key cannot hold a tab, a line break, bytes that are not UTF-8, "
                 "or a space at either end. Rename the file."
             )
-        stored, orientation = decode_stored(encoded, location)
+        stored, orientation = decode_stored(encoded, location, rules=dataset.pixel_rules)
         stored_size = (stored.shape[0], stored.shape[1])
         size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size
         if self._has_boxes:

@@ -79,7 +79,8 @@ class Boxes(Targets):
         if annotation.size not in (None, size):
             # Only the file can tell whether its pixels were turned, and which way.
             location = images.location(index)
-            annotation = _upright(annotation, *stored_shape(images.encoded(index), location), location, images.source)
+            shape = stored_shape(images.encoded(index), location, images.pixel_rules)
+            annotation = _upright(annotation, *shape, location, images.source)
             if annotation.size != size:
                 raise DataError(f"the pixels given for {location} are not its own. Decode it at full size.")
         annotation = annotation.in_pixels(size)

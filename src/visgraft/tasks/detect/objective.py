@@ -89,5 +89,5 @@ def _truth(dataset: Dataset, index: int, upright_size: tuple[int, int]) -> Annot
     annotation = dataset.annotation(index)
     if annotation.size in (None, upright_size):
         return annotation.in_pixels(upright_size)
-    stored, orientation = decode_stored(dataset.encoded(index), dataset.location(index))
+    stored, orientation = decode_stored(dataset.encoded(index), dataset.location(index), rules=dataset.pixel_rules)
     return upright_annotation(dataset, index, (stored.shape[0], stored.shape[1]), orientation)

@@ -99,7 +99,8 @@ def _area(near: NDArray[Any], far: NDArray[Any]) -> NDArray[Any]:
 def _upright_truth(dataset: Dataset, index: int) -> Annotation:
     """Only the image's header is read. If that fails, the boxes are taken as stated."""
     try:
-        return upright_annotation(dataset, index, *stored_shape(dataset.encoded(index), dataset.location(index)))
+        shape = stored_shape(dataset.encoded(index), dataset.location(index), dataset.pixel_rules)
+        return upright_annotation(dataset, index, *shape)
     except Exception:  # Images in memory have no header, and a file lost since validation must not cost the run.
         return dataset.annotation(index)
 

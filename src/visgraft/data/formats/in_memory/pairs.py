@@ -6,11 +6,10 @@ from typing import Any
 
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
-from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.in_memory.given import Given, as_given, read_targets, shown
-from visgraft.data.images.pixels import as_pixels, encode_png
+from visgraft.data.images.pixels import encode_png
 from visgraft.data.targets.class_column import class_list
 
 _PROBES = 16
@@ -52,10 +51,10 @@ class AdaptedDataset(Dataset):
     def encoded(self, index: int) -> bytes:
         return encode_png(self.image(index))
 
-    def image(self, index: int, min_side: int | None = None) -> Pixels:
+    def original(self, index: int) -> object:
         image, label = self._item(index)
         self._check_label(index, label)
-        return as_pixels(image, self.location(index), min_side)
+        return image
 
     def image_size(self, index: int) -> tuple[int, int]:
         height, width, _ = self.image(index).shape

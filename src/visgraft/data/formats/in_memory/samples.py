@@ -7,6 +7,7 @@ import numpy as np
 
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
+from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels, Sample, box_count
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.in_memory.given import Given, as_given, as_tag_numbers, numbered_classes
@@ -32,12 +33,12 @@ class AdaptedSamples(AdaptedDataset):
         self._keys: list[str] = []
         self._sizes = np.zeros((len(self), 2), np.int64)
         self._table = AnnotationTable()
-        first_fields = _filled_fields(self._read(0))
+        first_fields = _filled_fields(self._read(0, DEFAULT_RULES))
         self._field = self._choose_field(first_fields, options.task)
         given, box_labels = [], []
         with progress("Reading labels", len(self)) as advance:
             for index in range(len(self)):
-                sample = self._read(index)
+                sample = self._read(index, DEFAULT_RULES)
                 self._require_same(_filled_fields(sample), first_fields, index)
                 self._keys.append(str(sample.key))
                 self._sizes[index] = sample.image.shape[:2]
@@ -73,6 +74,9 @@ class AdaptedSamples(AdaptedDataset):
     def key(self, index: int) -> str:
         return self._keys[index]
 
+    def original(self, index: int) -> object:
+        return read_item(self._items, index).image
+
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         return self[index].image
 
@@ -85,7 +89,7 @@ class AdaptedSamples(AdaptedDataset):
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
-        sample = self._read(index)
+        sample = self._read(index, self.pixel_rules)
         if self._field == "boxes":
             return trainable_boxes(sample)
         if self.truth is None:
@@ -93,12 +97,12 @@ class AdaptedSamples(AdaptedDataset):
         self._check_label(index, self._target(sample, index))
         return self.truth.attach(index, replace(sample, label=None, tags=None, values=None), self)
 
-    def _read(self, index: int) -> Sample:
+    def _read(self, index: int, rules: PixelRules) -> Sample:
         """The item, with the types that `Sample` promises."""
         item, place = read_item(self._items, index), self.location(index)
         if not isinstance(item, Sample):
             raise DataError(f"{place} is a {type(item).__name__}, but item 0 is a Sample. Return Samples throughout.")
-        sample = replace(item, key=str(item.key), image=as_pixels(item.image, place))
+        sample = replace(item, key=str(item.key), image=as_pixels(item.image, place, rules=rules))
         if sample.boxes is not None:
             sample = _with_box_arrays(sample, place)
         box_count(sample)

@@ -17,6 +17,7 @@ from visgraft.data.formats.tsv.layout import companions, read_labelmap, read_lay
 from visgraft.data.formats.tsv.pack_folder import finish_pack, has_unfinished_pack
 from visgraft.data.formats.tsv.rows import TsvRows
 from visgraft.data.images.header import Size
+from visgraft.data.images.survey import Survey
 from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.class_column import found_classes
@@ -38,6 +39,7 @@ class TsvDataset(Paired):
 
     def __init__(self, rows: TsvRows, labels: ImageLabels, classes: list[str], classes_origin: str) -> None:
         super().__init__(rows, labels.targets(classes, classes_origin), classes=classes)
+        self.survey = Survey(rows.stated_rules or rows)
         self.captions = labels.captions or None
         self._extras = labels.extras
 
@@ -54,6 +56,7 @@ class TsvBoxDataset(Paired):
         self._boxes = Boxes.from_table(table, classes, origin)
         notes = [f'{rows.source}: {tags} of the labels have no "rect" and are left out.'] if tags else []
         super().__init__(rows, self._boxes, notes=notes)
+        self.survey = Survey(rows.stated_rules or rows)
 
     def image_size(self, index: int) -> Size:
         # An image's header costs as much as its whole row.

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from visgraft.core.documents import read_document
 from visgraft.core.errors import ConfigError, DataError, suggest
+from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import is_file
 from visgraft.data.formats.split_files import read_lines
 
 FORMAT_KEY = "visgraft_format"
-# Version 2 adds tags and values. Other packs are still written as version 1, which earlier releases open.
+# Version 2 adds tags, values and pixel rules. Other packs are still written as version 1, which earlier releases open.
 FORMAT_VERSION = 2
 TASK_KEY = "visgraft_task"
+PIXELS_KEY = "visgraft_pixels"
 
 _KEYS = ("img", "label", "hw", "linelist", "labelmap", "composite")
 _BACKGROUND = "__background__"
@@ -36,6 +38,7 @@ class TsvLayout:
     linelist: Path | None = None
     composite: bool = False
     task: str | None = None
+    pixel_rules: PixelRules | None = None
 
 
 def read_layout(path: Path) -> TsvLayout:
@@ -119,7 +122,11 @@ def _read_yaml(path: Path) -> TsvLayout:
                 "List the same shards in the same order."
             )
     task = str(document[TASK_KEY]) if TASK_KEY in document else None
-    return TsvLayout(path, images, labels, sizes, files.get("labelmap"), files.get("linelist"), composite, task)
+    try:
+        rules = PixelRules.from_json(document[PIXELS_KEY]) if PIXELS_KEY in document else None
+    except ValueError as error:
+        raise DataError(f"{path}, {PIXELS_KEY}: {error}. Mend it, or pack the data again.") from error
+    return TsvLayout(path, images, labels, sizes, files.get("labelmap"), files.get("linelist"), composite, task, rules)
 
 
 def _read_shard_list(path: Path, root: Path) -> list[Path]:

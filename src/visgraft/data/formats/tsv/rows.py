@@ -23,7 +23,7 @@ class TsvRows(Images):
     """The rows that a layout selects, across its shards."""
 
     def __init__(self, layout: TsvLayout) -> None:
-        self.source = str(layout.source)
+        self.source, self.stated_rules = str(layout.source), layout.pixel_rules
         keep_open = len(layout.images) <= _SHARDS_KEPT_OPEN
         self.images, self.labels, self.sizes = (
             [
