@@ -107,7 +107,7 @@ def _absolute_paths(settings: Config) -> dict[str, str]:
 
 def _is_on_disk(path: str) -> bool:
     """Data may also be a path into an archive, or a pattern for shards."""
-    return os.path.exists(path) or "{" in path or any(map(os.path.isfile, Path(path).parents))  # noqa: PTH110
+    return os.path.exists(path) or "{" in path or "*" in path or any(map(os.path.isfile, Path(path).parents))  # noqa: PTH110
 
 
 def _warn_of_leftovers(resolved: Config, config: Config) -> None:

@@ -68,9 +68,14 @@ def archive_kind(file: BinaryIO, path: str) -> str | None:
     return "zip" if name.endswith(".zip") else "tar"
 
 
+def unpacked_limit(size: int) -> int:
+    """The most that a file of `size` bytes may unpack to."""
+    return max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * size)
+
+
 def list_members(file: BinaryIO, kind: str, path: str) -> Iterator[Member]:
     """The members in the archive's order, with plain relative names. `path` is for messages."""
-    room = max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * (size := file.seek(0, 2)))
+    room = unpacked_limit(size := file.seek(0, 2))
     file.seek(0)
     try:
         for count, member in enumerate((_zip_members if kind == "zip" else _tar_members)(file, path)):

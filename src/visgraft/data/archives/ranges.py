@@ -1,5 +1,6 @@
 """Reading any range of a large file, which may lie in an archive."""
 
+import io
 import zlib
 from bisect import bisect_right
 from pathlib import Path
@@ -58,6 +59,10 @@ class FileRanges:
         except zlib.error as error:
             raise self._unreadable("Its bytes in the archive are damaged") from error
 
+    def as_file(self) -> io.RawIOBase:
+        """For a reader that wants a file. It has a position of its own."""
+        return _RangesFile(self)
+
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_states": []}
 
@@ -86,3 +91,28 @@ class FileRanges:
 
     def _unreadable(self, cause: str | None) -> DataError:
         return DataError(f"cannot read {self.path}: {cause}. Check the path and permissions, or restore the file.")
+
+
+class _RangesFile(io.RawIOBase):
+    def __init__(self, ranges: FileRanges) -> None:
+        self._ranges, self._position = ranges, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._ranges.size)[whence], 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._ranges.read(self._position, self._ranges.size if size < 0 else size)
+        self._position += len(content)
+        return content
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)

@@ -17,6 +17,8 @@ from visgraft.data.formats.folder import claims_folder, open_folder_splits
 from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.label_table.dataset import is_label_table, open_table_splits
+from visgraft.data.formats.shards.find import is_pattern
+from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 from visgraft.data.formats.voc import is_voc, open_voc_splits
 from visgraft.data.formats.yolo.dataset import is_yolo, open_yolo_splits
@@ -40,6 +42,8 @@ FORMATS = [
     DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, (".txt", ".json", ".yaml", ".yml")),
 
     DataFormat("tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits),
+    PARQUET,
+    WEBDATASET,
 ]  # fmt: skip
 
 _OPTIONS = ("format", "path_column", "label_column", "split_column")
@@ -86,6 +90,8 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
     path = through_archive(expanded(text))
     if exists(path):
         return packed_folder(path)
+    if is_pattern(path):
+        return path
     if text == "demo":
         return demo_folder()
     try:

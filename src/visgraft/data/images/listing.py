@@ -78,6 +78,10 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name in _LITTER_NAMES or name.endswith(_LITTER_ENDINGS)
 
 
+def starts_as_image(content: bytes) -> bool:
+    return _IMAGE_SIGNATURE.match(content) is not None
+
+
 def packed_folder(path: Path) -> Path:
     """For an archive, the folder that was packed into it: below a lone top folder. Any other path stays."""
     if not isinstance(path, ArchivePath) or (place := locate(path)) is None or place.name:
@@ -115,6 +119,6 @@ def _is_image(folder: Path, entry: Entry) -> bool:
         return False
     try:
         with (folder / entry.name).open("rb", buffering=0) as file:
-            return _IMAGE_SIGNATURE.match(file.read(12)) is not None
+            return starts_as_image(file.read(12))
     except OSError:
         return False

@@ -1,0 +1,1 @@
+"""Shards: files that hold images together with their labels, as Parquet and WebDataset do."""
