@@ -40,3 +40,22 @@ def boxes_in(path, split=None, **options):
 
 def notes_of(path, split=None, **options):
     return "\n".join(visgraft.open_dataset(path, split, **options).notes)
+
+
+def coco(files, boxes, categories=(("disc", ""),), **image_fields):
+    """Ids count from 0. A box is (image, category, xywh, further fields), and a category (name, supercategory)."""
+    size = {"width": WIDTH, "height": HEIGHT}
+    return {
+        "images": [{"id": number, "file_name": name, **size, **image_fields} for number, name in enumerate(files)],
+        "annotations": [
+            {"id": number, "image_id": image, "category_id": category, "bbox": xywh, **further}
+            for number, (image, category, xywh, further) in enumerate(boxes, 1)
+        ],
+        "categories": [{"id": n, "name": name, "supercategory": above} for n, (name, above) in enumerate(categories)],
+    }
+
+
+def voc(*boxes, head="", tail=""):
+    """A box is (name, xmin, ymin, xmax, ymax). `head` goes before the objects, and `tail` into each."""
+    form = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    return f"<annotation>{head}{''.join(f'{form.format(*box)}{tail}</object>' for box in boxes)}</annotation>"

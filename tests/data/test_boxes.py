@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.coco import open_coco_splits
+from visgraft.data.formats.coco.dataset import open_coco_splits
 from visgraft.data.formats.tsv.dataset import open_tsv_splits
 from visgraft.data.pack.write import pack_dataset
 

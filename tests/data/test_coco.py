@@ -5,7 +5,7 @@ import pytest
 from tsv_samples import image_bytes
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.coco import is_coco, open_coco_splits
+from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits
 
 
 def document():

@@ -38,9 +38,9 @@ def test_the_public_sample_agrees_with_torchvision(shared_data):
             objects = VOCDetection.parse_voc_xml(tree.getroot())["annotation"]["object"]
             found = part.annotation(index)
             corners = [[int(each["bndbox"][tag]) for tag in ("xmin", "ymin", "xmax", "ymax")] for each in objects]
+            corners = [[x1 - (x1 == x2), y1 - (y1 == y2), x2, y2] for x1, y1, x2, y2 in corners]
             assert found.boxes.tolist() == corners
             assert [part.classes[label] for label in found.box_labels] == [each["name"] for each in objects]
-    assert sum(len(part.truth.oddities()["zero_area"]) for part in splits.values()) == 2
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_lists_as_people_write_them(tmp_path):
 @pytest.mark.parametrize(
     ("text", "val", "cause"),
     [
-        (xml("Cat"), "b", r"b\.xml, object 1: the class 'Cat' is not in the training split"),
+        (xml("cot"), "b", r"b\.xml, object 1: the class 'cot' is not in the training split"),
         (xml(), "\nc", r"val\.txt, line 2: there is no XML file for 'c'"),
         (xml()[:-5], "b", r"b\.xml.*line 1"),
         (xml().replace("<ymax>6</ymax>", ""), "b", r"b\.xml, object 1 has no ymax"),

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from box_support import write_files
+from box_support import IMAGE, coco, write_files
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -69,6 +69,26 @@ def test_boxes_past_the_image_or_without_area_score_as_in_pycocotools(tmp_path, 
     guesses = [rows[0] | {"bbox": [*box[:2], *box[2:] - box[:2]], "score": 0.5} for box in seen]
     ours = average_precision([visgraft.open_dataset(path).annotation(0)], found(*((0, 0, 0.5, b) for b in seen)), ["a"])
     assert [ours["ap"], ours["ap50"], ours["ap75"]] == pycocotools_figures(path, guesses) and ours["ap"] < 0.6
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("absent", "incomplete", "has_box", "ap"),
+    [([], [], False, 1), ([0], [], False, 0.5), ([], [], True, 2 / 3), ([], [0], True, 1)],
+    ids=["not searched", "absent", "present", "incomplete"],
+)
+def test_lvis_counts_a_false_box_only_where_its_class_was_verified(tmp_path, packed, absent, incomplete, has_box, ap):
+    boxes = [(image, 0, [10, 10, 20, 20], {}) for image in range(1 + has_box)]
+    content = coco(["a.png", "b.png"], boxes, neg_category_ids=[])
+    content["images"][1] |= {"neg_category_ids": absent, "not_exhaustive_category_ids": incomplete}
+    path = write_files(tmp_path / "set", {"a.json": content, "a.png": IMAGE, "b.png": IMAGE})
+    if packed:
+        visgraft.data.pack_dataset(path, path := tmp_path / "pack")
+    dataset = visgraft.open_dataset(path)
+    guesses = found((1, 0, 0.9, [40, 5, 70, 35]), *((image, 0, 0.5, A) for image in range(1 + has_box)))
+    assert average_precision([dataset.annotation(0), dataset.annotation(1)], guesses, ["disc"])["ap"] == pytest.approx(
+        ap
+    )
 
 
 def test_it_agrees_with_pycocotools_on_the_file_itself(shared_data):

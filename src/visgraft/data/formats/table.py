@@ -11,7 +11,7 @@ from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import exists, through_archive
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.choice import choose_reading, for_task
-from visgraft.data.formats.coco import is_coco, open_coco_splits
+from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits
 from visgraft.data.formats.demo import demo_folder
 from visgraft.data.formats.folder import claims_folder, open_folder_splits
 from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits

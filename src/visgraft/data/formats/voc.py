@@ -1,5 +1,6 @@
 """Pascal VOC: one XML file an image, and the splits in `ImageSets`."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,13 +12,16 @@ from visgraft.data.formats.split_files import files_in, first_bytes, read_lines,
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.splits import SPLITS, split_name
-from visgraft.data.targets.annotation import AnnotationTable, is_set
+from visgraft.data.targets.annotation import AnnotationTable, is_set, read_number
+from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
-from visgraft.data.targets.class_column import found_classes
 
 MAX_XML_BYTES = 16 * 2**20
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FROM_ONE = "from-1"
+_OFFICIAL = re.compile(r"\s*PASCAL VOC ?20[01][0-9]", re.IGNORECASE)
+_DEPTH = 6
 
 
 def is_voc(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
@@ -30,49 +34,130 @@ def open_voc_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     roots = _find_roots(path)
     if not roots:
         raise DataError(f"{path} holds no VOC annotations. Give the folder that has Annotations and JPEGImages.")
+    variant = LITERAL if options.version == 1 else options.variant("voc", LITERAL, _FROM_ONE)
     splits: dict[str | None, _Split] = {}
-    for name, root in roots.items():
-        annotations = {file.stem: file for file in files_in(_xml_folder(root), ".xml")}
-        lists = _split_lists(root) if name is None else {}
-        for split, list_file in lists.items():
-            if listed := _listed(list_file, annotations):
-                splits[split] = _Split(root, listed)
+    notes = []
+    for name, folder in roots.items():
+        root = _Root(folder, is_literal=variant == LITERAL)
+        for part, stems in ({name: list(root.annotations)} if name else root.splits()).items():
+            splits[part] = _Split(root, stems, variant)
+        notes += root.notes()
+    tables = {name: split.table for name, split in splits.items()}
+    classes, respelt = settle_classes(tables, (), options.names, None if variant == LITERAL else f"voc:{LITERAL}")
+    notes += [f"{path}: {note}" for note in respelt]
+    datasets: Splits = {}
+    for name, split in splits.items():
+        images = ImageFiles(path, split.folder.absolute(), split.files, range(1, len(split.files) + 1), "image")
+        # The official test lists name images whose boxes are withheld.
+        is_withheld = name == "test" and not split.table.names.codes and variant != LITERAL
+        truth = None if is_withheld else Boxes.from_table(split.table, classes, "the training split")
+        datasets[name] = Paired(images, truth, classes=classes, notes=notes)
+    return datasets
+
+
+class _Root:
+    """A folder's XML files and images, each by its path without the ending."""
+
+    def __init__(self, folder: Path, *, is_literal: bool) -> None:
+        self.folder, xml_folder = folder, _xml_folder(folder)
+        self.image_folder = subfolder(folder, "jpegimages") or subfolder(folder, "images") or folder
+        # CVAT keeps the folders in which the images were uploaded.
+        depth = 0 if is_literal else _DEPTH
+        xml_names = _names_under(xml_folder, (".xml",), depth * (xml_folder != folder))
+        self.annotations = {name[:-4]: xml_folder / name for name in xml_names}
+        self.present = set(_names_under(self.image_folder, IMAGE_SUFFIXES, depth * (self.image_folder != folder)))
+        self.images = {name.rpartition(".")[0]: name for name in sorted(self.present)}
+        self.used: set[str] = set()
+
+    def splits(self) -> dict[str | None, list[str]]:
+        """The stems in each list, or else in each split's folder of XML files, or else all."""
+        splits: dict[str | None, list[str]] = {}
+        for split, list_file in (lists := _split_lists(self.folder)).items():
+            stems = [self._stem(line, f"{list_file}, line {number}") for number, line in read_lines(list_file)]
+            if annotated := [stem for stem in stems if stem in self.annotations] or (stems if split == "test" else []):
+                splits[split] = annotated
             elif split == "train" or len(lists) == 1:
-                raise DataError(f"{list_file} is empty. List the images of the split, or remove the file.")
-        if not splits:
-            splits[name] = _Split(root, list(annotations.values()))
-    classes = found_classes({name: split.table.names for name, split in splits.items()})
-    return {name: split.dataset(path, classes) for name, split in splits.items()}
+                raise DataError(f"{list_file} is empty, or no image in it has an XML file. Mend or remove the list.")
+        for stem in () if splits else self.annotations:
+            top, is_nested, _ = stem.partition("/")
+            splits.setdefault(split_name(top) if is_nested else None, []).append(stem)
+        return {None: list(self.annotations)} if None in splits else splits
+
+    def image_of(self, stem: str, stated: str) -> str:
+        """<filename> goes stale when files are renamed, so an image named like the XML file comes first."""
+        name = stem.rpartition("/")[2]
+        beside = stem.removesuffix(name) + stated
+        if beside in self.present and beside.rpartition(".")[0] == stem:
+            return beside
+        return self.images.get(stem) or self.images.get(name) or (beside if beside in self.present else stated)
+
+    def notes(self) -> list[str]:
+        unused = [name for stem, name in self.images.items() if name not in self.used and stem not in self.annotations]
+        if not unused:
+            return []
+        return [
+            f"{self.folder}: left out images without an XML file ({len(unused)}): {first_few(unused, 3)}. "
+            "To train on one as background, give it an XML file without objects."
+        ]
+
+    def _stem(self, line: str, place: str) -> str:
+        """A line is a stem or, as some tools write, a file name or path."""
+        parts = line.replace("\\", "/").split("/")[-_DEPTH - 1 :]
+        ends = ["/".join(parts[start:]) for start in range(len(parts))]
+        for known in (self.annotations, self.images):
+            for stem in (stem for end in ends for stem in (end, end.rpartition(".")[0]) if stem in known):
+                return stem
+        raise DataError(f"{place}: there is no XML file for {line[:200]!r}. Add it, or remove the line.")
 
 
 class _Split:
-    def __init__(self, root: Path, xml_files: Sequence[Path]) -> None:
-        self.images = subfolder(root, "jpegimages") or subfolder(root, "images") or root
-        self.table = AnnotationTable()
+    def __init__(self, root: _Root, stems: Sequence[str], variant: str) -> None:
+        self.folder, self.table, self._variant = root.image_folder, AnnotationTable(), variant
         self.files: list[str] = []
-        present = {file.name for file in files_in(self.images, *IMAGE_SUFFIXES)}
-        by_stem = {name.rpartition(".")[0]: name for name in sorted(present)}
-        for path in xml_files:
-            tree = _read_xml(path)
+        for stem in stems:
+            path = root.annotations.get(stem)
+            tree = _read_xml(path) if path else ElementTree.Element("annotation")
             stated = (tree.findtext("filename") or "").strip().replace("\\", "/").rpartition("/")[2]
-            # <filename> goes stale when files are renamed, so an image named like the XML file comes first.
-            agrees = stated in present and stated.rpartition(".")[0] == path.stem
-            self.files.append(stated if agrees else by_stem.get(path.stem) or stated or f"{path.stem}.jpg")
+            self.files.append(root.image_of(stem, stated) or f"{stem}.jpg")
             self.table.add_image(str(path), tree.findtext("size/height"), tree.findtext("size/width"))
+            is_official = _OFFICIAL.match(tree.findtext("source/annotation") or "") is not None
             for number, element in enumerate(tree.iterfind("object"), 1):
-                self._add_object(element, f"{path}, object {number}")
+                self._add_object(element, f"{path}, object {number}", is_official or variant == _FROM_ONE)
+        root.used.update(self.files)
 
-    def dataset(self, source: Path, classes: list[str]) -> Paired:
-        """Coordinates are kept as the XML gives them."""
-        images = ImageFiles(source, self.images.absolute(), self.files, range(1, len(self.files) + 1), "image")
-        return Paired(images, Boxes.from_table(self.table, classes, "the training split"))
-
-    def _add_object(self, element: ElementTree.Element, place: str) -> None:
+    def _add_object(self, element: ElementTree.Element, place: str, counts_from_one: bool) -> None:
         name = (element.findtext("name") or "").strip()
-        corners = [element.findtext(f"bndbox/{corner}") for corner in _CORNERS]
-        if missing := [tag for tag, text in zip(("name", *_CORNERS), (name, *corners), strict=True) if not text]:
+        texts = [element.findtext(f"bndbox/{corner}") for corner in _CORNERS]
+        if missing := [tag for tag, text in zip(("name", *_CORNERS), (name, *texts), strict=True) if not text]:
             raise DataError(f"{place} has no {first_few(missing)}. Complete the object, or remove it.")
-        self.table.add_box(place, name, corners, difficult=is_set(element.findtext("difficult")))
+        corners, degrees = [read_number(text, "box coordinate", place) for text in texts], None
+        if self._variant != LITERAL:
+            corners = _as_edges(corners, counts_from_one)
+            degrees = element.findtext("attributes/attribute[name='rotation']/value")
+        self.table.add_box(place, name, corners, degrees=degrees, difficult=is_set(element.findtext("difficult")))
+
+
+def _as_edges(corners: list[float], counts_from_one: bool) -> list[float]:
+    """PASCAL's own files number the first and the last pixel from 1. Labelling tools write the edges, from 0.
+
+    Equal numbers make sense only in the first way, so they are one pixel wherever they stand. Four zeros are no box.
+    """
+    for axis in (0, 1) if any(corners) else ():
+        near, far = corners[axis::2]
+        if near == far or (counts_from_one and 1 <= near < far):
+            corners[axis::2] = (near - 1, far) if near >= 1 else (near, far + 1)
+    return corners
+
+
+def _names_under(folder: Path, suffixes: tuple[str, ...], depth: int) -> list[str]:
+    """The files with these endings, down to `depth` folders below."""
+    names = []
+    for entry in sorted(visible_entries(folder), key=lambda entry: entry.name):
+        if entry.is_dir() and depth:
+            names += [f"{entry.name}/{name}" for name in _names_under(folder / entry.name, suffixes, depth - 1)]
+        elif entry.name.lower().endswith(suffixes) and entry.is_file():
+            names.append(entry.name)
+    return names
 
 
 def _find_roots(folder: Path) -> dict[str | None, Path]:
@@ -96,8 +181,10 @@ def _xml_folder(root: Path) -> Path:
 
 
 def _has_voc_xml(root: Path) -> bool:
+    folder = _xml_folder(root)
+    names = _names_under(folder, (".xml",), _DEPTH * (folder != root))[:20]
     # Without its zero bytes, UTF-16 shows the tag as well.
-    starts = (first_bytes(file, 4096).replace(b"\0", b"") for file in files_in(_xml_folder(root), ".xml")[:20])
+    starts = (first_bytes(folder / name, 4096).replace(b"\0", b"") for name in names)
     return any(b"<annotation>" in start or b"<annotation " in start for start in starts)
 
 
@@ -109,20 +196,6 @@ def _split_lists(root: Path) -> dict[str, Path]:
     if "train" not in lists and "val" not in lists and "trainval" in files:
         lists["train"] = files["trainval"]
     return {split: lists[split] for split in SPLITS if split in lists}
-
-
-def _listed(list_file: Path, annotations: dict[str, Path]) -> list[Path]:
-    """The XML file of each line, which is a stem or, as some tools write, a file name or path."""
-    found = []
-    for number, line in read_lines(list_file):
-        name = line.replace("\\", "/").rpartition("/")[2]
-        path = annotations.get(name) or annotations.get(name.rpartition(".")[0])
-        if path is None:
-            raise DataError(
-                f"{list_file}, line {number}: there is no XML file for {line[:200]!r}. Add it, or remove the line."
-            )
-        found.append(path)
-    return found
 
 
 class _PlainTree(ElementTree.TreeBuilder):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from visgraft.data.formats.tsv.labels import VALUES_KEY
+from visgraft.data.formats.tsv.labels import VALUES_KEY, VERIFIED_KEY
 from visgraft.data.images.header import Size
 from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.labels import ClassLabels
@@ -51,8 +51,9 @@ def box_cell(annotation: Annotation, size: Size, classes: list[str]) -> object:
         item |= {"diff": 1} if annotation.difficult[box] else {}
         item |= {} if annotation.spans is None else {"tokens_positive": annotation.spans[box]}
         objects.append(item)
+    verified = {} if annotation.verified is None else {VERIFIED_KEY: annotation.verified._asdict()}
     if annotation.text is None:
-        return objects
+        return {"objects": objects, **verified} if verified else objects
     # GLIP reads the fields after "objects".
     grounding = {"caption": annotation.text, "bboxes": rects, "tokens_positive": annotation.spans}
-    return {"objects": objects, **grounding, "img_h": size[0], "img_w": size[1]}
+    return {"objects": objects, **grounding, **verified, "img_h": size[0], "img_w": size[1]}

@@ -4,6 +4,7 @@ import json
 import math
 import reprlib
 from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -75,11 +76,16 @@ class AnnotationTable:
 
     Call `add_image`, then `add_box` for each of its boxes. Values come straight from a file and are checked here;
     `place` is what an error calls them.
+
+    Attributes:
+        verified: By the image's index, for those that have such a record.
+        keeps_captions_together: Whether the captions of a photo are held out together, as in all but the first release.
     """
 
     def __init__(self, *, in_shares: bool = False) -> None:
         self.names, self.in_shares = ClassColumn(), in_shares
         self.verified: dict[int, Verified] = {}
+        self.keeps_captions_together = True
         self._box_starts = array("q", [0])
         self._sizes = array("q")
         self._texts: list[str | None] = []
@@ -108,7 +114,7 @@ class AnnotationTable:
         """Start the next image. A missing or zero size, as some labelling tools write, counts as not stated."""
         if text is not None and not isinstance(text, str):
             raise DataError(f"{place}: the caption is {reprlib.repr(text)}. It must be text.")
-        size = [round(_number(height or 0, "height", place)), round(_number(width or 0, "width", place))]
+        size = [round(read_number(height or 0, "height", place)), round(read_number(width or 0, "width", place))]
         self._sizes.extend(size if min(size) > 0 else (0, 0))
         if box_extras:
             self._box_extras[len(self)] = json.dumps(box_extras)
@@ -137,15 +143,15 @@ class AnnotationTable:
         """
         if not isinstance(box, list) or len(box) != 4:
             raise DataError(f"{place}: the box is {reprlib.repr(box)}. It must be a list of four numbers.")
-        left, top, right, bottom = (_number(value, "box coordinate", place) for value in box)
+        left, top, right, bottom = (read_number(value, "box coordinate", place) for value in box)
         if xywh:
             right, bottom = left + right, top + bottom
-        if degrees and (angle := math.radians(_number(degrees, "rotation", place) % 180)):
+        if degrees and (angle := _angle(degrees)) and left <= right and top <= bottom:
             width, height, cos, sin = right - left, bottom - top, abs(math.cos(angle)), math.sin(angle)
             wider, taller = (width * cos + height * sin - width) / 2, (width * sin + height * cos - height) / 2
             left, top, right, bottom = left - wider, top - taller, right + wider, bottom + taller
         self._corners.extend((left, top, right, bottom))
-        self._areas.append((right - left) * (bottom - top) if area is None else _number(area, "area", place))
+        self._areas.append((right - left) * (bottom - top) if area is None else read_number(area, "area", place))
         self._crowd.append(crowd)
         self._difficult.append(difficult)
         if spans and (text := self._texts[-1]) is not None:
@@ -153,6 +159,17 @@ class AnnotationTable:
         self._span_starts.append(len(self._span_ends))
         self.names.codes.append(self.names.code(name, place))
         self._box_starts[-1] += 1
+
+    def rename(self, new_names: Mapping[str, str]) -> None:
+        """Change the names of classes. Several may become one."""
+        old, self.names = self.names, ClassColumn()
+        codes = [self.names.code(new_names.get(name, name), place) for name, place in old.first_places.items()]
+        self.names.codes.frombytes(np.array(codes, np.intc)[np.frombuffer(old.codes, np.intc)].tobytes())
+        for index, lists in self.verified.items():
+            self.verified[index] = Verified(*(tuple(new_names.get(name, name) for name in each) for each in lists))
+
+    def has_caption(self, index: int) -> bool:
+        return self._texts[index] is not None
 
     def annotation(self, index: int, box_labels: NDArray[np.int64]) -> Annotation:
         """A copy of one image's entries. `box_labels` is `names`, numbered."""
@@ -206,7 +223,8 @@ def is_set(flag: object) -> bool:
     return str(flag).strip().casefold() in ("1", "1.0", "true")
 
 
-def _number(value: Any, what: str, place: str) -> float:
+def read_number(value: Any, what: str, place: str) -> float:
+    """A finite number from a file. Errors call it `what`."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -214,6 +232,14 @@ def _number(value: Any, what: str, place: str) -> float:
     if not abs(number) < _LARGEST_NUMBER:
         raise DataError(f"{place}: the {what} is {reprlib.repr(value)}. It must be a number.")
     return number
+
+
+def _angle(degrees: Any) -> float:
+    """In radians, up to half a turn. An attribute of the user's own may share the name, and hold words."""
+    try:
+        return math.radians(read_number(degrees, "rotation", "") % 180)
+    except DataError:
+        return 0.0
 
 
 def _checked_extras(extras: dict[str, Any], text: str, place: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Boxes around the objects of each image, and how they are placed on the upright pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol, Self
 
@@ -112,6 +112,25 @@ class Boxes(Targets):
         """The number of boxes of each class that has any."""
         found = [self.annotation(index).box_labels for index in range(len(self))]
         return named_counts(np.concatenate([np.zeros(0, np.int64), *found]), self.names)
+
+    def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
+        """The captions of a photo, whose keys are PHOTO#ID, all go by the first of those keys."""
+        keys = list(keys)
+        photos = {}
+        for index in (index for index, key in enumerate(keys) if "#" in key):
+            table, _, row = self._locate(index)
+            if table.keeps_captions_together and table.has_caption(row):
+                photos[keys[index]] = keys[index].rpartition("#")[0]
+        firsts = {photos[key]: key for key in sorted(photos, reverse=True)}
+        return super().held_out((firsts[photos[key]] if key in photos else key for key in keys), fraction)
+
+    def training_notes(self, images: Images) -> list[str]:
+        if not any(table.has_caption(row) for table, _, row in map(self._locate, range(len(self)))):
+            return []
+        return [
+            f"{images.source} is grounding data, and a detector cannot use its captions. It would take all that a "
+            "caption does not name for background. Train a model that reads text in a loop of your own."
+        ]
 
     def image_digest(self, index: int) -> bytes:
         annotation = self.annotation(index)

@@ -9,7 +9,7 @@ from typing import Any
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.tsv.rows import TsvRows
-from visgraft.data.targets.annotation import AnnotationTable, is_set
+from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
 from visgraft.data.targets.class_column import ClassColumn
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.tags import Tags
@@ -21,6 +21,7 @@ _ANY_OBJECT = "object"
 _CELLS_REMEMBERED = 100_000
 # Where a pack keeps a sample's further fields. Other tools ignore these keys.
 EXTRAS_KEY, BOX_EXTRAS_KEY = "visgraft_extras", "visgraft_box_extras"
+VERIFIED_KEY = "visgraft_verified"
 VALUES_KEY = "values"
 
 
@@ -128,6 +129,11 @@ def read_box_labels(rows: TsvRows, labelmap: dict[int, str]) -> tuple[Annotation
             raise DataError(f"{place}: the caption is {reprlib.repr(caption)}. It must be text.")
         extras, box_extras = (_mapping(record, key, place) for key in (EXTRAS_KEY, BOX_EXTRAS_KEY))
         table.add_image(size_place, *size, text=caption, extras=extras, box_extras=box_extras)
+        if verified := _mapping(record, VERIFIED_KEY, place):
+            lists = [verified.get(name) for name in Verified._fields]
+            table.verified[index] = Verified(
+                *(tuple(map(str, each)) if isinstance(each, list) else () for each in lists)
+            )
         boxes = [item for item in record["objects"] if "rect" in item]
         tags += sum("class" in item and "rect" not in item for item in record["objects"])
         for item in boxes or _grounding_objects(record, place):

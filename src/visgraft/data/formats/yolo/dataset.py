@@ -32,8 +32,10 @@ from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.splits import SPLITS
 from visgraft.data.targets.annotation import AnnotationTable
+from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
 
+_VARIANTS = (POLYGONS, KEYPOINTS, LITERAL)
 _FOLDERS_TRIED = 24
 _FILES_TRIED = 200
 
@@ -66,7 +68,10 @@ def open_yolo_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     reader = _Reader(path, home, labels, description, options)
     read = {split: reader.read(sources.splits[split], split) for split in (*SPLITS, None) if split in sources.splits}
     reader.rows.require_polygons()
-    classes, notes = reader.classes(), [*sources.notes, *reader.notes()]
+    tables = {split: table for split, (_, table) in read.items() if table is not None}
+    way_out = None if options.variant("yolo", *_VARIANTS) == LITERAL else f"yolo:{LITERAL}"
+    classes, respelt = settle_classes(tables, reader.classes(), options.names, way_out)
+    notes = [*sources.notes, *(f"{path}: {note}" for note in reader.notes() + respelt)]
     splits: Splits = {}
     for split, (images, table) in read.items():
         truth = None if table is None else Boxes.from_table(table, classes, "the names")
@@ -88,7 +93,8 @@ class _Reader:
         self._description = description
         # Ultralytics' YAML declares keypoints, so without them long rows are polygons.
         is_declared = description is not None and description.file.suffix.lower() != ".data"
-        long_rows = options.variant("yolo", POLYGONS, KEYPOINTS) or (POLYGONS if is_declared else "")
+        variant = options.variant("yolo", *_VARIANTS)
+        long_rows = variant if variant in (POLYGONS, KEYPOINTS) else POLYGONS if is_declared else ""
         self.rows = RowReader(long_rows, description.keypoint_values if description else 0)
         self._known_names = dict(enumerate(options.names))
         self._names: dict[Path, Names] = {}
@@ -147,7 +153,7 @@ class _Reader:
         if not self._is_named:
             taken = f"taken as {first_few(self._known_names.values())}" if self._known_names else "their names"
             notes.append(f"no file names the classes, so their numbers are {taken}. List the names in classes.txt.")
-        return [f"{self._source}: {note}" for note in notes]
+        return notes
 
     def _add_boxes(self, table: AnnotationTable, file: Path, names: Names) -> None:
         self._seen.add(file)

@@ -10,22 +10,23 @@ from typing import Any
 
 from visgraft.core.errors import DataError
 from visgraft.core.sample import TARGET_FIELDS
-from visgraft.data.archives.path import exists, is_file
 from visgraft.data.dataset import Paired
+from visgraft.data.formats.coco.categories import Category, Id, class_names
+from visgraft.data.formats.coco.paths import find_files
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import split_name
-from visgraft.data.targets.annotation import AnnotationTable, is_set
+from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
+from visgraft.data.targets.box_classes import LITERAL, name_key, settle_classes
 from visgraft.data.targets.boxes import Boxes
 
 MAX_JSON_BYTES = 8 * 2**30
 
-Id = int | str
-
 _COCO_LIST = re.compile(rb'"(?:images|annotations)"\s*:\s*\[\s*\{')
-_FILES_TRIED = 16
+_LVIS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+_HAS_MASK = "visgraft_has_mask"
 # The one class of grounding data that has no categories.
 _ANY_OBJECT = "object"
 # A caption's other fields go into its sample's `extras`.
@@ -34,18 +35,21 @@ _NOT_EXTRAS = {"id", "file_name", "height", "width", "caption", "license", "date
 
 @dataclass
 class _CocoFile:
+    """The boxes in `table` are named by `_token` until the classes of all splits are settled."""
+
     path: Path
     table: AnnotationTable
     files: list[str]
     image_ids: list[Id]
-    categories: dict[Id, str]
+    categories: dict[Id, Category]
     is_grounding: bool
+    has_annotations: bool
 
 
 class _CocoImages(ImageFiles):
-    def __init__(self, content: _CocoFile) -> None:
-        folder = _find_image_folder(content.path.absolute(), content.files)
-        super().__init__(content.path, folder, content.files, range(1, len(content.files) + 1), "image")
+    def __init__(self, content: _CocoFile, *, as_written: bool) -> None:
+        folder, files = find_files(content.path, content.files, as_written=as_written)
+        super().__init__(content.path, folder, files, range(1, len(files) + 1), "image")
         self._caption_ids = content.image_ids if content.is_grounding else None
 
     def key(self, index: int) -> str:
@@ -61,11 +65,8 @@ class CocoDataset(Paired):
         category_ids: The file's id of each class, or None for a class that it does not list.
     """
 
-    def __init__(self, content: _CocoFile, classes: list[str], classes_origin: str) -> None:
-        self.image_ids = content.image_ids
-        id_of = {name: category for category, name in content.categories.items()}
-        self.category_ids = [id_of.get(name) for name in classes]
-        super().__init__(_CocoImages(content), Boxes.from_table(content.table, classes, classes_origin))
+    image_ids: list[Id]
+    category_ids: list[Id | None]
 
 
 def is_coco(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
@@ -80,11 +81,56 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         if not (found := _coco_files(path)):
             raise DataError(f"{path} holds no COCO file. Name the JSON file itself.")
         paths = choose_split_files(found, path)
-    contents = {split: _read_coco(file) for split, file in paths.items()}
-    leading = next(iter(contents.values()))
-    classes = list(dict.fromkeys(leading.categories.values())) or list(leading.table.names.first_places)
-    origin = f"the categories of {leading.path}"
-    return {split: CocoDataset(content, classes, origin) for split, content in contents.items()}
+    is_literal = options.variant("coco", LITERAL) == LITERAL or options.version == 1
+    contents = {split: _read_coco(file, is_literal) for split, file in paths.items()}
+    contents = {split: content for split, content in contents.items() if content.files}
+    if not contents:
+        raise _no_images(next(iter(paths.values())))
+    names = _name_boxes(contents, options, is_literal)
+    first = next(iter(contents))
+    declared = list(names[first].values()) or list(contents[first].table.names.first_places)
+    tables = {split: content.table for split, content in contents.items()}
+    classes, notes = settle_classes(tables, declared, options.names, None if is_literal else f"coco:{LITERAL}")
+    notes = [f"{path}: {note}" for note in notes]
+
+    splits: Splits = {}
+    for split, content in contents.items():
+        # Competitions withhold the boxes of their test images, which does not make those background.
+        is_withheld = not content.has_annotations or (split == "test" and not content.table.names.codes)
+        content.table.keeps_captions_together = options.version > 1
+        truth = None
+        if is_literal or not is_withheld:
+            truth = Boxes.from_table(content.table, classes, f"the categories of {contents[first].path}")
+        images = _CocoImages(content, as_written=is_literal)
+        splits[split] = dataset = CocoDataset(images, truth, classes=classes, notes=notes)
+        id_of = {name_key(name): number for number, name in names[split].items()}
+        id_of |= {name: number for number, name in names[split].items()}
+        dataset.image_ids = content.image_ids
+        dataset.category_ids = [id_of.get(name, id_of.get(name_key(name))) for name in classes]
+    return splits
+
+
+def _name_boxes(
+    contents: dict[str | None, _CocoFile], options: DataOptions, is_literal: bool
+) -> dict[str | None, dict[Id, str]]:
+    """Give the boxes the names of their classes, and return those of each file."""
+    files = [content.categories for content in contents.values()]
+    names = [{number: category.name for number, category in file.items()} for file in files]
+    if not is_literal:
+        used = [
+            category
+            for content in contents.values()
+            for number, category in content.categories.items()
+            if _token(number) in content.table.names.first_places
+        ]
+        names = class_names(files, used, options.names)
+    for content, own in zip(contents.values(), names, strict=True):
+        content.table.rename({_token(number): name for number, name in own.items()})
+    return dict(zip(contents, names, strict=True))
+
+
+def _token(category: Id) -> str:
+    return repr(category)
 
 
 def _coco_files(folder: Path) -> dict[Path, str]:
@@ -105,10 +151,14 @@ def _looks_like_coco(path: Path) -> bool:
     return named or _COCO_LIST.search(first_bytes(path)) is not None
 
 
-def _read_coco(path: Path) -> _CocoFile:
+def _no_images(path: Path) -> DataError:
+    return DataError(f'{path} is not a COCO file: it lists no "images". Give the file of annotations.')
+
+
+def _read_coco(path: Path, is_literal: bool) -> _CocoFile:
     document = _read_json(path)
-    if not isinstance(document, dict) or not document.get("images"):
-        raise DataError(f'{path} is not a COCO file: it lists no "images". Give the file of annotations.')
+    if not isinstance(document, dict) or "images" not in document:
+        raise _no_images(path)
     categories = _read_categories(document, path)
     by_image: dict[Id, list[tuple[int, dict[str, Any]]]] = defaultdict(list)
     for number, place, entry in _entries(document, "annotations", path):
@@ -122,15 +172,25 @@ def _read_coco(path: Path) -> _CocoFile:
             raise DataError(f"{place}: image {numbers[image_id]} has the id {image_id!r} too. Give each its own id.")
         files.append(_file_name(image, place))
         table.add_image(place, image.get("height"), image.get("width"), image.get("caption"), _extras(image, image_id))
+        if "neg_category_ids" in image:
+            lists = (_category_list(image, field, place) for field in _LVIS_LISTS)
+            table.verified[number - 1] = Verified(*lists)
         for box_number, entry in by_image.pop(image_id, ()):
-            _add_box(table, entry, categories, f"{path}, annotation {box_number}")
+            _add_box(table, entry, categories, f"{path}, annotation {box_number}", is_literal)
     for image_id, entries in by_image.items():
         raise DataError(
             f"{path}, annotation {entries[0][0]}: no image has the id {image_id!r}. "
             "Add the image, or remove its annotations."
         )
-    is_grounding = any("caption" in image for image in document["images"])
-    return _CocoFile(path, table, files, list(numbers), categories, is_grounding)
+    is_grounding = any("caption" in image for image in document["images"] or ())
+    has_annotations = document.get("annotations") is not None or is_grounding
+    return _CocoFile(path, table, files, list(numbers), categories, is_grounding, has_annotations)
+
+
+def _category_list(image: dict[str, Any], field: str, place: str) -> tuple[str, ...]:
+    if not isinstance(numbers := image.get(field) or [], list):
+        raise DataError(f'{place}: "{field}" must be a list of category ids. Correct it, or remove it.')
+    return tuple(_token(_id({field: number}, field, place)) for number in numbers)
 
 
 def _extras(image: dict[str, Any], image_id: Id) -> dict[str, Any]:
@@ -140,7 +200,9 @@ def _extras(image: dict[str, Any], image_id: Id) -> dict[str, Any]:
     return {name: image[name] for name in further if image[name] is not None} | {"image_id": image_id}
 
 
-def _add_box(table: AnnotationTable, entry: dict[str, Any], categories: dict[Id, str], place: str) -> None:
+def _add_box(
+    table: AnnotationTable, entry: dict[str, Any], categories: dict[Id, Category], place: str, is_literal: bool
+) -> None:
     if is_set(entry.get("empty")) or str(entry.get("iscrowd")) == "-1":
         return  # A placeholder for a caption that names nothing in its image.
     if "bbox" not in entry:
@@ -148,29 +210,34 @@ def _add_box(table: AnnotationTable, entry: dict[str, Any], categories: dict[Id,
     if not categories and "tokens_positive" in entry:
         name = _ANY_OBJECT
     elif (category := _id(entry, "category_id", place)) in categories:
-        name = categories[category]
+        name = _token(category)
     else:
         raise DataError(f'{place}: the category_id {category!r} is unknown. Add it to "categories", or correct it.')
+    # CVAT gives a turned box as it was before the turn. The box around a mask is right as it is.
+    attributes = None if is_literal or _HAS_MASK in entry else entry.get("attributes")
     table.add_box(
         place,
         name,
         entry["bbox"],
         xywh=True,
+        degrees=attributes.get("rotation") if isinstance(attributes, dict) else None,
         crowd=is_set(entry.get("iscrowd")),
         area=entry.get("area"),
         spans=entry.get("tokens_positive"),
     )
 
 
-def _read_categories(document: dict[str, Any], path: Path) -> dict[Id, str]:
-    """The name of each category, in the order of the ids."""
-    names: dict[Id, str] = {}
+def _read_categories(document: dict[str, Any], path: Path) -> dict[Id, Category]:
+    """In the order of the ids."""
+    found: dict[Id, Category] = {}
     for _, place, entry in _entries(document, "categories", path):
-        category = _id(entry, "id", place)
-        name = ("" if entry.get("name") is None else str(entry["name"]).strip()) or str(category)
-        if names.setdefault(category, name) != name:
-            raise DataError(f"{place}: the id {category!r} is both {names[category]!r} and {name!r}. Renumber one.")
-    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+        number = _id(entry, "id", place)
+        name = ("" if entry.get("name") is None else str(entry["name"]).strip()) or str(number)
+        parent = str(entry.get("supercategory") or "").strip()
+        category = Category(name, "" if parent.lower() == "none" else parent)
+        if found.setdefault(number, category).name != name:
+            raise DataError(f"{place}: the id {number!r} is both {found[number].name!r} and {name!r}. Renumber one.")
+    return dict(sorted(found.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
 def _entries(document: dict[str, Any], section: str, path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
@@ -223,18 +290,6 @@ def _read_json(path: Path) -> Any:
 
 def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
     # Polygons are most of a COCO file. Dropping each as it is parsed keeps them from piling up.
-    entry.pop("segmentation", None)
+    if isinstance(entry.pop("segmentation", None), dict) and "attributes" in entry:
+        entry[_HAS_MASK] = True
     return entry
-
-
-def _find_image_folder(path: Path, files: list[str]) -> Path:
-    """The first usual folder that holds the most of a sample of the images."""
-    beside = path.parent
-    names = dict.fromkeys([path.stem.rpartition("_")[2], path.stem.partition("_")[2], path.stem])
-    homes = [beside, beside.parent] if beside.name.lower().startswith("annotation") else [beside]
-    named = [home / middle / name for home in homes for middle in ("", "images") for name in names if name]
-    general = [home / name for home in (beside, beside.parent) for name in ("", "images", "data", "JPEGImages")]
-    # Splits may reuse file names, so a folder named for this file comes before the general ones.
-    folders = [folder for folder in named + general if exists(folder) and folder.is_dir()]
-    sample = files[:: max(len(files) // _FILES_TRIED, 1)]
-    return max(folders, key=lambda folder: sum(is_file(folder / name) for name in sample))

@@ -1,0 +1,1 @@
+"""COCO JSON, and its forms in LVIS, MDETR and labelling tools."""
