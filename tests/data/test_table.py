@@ -5,7 +5,7 @@ from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import write_csv
 from visgraft.data.formats.delimited.layout import MAX_LINE_CHARACTERS
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.label_table.dataset import open_table_splits
+from visgraft.data.formats.label_table.format import open_table_splits
 
 EXPECTED = [("x/1.png", "cat"), ("x/2.png", "dog")]
 
@@ -59,7 +59,9 @@ def test_a_split_column_divides_the_rows_and_test_rows_need_no_labels(read):
 
 
 def test_labels_stay_text(read):
-    assert read("path,label\nx/1.png,NA\nx/2.png,007\nx/3.png,7\n")[None].classes == ["007", "7", "NA"]
+    assert read("path,label\nx/2.png,007\nx/3.png,7\n")[None].classes == ["007", "7"]
+    named = read("path,label\nx/1.png,NA\nx/2.png,EU\n", task="classify")[None]
+    assert named.classes == ["EU", "NA"] and "'NA'" in named.notes[0]
 
 
 def test_our_own_csv_reads_back(tmp_path):
@@ -76,7 +78,8 @@ def test_our_own_csv_reads_back(tmp_path):
         ("path,score\nx/1.png,3\n", "no label column.*'score'.*--task regress"),
         ("path,id,note\nx/1.png,3,blurred\n", "no label column.*'path', 'id', 'note'"),
         ("path,price,area\n,EUR,m2\nx/1.png,3.5,2\n", "line 2 .* no usable path"),
-        ("Foto,Art\nx/1.png,cat\n", "no path column.*'Foto', 'Art'"),
+        ("Foto,Art\nx/1.png,cat\n", "no label column.*'Foto', 'Art'"),
+        ("Foto\nx/1.png\n", "no path column.*'Foto'"),
         ("path,label\nx/1.png,cat\n\nx/2.png\n", "line 4 .* has 1 cells"),
         ("path,label\nx/1.png,cat, tabby\n", "line 2 .* has 3 cells"),
         ("path,label\nx/1.png,cat\nx/2.png,\n", "line 3 .* no label"),

@@ -120,7 +120,7 @@ def test_classify_takes_each_cell_whole(table):
 
 def test_a_row_for_each_tag_makes_one_sample(folder):
     (path := folder / "long.csv").write_text("path,label\n00.png,b\n01.png,a\n00.png,a\n02.png,c\n02.png,a\n")
-    with pytest.raises(DataError, match=r"several labels to 2 images, such as 00.png on lines 4 and 2.*--task"):
+    with pytest.raises(DataError, match=r"several labels to 2 of its images, such as 00.png on lines 2 and 4.*--task"):
         open_dataset(path)
     assert tags_of(open_dataset(path, task="multilabel")) == [["a", "b"], ["a"], ["a", "c"]]
     assert len(open_dataset(path, task="classify")) == 5

@@ -16,7 +16,7 @@ from visgraft.data.formats.demo import demo_folder
 from visgraft.data.formats.folder import claims_folder, open_folder_splits
 from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
-from visgraft.data.formats.label_table.dataset import is_label_table, open_table_splits
+from visgraft.data.formats.label_table.format import claims_table, open_table_splits
 from visgraft.data.formats.shards.find import is_pattern
 from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
@@ -35,7 +35,7 @@ def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callabl
 FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
 
-    DataFormat("table", "a label table (.csv)", _seeing(is_label_table, "a label table"), open_table_splits),
+    DataFormat("table", "a label table (.csv)", claims_table, open_table_splits),
 
     DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
     DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.csv_out import unguard
-from visgraft.data.formats.delimited.layout import Layout, read_rows
+from visgraft.data.formats.delimited.layout import EmptyTableError, Layout, read_rows
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,24 @@ class Cells:
         )
 
 
-def read_cells(table: Path, layout: Layout, *, every_column: bool) -> Cells:
-    """Read the columns that the layout has a role for, or all. Only the former must be in every row."""
-    lines = []
+def read_cells(
+    table: Path, layout: Layout, *, every_column: bool, also: Sequence[int] = (), limit: int | None = None
+) -> Cells:
+    """Read the columns that the layout has a role for, and `also` those or all others, which a row may lack.
+
+    With `limit`, only so many rows are read.
+    """
+    lines: list[int] = []
     with_roles, width = (*layout.path, *layout.label, *layout.split), len(layout.header)
-    columns: dict[int, list[str]] = {column: [] for column in (range(width) if every_column else with_roles)}
-    needed = max(with_roles) + 1
+    columns: dict[int, list[str]] = {each: [] for each in (range(width) if every_column else (*with_roles, *also))}
+    needed = max(with_roles if layout.is_path_named else (0, *layout.label, *layout.split)) + 1
+    paths = set(layout.path if layout.is_path_named else ())
     for line, cells in read_rows(table, layout.separator):
         # Tables that were joined with `cat` repeat their header.
         if line < layout.first_line or cells == layout.header:
             continue
+        if len(lines) == limit:
+            break
         if len(cells) < needed or any(cells[width:]):
             raise DataError(
                 f"line {line} of {table} has {len(cells)} cells, not {width}. "
@@ -61,7 +69,7 @@ def read_cells(table: Path, layout: Layout, *, every_column: bool) -> Cells:
         cells += [""] * (width - len(cells))
         lines.append(line)
         for column, values in columns.items():
-            values.append(cells[column] if column in layout.path else sys.intern(cells[column]))
+            values.append(cells[column] if column in paths else sys.intern(cells[column]))
     if not lines:
-        raise DataError(f"{table} has a header but no rows. Add a row for each image.")
+        raise EmptyTableError(f"{table} has a header but no rows. Add a row for each image.")
     return Cells(table, layout, lines, columns)

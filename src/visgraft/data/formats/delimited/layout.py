@@ -2,12 +2,12 @@
 
 import csv
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.formats.format import ColumnOption, DataOptions
@@ -29,11 +29,20 @@ _USUAL_NAMES = {
 Row = tuple[int, list[str]]
 
 
+class MissingColumnError(DataError):
+    """A table has no column for the paths or the targets."""
+
+
+class EmptyTableError(DataError):
+    """A table has no rows."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """Where a table keeps what. Each column is a list of candidates, which only the cells can tell apart.
 
     `label` is empty if no column has a usual name, and has `label_count` columns if the user named several.
+    Without `is_path_named`, `path` has every column that has no other role.
     """
 
     separator: str
@@ -44,6 +53,7 @@ class Layout:
     split: list[int]
     label_count: int = 1
     has_header: bool = True
+    is_path_named: bool = True
 
     @property
     def starts_as_predictions(self) -> bool:
@@ -51,26 +61,36 @@ class Layout:
         return self.header[:2] == ["path", "labels"]
 
 
+def read_text_lines(table: Path) -> Generator[str, None, None]:
+    """Yield each line with its ending."""
+    try:
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            while line := file.readline(MAX_LINE_CHARACTERS + 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise DataError(f"{table} has a line of over {MAX_LINE_CHARACTERS:,} characters. It is no table.")
+                yield line
+    except UnicodeDecodeError as error:
+        raise DataError(f"{table} is not UTF-8 text. Save it as UTF-8 (CSV UTF-8 in Excel).") from error
+    except OSError as error:
+        raise DataError(f"cannot read {table}: {error.strerror or error}. Check the path and permissions.") from error
+
+
 def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[Row, None, None]:
     """Yield the first line number and the stripped cells of each row that is not empty."""
     line = 1
-    try:
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            # Strict reading finds a quote that was left open, but it would also refuse spaces after a closed one.
-            padding = re.compile(f'(?<!")" +(?=[{separator}\\r\\n]|$)')
-            lines = (padding.sub('"', text) if '" ' in text else text for text in _lines(file, table))
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    # Strict reading finds a quote that was left open, but it would also refuse spaces after a closed one.
+    padding = re.compile(f'(?<!")" +(?=[{separator}\\r\\n]|$)')
+    with closing(read_text_lines(table)) as texts:
+        lines = (padding.sub('"', text) if '" ' in text else text for text in texts)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 if any(cells):
                     yield line, cells
                 line = reader.line_num + 1
-    except UnicodeDecodeError as error:
-        raise DataError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    except csv.Error as error:
-        raise DataError(f"cannot read line {line} of {table}: {error}. Check the quotes on that line.") from error
-    except OSError as error:
-        raise DataError(f"cannot read {table}: {error.strerror or error}. Check the path and permissions.") from error
+        except csv.Error as error:
+            raise DataError(f"cannot read line {line} of {table}: {error}. Check the quotes on that line.") from error
 
 
 def find_layout(table: Path, options: DataOptions) -> Layout:
@@ -81,7 +101,7 @@ def find_layout(table: Path, options: DataOptions) -> Layout:
         with closing(read_rows(table, separator, strict=False)) as rows:
             starts += [(line, separator, cells) for line, cells in islice(rows, _ROWS_BEFORE_HEADER)]
     if not starts:
-        raise DataError(f"{table} is empty. It needs a header such as path,label and a row for each image.")
+        raise EmptyTableError(f"{table} is empty. It needs a header such as path,label and a row for each image.")
     starts.sort(key=lambda start: (start[0], -len(start[2])))
     header: tuple[int, str, list[str]] | None = None
     for line, separator, cells in starts:
@@ -97,23 +117,25 @@ def find_layout(table: Path, options: DataOptions) -> Layout:
             if is_bare and not any(chosen.values()) and (layout := _bare(separator, line, cells)):
                 return layout
             break
-    line, separator, cells = header or max(starts, key=lambda start: len(start[2]))
+    line, separator, cells = header or _first_full_row(starts)
     # The targets may be columns of any name.
     if (layout := _under_header(separator, line, cells, chosen)) and not chosen["label"] and sum(map(bool, cells)) > 1:
         return layout
     for role, names in chosen.items():
         for name in _listed(cells, role, names):
-            if not _columns(cells, role, name) and (name or role != "split"):
+            if name and not _columns(cells, role, name):
                 raise missing_column(table, cells, role, name)
-    raise missing_column(table, cells, "path")
+    if sum(map(bool, cells)) > 1 and (layout := _under_header(separator, line, cells, chosen, any_path=True)):
+        return layout
+    raise missing_column(table, cells, "label" if _columns(cells, "path", options.path_column) else "path")
 
 
 def missing_column(table: Path, header: list[str], role: str, name: str | None = None, hint: str = "") -> DataError:
     """The error for a header that has no column for `role`, or none of the `name` that the user gave."""
     columns = f"Its header reads {first_few((repr(cell[:40]) for cell in header), 12)}."
     if name:
-        return DataError(f"{table} has no column {name!r}. {columns}{suggest(name, header)}")
-    return DataError(
+        return MissingColumnError(f"{table} has no column {name!r}. {columns}{suggest(name, header)}")
+    return MissingColumnError(
         f"{table} has no {role} column. {columns} Call one of them {role!r}, or name it with the {role}_column option."
         + hint
     )
@@ -124,13 +146,27 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def _under_header(separator: str, line: int, cells: list[str], chosen: dict[str, ColumnOption]) -> Layout | None:
-    """The layout if `cells` are the header. They must have a path column, and each that the user named."""
+def _under_header(
+    separator: str, line: int, cells: list[str], chosen: dict[str, ColumnOption], *, any_path: bool = False
+) -> Layout | None:
+    """The layout if `cells` are the header. They must have each column that the user named, and one for the paths."""
     found = {role: [_columns(cells, role, name) for name in _listed(cells, role, chosen[role])] for role in chosen}
-    if not all(all(found[role]) for role in chosen if chosen[role] or role == "path"):
+    if not all(all(found[role]) for role in chosen if chosen[role]):
         return None
     path, label, split = (list(dict.fromkeys(chain.from_iterable(found[role]))) for role in chosen)
-    return Layout(separator, line + 1, cells, path, label, split, len(found["label"]))
+    is_path_named = bool(path)
+    if any_path and not path and not any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
+        path = [column for column, cell in enumerate(cells) if cell and column not in label + split]
+    if not path:
+        return None
+    return Layout(separator, line + 1, cells, path, label, split, len(found["label"]), is_path_named=is_path_named)
+
+
+def _first_full_row(starts: list[tuple[int, str, list[str]]]) -> tuple[int, str, list[str]]:
+    """The header above rows that show no file name: the first row of the commonest shape that is no title."""
+    full = [start for start in starts if sum(map(bool, start[2])) > 1]
+    shapes = Counter((separator, len(cells)) for _, separator, cells in full)
+    return max(full, key=lambda start: shapes[start[1], len(start[2])], default=starts[0])
 
 
 def _listed(cells: list[str], role: str, names: ColumnOption) -> Sequence[str | None]:
@@ -140,13 +176,6 @@ def _listed(cells: list[str], role: str, names: ColumnOption) -> Sequence[str | 
     if role == "label" and names and "," in names and not _columns(cells, role, names):
         return [name.strip() for name in names.split(",")]
     return [names]
-
-
-def _lines(file: TextIO, table: Path) -> Iterator[str]:
-    while line := file.readline(MAX_LINE_CHARACTERS + 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise DataError(f"{table} has a line of over {MAX_LINE_CHARACTERS:,} characters, so it is no label table.")
-        yield line
 
 
 def _columns(cells: list[str], role: str, name: str | None) -> list[int]:

@@ -1,57 +1,106 @@
-"""Which column of a label table names the images, and which folder they are in."""
+"""Which column of a table names the images, and where they are."""
 
 import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
-from visgraft.core.errors import DataError, first_few
+from visgraft.core.errors import DataError
 from visgraft.data.archives.path import is_file
 from visgraft.data.formats.csv_out import unguard
 from visgraft.data.formats.delimited.cells import Cells
-from visgraft.data.images.listing import visible_entries
+from visgraft.data.formats.delimited.names import is_plain_folder, table_split
+from visgraft.data.formats.delimited.search import locate, matches
+from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
 
 _PROBES = 20
 
 
-def find_paths(cells: Cells) -> tuple[int, Path, list[str]]:
-    """The column, the folder of the images, and each row's path in it. Single missing files are reported later."""
-    table, candidates = cells.table, cells.layout.path
-    prefix = f"{table.parent.absolute().as_posix().rstrip('/')}/"
+class ImagesNotFoundError(DataError):
+    """No column of a table leads to any image."""
+
+
+def find_paths(cells: Cells, splits: Sequence[str | None] = ()) -> tuple[int, Path, list[str]]:
+    """The column, a folder, and each row's path from it. Single missing files are reported later.
+
+    `splits` has each row's split, if a column gives it. The folder is the table's own, or the one above.
+    """
+    table, root = cells.table, cells.table.parent
+    prefix = f"{root.absolute().as_posix().rstrip('/')}/"
     step = len(cells.lines) // _PROBES + 1
-    by_probes = {tuple(_key(cell, prefix) for cell in cells.columns[column][::step]): column for column in candidates}
-    root = _find_root(table, [key for probes in by_probes for key in probes])
-    if root is None:
-        raise DataError(
-            f"cannot find the images of {table}: line {cells.lines[0]} names {cells.columns[candidates[0]][0]!r}, and "
-            f"there is no such file. Paths are relative to the table's folder, {prefix}, or to a folder in it, and "
-            "include the file's extension."
+    probes = {tuple(_key(cell, prefix) for cell in cells.columns[each][::step]): each for each in cells.layout.path}
+    if found := [column for keys, column in probes.items() if any(_is_image(root, key, cells) for key in keys)]:
+        if len(found) > 1:
+            raise cells.ambiguous("path", found)
+        return found[0], root, _keys(cells, found[0], prefix)
+
+    root, files = _files_near(table)
+    column = _best_column(cells, probes, files)
+    keys = _keys(cells, column, prefix)
+    if not cells.layout.is_path_named and matches({cells.name(column)}, files):
+        raise DataError(f"{table} has no header, and its paths have no extension. Add a first line such as id,label.")
+    rows_by_split = defaultdict(list)
+    for row, split in enumerate(splits or [table_split(table)] * len(keys)):
+        rows_by_split[split].append(row)
+    for split, rows in rows_by_split.items():
+        for row, key in zip(rows, locate([keys[row] for row in rows], files, table, split), strict=True):
+            keys[row] = key
+    return column, root, keys
+
+
+def folder_above(folder: Path) -> Path:
+    return folder / ".." if folder.name in ("", "..") else folder.parent
+
+
+def _files_near(table: Path) -> tuple[Path, list[str]]:
+    """The images under the table's folder. One that holds only lists, such as meta/, has them beside it."""
+    root = table.parent
+    if (files := list_images(root)[0]) or any(entry.is_dir() for entry in visible_entries(root)):
+        return root, files
+    root = folder_above(root)
+    # A neighbour of any other name may be another dataset, with the same file names.
+    names = sorted(entry.name for entry in visible_entries(root) if entry.is_dir() and is_plain_folder(entry.name))
+    return root, [f"{name}/{key}" for name in names for key in list_images(root / name)[0]]
+
+
+def _best_column(cells: Cells, probes: dict[tuple[str, ...], int], files: list[str]) -> int:
+    """The column that names the most images. Small numbers in any column name a few, where files are numbered."""
+    found = {key for keys in matches({key for keys in probes for key in keys}, files).values() for key in keys}
+    scores = {
+        column: (len(hits), any(key.lower().endswith(IMAGE_SUFFIXES) for key in hits), not _is_index(cells, column))
+        for keys, column in probes.items()
+        if (hits := found.intersection(keys))
+    }
+    if not scores:
+        first = cells.layout.path[0]
+        what = f"line {cells.lines[0]} names {cells.columns[first][0]!r:.200}, and there is no such file"
+        if not cells.layout.is_path_named:
+            what = f"none of {cells.listed(cells.layout.path)} names one. The path_column option names that column"
+        raise ImagesNotFoundError(
+            f"cannot find the images of {cells.table}: {what}. Paths are relative to the table's folder, "
+            f"{cells.table.parent.absolute()}, or to any folder under it."
         )
-    found = [column for probes, column in by_probes.items() if _has_any(root, list(probes))]
-    if len(found) > 1:
-        raise cells.ambiguous("path", found)
-    for row, cell in enumerate(cells.columns[found[0]]):
+    by_file = {column: score for column, score in scores.items() if score[1]} or scores
+    best = [column for column, score in by_file.items() if score == max(by_file.values())]
+    if len(best) > 1:
+        raise cells.ambiguous("path", best)
+    return best[0]
+
+
+def _is_index(cells: Cells, column: int) -> bool:
+    """Whether pandas wrote the column for its row numbers."""
+    return cells.name(column) in ("", "index", "Unnamed: 0")
+
+
+def _is_image(folder: Path, key: str, cells: Cells) -> bool:
+    return (cells.layout.is_path_named or key.lower().endswith(IMAGE_SUFFIXES)) and is_file(folder / key)
+
+
+def _keys(cells: Cells, column: int, prefix: str) -> list[str]:
+    for row, cell in enumerate(cells.columns[column]):
         if not cell or "\0" in cell:
             raise DataError(f"{cells.place(row)} has no usable path. Fill it in or remove the line.")
-    return found[0], root, [_key(cell, prefix) for cell in cells.columns[found[0]]]
-
-
-def _find_root(table: Path, probes: list[str]) -> Path | None:
-    if _has_any(table.parent, probes):
-        return table.parent
-    folders = sorted(table.parent / entry.name for entry in visible_entries(table.parent) if entry.is_dir())
-    found = [folder for folder in folders if _has_any(folder, probes)]
-    # Splits may reuse file names, and masks or thumbnails always do.
-    for name in (table.stem.lower(), f"{table.stem.lower()}_images", "images"):
-        found = [folder for folder in found if folder.name.lower() == name] or found
-    if len(found) > 1:
-        raise DataError(
-            f"the images of {table} could be those in {first_few(folder.name for folder in found)}. "
-            "Put the folder's name in front of each path."
-        )
-    return found[0] if found else None
-
-
-def _has_any(folder: Path, keys: list[str]) -> bool:
-    return any(is_file(folder / key) for key in keys)
+    return [_key(cell, prefix) for cell in cells.columns[column]]
 
 
 def _key(cell: str, prefix: str) -> str:

@@ -4,15 +4,22 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import unguard
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import missing_column, plain_name
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.label_table.flags import flag_share
+from visgraft.data.formats.label_table.flags import flag_share, is_one_hot, unlabelled_column
+from visgraft.data.formats.label_table.headers import (
+    CLASS_NAME,
+    NEVER_A_TARGET,
+    NEVER_A_VALUE,
+    SIDE,
+    TAG_LIST,
+    header_words,
+)
 from visgraft.data.formats.label_table.numbers import number_counts
 from visgraft.data.formats.label_table.readers import (
     Reader,
@@ -21,41 +28,72 @@ from visgraft.data.formats.label_table.readers import (
     tag_cells,
     value_columns,
 )
+from visgraft.data.formats.label_table.submission import asked_columns
 from visgraft.data.formats.label_table.tag_lists import holds_tags, split_tags
 from visgraft.data.images.images import Images
 from visgraft.data.targets.class_column import FEW_CLASSES, look_like_classes
+from visgraft.data.targets.targets import Targets
 
 TASKS = ("classify", "multilabel", "regress")
 
-# These match a header's words, in lower case and joined by spaces.
-_TAG_LIST = re.compile(r"(image )?tags?")
-_CLASS_NAME = re.compile(r"(class|category|species|breed|label ?(id|name)).*")
-_NEVER_A_TARGET = re.compile(r"|unnamed.*|index|level 0|(.* )?(id|idx|uid|uuid|k?fold)|is (valid|val|train|test)\w*")
-_NEVER_A_VALUE = re.compile(
-    r"id .*|(.* )(no|nr|key|code)|(image|img|row|file|sample|frame|serial|line) ?(id|index|num|number)"
-    r"|no|nr|key|row|group|batch|seed|zip|(zip|post)code|date|timestamp|sample weight|file ?size"
-)
-_SIDE = re.compile(r"(image |img )?(width|height|w|h)")
 _SIZES_TRIED = 3
 _ROWS_TRIED = 100
 
 
 @dataclass(frozen=True)
 class Choice:
+    """`listed` has tags that count even if no row has them. The column `unlabelled` marks rows without a label."""
+
     columns: list[int]
     read: Reader
     notes: Sequence[str] = ()
+    listed: Sequence[str] = ()
+    unlabelled: int | None = None
+
+    def targets(self, cells: Cells, rows: list[int], options: DataOptions) -> Targets:
+        part = cells.part(rows, self.columns)
+        return tag_cells(part, options, self.listed) if self.listed else self.read(part, options)
 
 
-def choose_targets(cells: Cells, images: Images, options: DataOptions, taken: Sequence[int | None]) -> Choice:
+def choose_targets(cells: Cells, images: Images, options: DataOptions, taken: Sequence[int]) -> Choice:
     """`images` has one for each row. The columns of the paths and the splits are `taken`."""
+    return _apart_from_unlabelled(cells, _choose(cells, images, options, taken))
+
+
+def same_targets(cells: Cells, taken: Sequence[int], first: Cells, choice: Choice) -> Choice | None:
+    """The choice that was made for the `first` table, if this one has such columns. Classes may come and go."""
+    free = {column: plain_name(cells.name(column)) for column in cells.columns if column not in taken}
+    wanted = [plain_name(first.name(column)) for column in choice.columns]
+    columns = [column for column, name in free.items() if name in wanted]
+    if choice.read is flag_columns and columns:
+        known = {plain_name(first.name(column)) for column in first.columns if column != choice.unlabelled}
+        columns += _flag_columns(cells, [column for column, name in free.items() if name not in known])
+    elif len(columns) != len(wanted):
+        return None
+    return _apart_from_unlabelled(cells, Choice(columns, choice.read, listed=choice.listed))
+
+
+def _apart_from_unlabelled(cells: Cells, choice: Choice) -> Choice:
+    if choice.read is not flag_columns or (column := unlabelled_column(cells, choice.columns)) is None:
+        return choice
+    return replace(choice, columns=[each for each in choice.columns if each != column], unlabelled=column)
+
+
+def _choose(cells: Cells, images: Images, options: DataOptions, taken: Sequence[int]) -> Choice:
     layout, task = cells.layout, options.task
     if options.label_column:
-        return _from_named(cells, options)
+        return _from_named(cells, layout.label, layout.label_count, options)
     free = [column for column in cells.columns if column not in taken]
     if task in (None, "multilabel") and (listed := _predicted_tags(cells, free)):
-        return Choice([1], partial(tag_cells, listed=listed))
-    tag_lists = [column for column in free if _TAG_LIST.fullmatch(_words(cells.name(column)))]
+        return Choice([1], tag_cells, listed=listed)
+    if not layout.label and (asked := asked_columns(cells, free)):
+        return _from_form(cells, asked, options)
+    # Its classes may have any name, even "target" or "id".
+    flags = [column for column in free if flag_share(cells.columns[column]) == 1]
+    is_possible = task != "regress" and options.version > 1 and len(flags) > 2 and set(layout.label) <= set(flags)
+    if is_possible and is_one_hot(cells, flags):
+        return Choice(flags, flag_columns)
+    tag_lists = [column for column in free if TAG_LIST.fullmatch(header_words(cells, column))]
     if task == "regress":
         return _choose_values(cells, images, options, free)
     if task == "multilabel":
@@ -67,9 +105,19 @@ def choose_targets(cells: Cells, images: Images, options: DataOptions, taken: Se
     return _from_other_columns(cells, images, options, free)
 
 
-def _from_named(cells: Cells, options: DataOptions) -> Choice:
-    columns, task = cells.layout.label, options.task
-    if cells.layout.label_count == 1:
+def _from_form(cells: Cells, columns: list[int], options: DataOptions) -> Choice:
+    """The columns that a competition asks for. Many whole numbers are a score, unless they are called ids."""
+    numbers = number_counts(cells.columns[columns[0]])
+    is_open = options.task is None and len(columns) == 1 and not _is_bookkeeping(cells, columns[0])
+    if is_open and numbers and _are_whole(numbers) and len(numbers) > FEW_CLASSES:
+        raise _say_which(cells, columns, "regress", "classify")
+    return _from_named(cells, columns, len(columns), options)
+
+
+def _from_named(cells: Cells, columns: list[int], count: int, options: DataOptions) -> Choice:
+    """`count` names led to these columns."""
+    task = options.task
+    if count == 1:
         columns = [_label_column(cells, columns)]
     are_flags = all(flag_share(cells.columns[column]) > 0.5 or not any(cells.columns[column]) for column in columns)
     if task == "regress":
@@ -88,10 +136,10 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
     """One column that is known to hold the targets."""
     if task is not None:
         return Choice([column], tag_cells if task == "multilabel" else class_cells)
-    texts, name = cells.columns[column], _words(cells.name(column))
+    texts, name = cells.columns[column], header_words(cells, column)
     is_plural = name.endswith("s") and not name.endswith(("ss", "species"))
-    tags = bool(_TAG_LIST.fullmatch(name)) or holds_tags(texts, is_plural=is_plural)
-    numbers = None if _CLASS_NAME.fullmatch(name) else number_counts(texts)
+    tags = bool(TAG_LIST.fullmatch(name)) or holds_tags(texts, is_plural=is_plural)
+    numbers = None if CLASS_NAME.fullmatch(name) else number_counts(texts)
     # "1,2" is two tags or one number.
     has_lists = numbers is None or is_plural or any(text.count(",") > 1 or " " in text for text in texts)
     if tags and (has_lists or not any("," in text for text in texts)):
@@ -104,7 +152,7 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
         raise _say_which(cells, [column], "regress", "classify")
     if tags:
         raise _say_which(cells, [column], "regress", "multilabel")
-    return Choice([_value_column(cells, cells.layout.label)], value_columns)
+    return Choice([_value_column(cells, cells.layout.label or [column])], value_columns)
 
 
 def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free: list[int]) -> Choice:
@@ -118,6 +166,11 @@ def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free
     if len(flags) > 1 and (options.task or not values):
         return _noted(cells, free, flags, flag_columns)
     candidates = sorted([*flags, *values])
+    texts = [column for column in free if column not in candidates and _looks_like_names(cells, column)]
+    if len(texts) == 1 and not candidates:
+        return _noted(cells, free, texts, class_cells)
+    if texts and not options.task:
+        raise missing_column(cells.table, cells.layout.header, "label")
     are_whole = all(map(_are_whole, numbers.values()))
     if len(candidates) == 1 and are_whole:
         if options.task or (candidates == values and look_like_classes(numbers[values[0]], strictly=True)):
@@ -141,7 +194,7 @@ def _choose_values(cells: Cells, images: Images, options: DataOptions, free: lis
     if known:
         return Choice(known, value_columns)
     numbers = _numeric_columns(cells, images, free)
-    labels = [column for column in cells.layout.label if not _CLASS_NAME.fullmatch(_words(cells.name(column)))]
+    labels = [column for column in cells.layout.label if not CLASS_NAME.fullmatch(header_words(cells, column))]
     labels = [column for column in labels if column in numbers]
     others = [column for column in numbers if column not in cells.layout.label]
     if labels and others and _are_whole(numbers[labels[0]]) and len(numbers[labels[0]]) <= FEW_CLASSES:
@@ -208,7 +261,7 @@ def _value_column(cells: Cells, candidates: list[int]) -> int:
 
 
 def _flag_columns(cells: Cells, free: list[int]) -> list[int]:
-    named = [column for column in free if not _NEVER_A_TARGET.fullmatch(_words(cells.name(column)))]
+    named = [column for column in free if not NEVER_A_TARGET.fullmatch(header_words(cells, column))]
     # A few odd cells do not make a column something else. Reading it reports them.
     return [column for column in named if flag_share(cells.columns[column]) > 0.5]
 
@@ -223,9 +276,16 @@ def _numeric_columns(cells: Cells, images: Images, free: list[int]) -> dict[int,
     }
 
 
+def _looks_like_names(cells: Cells, column: int) -> bool:
+    """Whether a column holds words that repeat, as those of classes do."""
+    texts = cells.columns[column]
+    repeats = 1 < len(set(texts) - {""}) <= len(texts) / 2 and 2 * texts.count("") < len(texts)
+    return repeats and not _is_bookkeeping(cells, column) and number_counts(texts) is None
+
+
 def _is_bookkeeping(cells: Cells, column: int) -> bool:
-    name = _words(cells.name(column))
-    return bool(_NEVER_A_TARGET.fullmatch(name) or _NEVER_A_VALUE.fullmatch(name))
+    name = header_words(cells, column)
+    return bool(NEVER_A_TARGET.fullmatch(name) or NEVER_A_VALUE.fullmatch(name))
 
 
 def _counts_the_rows(cells: Cells, column: int, numbers: Counter[float]) -> bool:
@@ -235,7 +295,7 @@ def _counts_the_rows(cells: Cells, column: int, numbers: Counter[float]) -> bool
 
 def _is_a_side(cells: Cells, column: int, images: Images) -> bool:
     """A "height" may be that of the image, or of what it shows."""
-    if _SIDE.fullmatch(_words(cells.name(column))):
+    if SIDE.fullmatch(header_words(cells, column)):
         with suppress(DataError, ValueError):
             rows = range(min(len(images), _SIZES_TRIED))
             return all(float(cells.columns[column][row]) in images.image_size(row) for row in rows)
@@ -255,13 +315,14 @@ def _noted(cells: Cells, free: list[int], columns: list[int], read: Reader) -> C
     """Columns that were chosen by their content. The user is told if there was a choice to make."""
     rest = [column for column in free if column not in columns and number_counts(cells.columns[column])]
     is_plain = read is flag_columns or (read is value_columns and len(columns) == 1)
-    if is_plain and all(_NEVER_A_TARGET.fullmatch(_words(cells.name(column))) for column in rest):
+    if is_plain and all(NEVER_A_TARGET.fullmatch(header_words(cells, column)) for column in rest):
         return Choice(columns, read)
     what = "classes" if read is class_cells else "targets"
     note = (
         f"{cells.table}: taking {cells.listed(columns)} as the {what}{', and not ' * bool(rest)}{cells.listed(rest)}."
     )
-    other_task = " For numbers to predict, pass --task regress." if read is class_cells else ""
+    are_numbers = number_counts(cells.columns[columns[0]]) is not None
+    other_task = " For numbers to predict, pass --task regress." if read is class_cells and are_numbers else ""
     return Choice(columns, read, [f"{note} The label_column option names others.{other_task}"])
 
 
@@ -276,7 +337,3 @@ def _say_which(cells: Cells, columns: list[int], *tasks: str) -> DataError:
         f"{start}: {cells.listed(columns)} could be read in several ways, with cells such as {examples}. "
         f"Pass {offers}. The label_column option names other columns."
     )
-
-
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).casefold()

@@ -1,151 +1,171 @@
-"""Label tables: a CSV file with a row for each image."""
+"""From one label table, or one for each split, to datasets."""
 
 from collections import defaultdict
-from contextlib import suppress
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.dataset import Paired
-from visgraft.data.formats.delimited.cells import Cells, read_cells
-from visgraft.data.formats.delimited.layout import find_layout
-from visgraft.data.formats.delimited.paths import find_paths
-from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
-from visgraft.data.formats.label_table.choice import TASKS, choose_targets
-from visgraft.data.formats.label_table.numbers import number_counts
-from visgraft.data.formats.split_files import files_in
+from visgraft.data.formats.format import DataOptions, Splits
+from visgraft.data.formats.label_table.choice import TASKS, Choice, choose_targets, same_targets
+from visgraft.data.formats.label_table.missing import is_unlabelled, unlabelled_rows
+from visgraft.data.formats.label_table.path_lists import class_names, is_class_number
+from visgraft.data.formats.label_table.readers import class_cells, tag_cells
+from visgraft.data.formats.label_table.repeats import settle_repeats
+from visgraft.data.formats.label_table.rows import Rows, read_table
+from visgraft.data.formats.label_table.split_column import splits_by_folder
 from visgraft.data.images.files import ImageFiles
-from visgraft.data.images.listing import list_images
 from visgraft.data.splits import split_name
-from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.class_column import class_list
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.targets import Targets
+from visgraft.data.targets.values import Values
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-
-# Above this share of images with rows of several classes, they are more than slips.
-_MOST_CONFLICTS = 0.1
-
-
-def is_label_table(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
-    """Whether `path` is a table, or a folder with one whose images are not sorted into classes."""
-    if not path.is_dir():
-        return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
-    if not (tables := _tables_in(path, options)):
-        return False
-    if options.task not in (None, ClassLabels.task):
-        return True
-    folders = _class_folders(path)
-    return len(tables) == 1 and len(folders) < 2 and not folders.intersection(options.names)
+# A test table of so many rows with one label holds a placeholder.
+_PLACEHOLDER_ROWS = 10
 
 
-def open_table_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
-    """Open each split of a label table. Samples are sorted by path, so the order of the rows does not matter."""
-    table, *more = _tables_in(path, options) if path.is_dir() else [path]
-    if more:
-        raise DataError(f"{path} holds {first_few(each.name for each in (table, *more))}. Name the table to open.")
+@dataclass(frozen=True)
+class _Part:
+    """One split: some rows of a table, in the order of their paths, and their targets."""
+
+    table: Rows
+    rows: list[int]
+    truth: Targets | None
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.table.keys[row] for row in self.rows]
+
+
+def open_tables(tables: Mapping[str | None, Path], opened: Path, options: DataOptions, notes: list[str]) -> Splits:
+    """Open the table of each split. The first shows the task, and which columns hold the targets.
+
+    Samples are sorted by path, so the order of the rows does not matter.
+    """
     if options.task is not None and options.task not in TASKS:
         raise DataError(
-            f"{table} is a label table, so its task is one of {', '.join(TASKS)}, and cannot be {options.task}."
-            f"{suggest(options.task, TASKS)} Give data for that task, or leave --task out."
+            f"{next(iter(tables.values()))} is a label table, so its task is one of {', '.join(TASKS)}, and cannot be "
+            f"{options.task}.{suggest(options.task, TASKS)} Give data for that task, or leave --task out."
         )
-    layout = find_layout(table, options)
-    by_content = not layout.label or layout.starts_as_predictions or options.task not in (None, ClassLabels.task)
-    cells = read_cells(table, layout, every_column=by_content)
-    path_column, root, keys = find_paths(cells)
-    split_column = _split_column(cells, required=options.split_column is not None)
-    choice = choose_targets(cells, ImageFiles(table, root, keys), options, [path_column, split_column])
-    rows_by_split = _rows_by_split(cells, split_column)
+    parts: dict[str | None, _Part] = {}
+    first: tuple[Rows, Choice] | None = None
+    named: list[str] = []
+    for own_split, file in tables.items():
+        table = read_table(file, opened, options)
+        choice = same_targets(table.cells, table.taken, first[0].cells, first[1]) if first else None
+        if table.is_list and options.task != Values.task and (names := class_names(table.cells, table.root)):
+            labels = table.cells.columns[1]
+            labels[:] = [names[str(int(label))] if label else "" for label in labels]
+            named = list(names.values())
+            options = replace(options, names=[*options.names, *named])
+            choice = Choice([1], tag_cells if options.task == Tags.task else class_cells)
+        images = ImageFiles(file, table.root, table.keys)
+        choice = choice or choose_targets(table.cells, images, options, table.taken)
+        notes += choice.notes
+        for split, part in _read_parts(table, choice, own_split, options, notes).items():
+            if parts.setdefault(split, part) is not part:
+                raise DataError(
+                    f"{parts[split].table.cells.table} and {file} both hold {split} rows. Name one to open."
+                )
+        if first is None:
+            first = table, choice
+            known = [name for part in parts.values() if part.truth is not None for name in part.truth.names]
+            options = replace(options, names=[*options.names, *known])
+    if len(tables) > 1:
+        _drop_placeholders(parts, notes)
+    if options.version > 1:
+        _keep_out_of_training(parts, notes)
+    return _datasets(parts, named, notes)
 
-    # A competition's test rows come without labels.
-    test_rows = rows_by_split.get("test", [])
-    is_blank = not any(cells.columns[column][row] for column in choice.columns for row in test_rows)
-    unlabelled = test_rows if is_blank else []
-    labelled = np.delete(np.arange(len(keys)), unlabelled)
-    truth = choice.read(cells.part(labelled.tolist(), choice.columns), options) if len(labelled) else None
 
+def _read_parts(
+    table: Rows, choice: Choice, own_split: str | None, options: DataOptions, notes: list[str]
+) -> dict[str | None, _Part]:
+    cells, keys = table.cells, table.keys
+    splits: Sequence[str | None] = table.splits
+    if not splits and own_split is None and options.version > 1:
+        splits = splits_by_folder(keys)
+        # Unless the folders are the classes.
+        if splits and list(map(split_name, cells.columns[choice.columns[0]])) == splits:
+            splits = []
+    rows_by_split = defaultdict(list)
+    for row, split in enumerate(splits or [own_split] * len(keys)):
+        rows_by_split[split].append(row)
+
+    parts: dict[str | None, _Part] = {}
+    if "test" in rows_by_split and is_unlabelled(cells, choice, rows_by_split["test"], options):
+        parts["test"] = _Part(table, sorted(rows_by_split.pop("test"), key=keys.__getitem__), None)
+    labelled = sorted(row for rows in rows_by_split.values() for row in rows)
+    left_out, more_notes = unlabelled_rows(cells, choice, labelled, options)
+    notes += more_notes
+    if not (labelled := [row for row in labelled if row not in left_out]):
+        return parts
+    truth = choice.targets(cells, labelled, options)
+    positions = np.array(labelled)
+    for split, every_row in rows_by_split.items():
+        rows = sorted((row for row in every_row if row not in left_out), key=keys.__getitem__)
+        own = truth.select(positions.searchsorted(rows))
+        if len({keys[row] for row in rows}) < len(rows):
+            rows, own, more_notes = settle_repeats(cells, keys, rows, own, options)
+            notes += more_notes
+        parts[split] = _Part(table, rows, own)
+    return parts
+
+
+def _drop_placeholders(parts: dict[str | None, _Part], notes: list[str]) -> None:
+    """Caffe's test.txt gives every image the class 0."""
+    test = parts.get("test")
+    if test is None or test.truth is None or len(test.rows) < _PLACEHOLDER_ROWS:
+        return
+    if len(set(map(test.truth.text, range(len(test.rows))))) == 1:
+        notes.append(f"{test.table.cells.table}: every row has the same label, so it is taken for a placeholder.")
+        parts["test"] = replace(test, truth=None)
+
+
+def _keep_out_of_training(parts: dict[str | None, _Part], notes: list[str]) -> None:
+    """An image that a model is to be judged on is not trained on."""
+    if (train := parts.get("train")) is None or train.truth is None:
+        return
+    others = (part for part in parts.values() if part is not train and part.truth is not None)
+    judged = {key for part in others for key in part.keys}
+    if not (shared := [position for position, key in enumerate(train.keys) if key in judged]):
+        return
+    row, file = train.rows[shared[0]], train.table.cells.table
+    example = f"such as {train.table.keys[row]} on line {train.table.cells.lines[row]}"
+    if len(shared) == len(train.rows):
+        raise DataError(f"every training image of {file} is in val or test too, {example}. List each in one split.")
+    notes.append(f"{file}: left out {len(shared)} training rows whose image is in val or test too, {example}.")
+    kept = np.delete(np.arange(len(train.rows)), shared)
+    parts["train"] = _Part(train.table, [train.rows[position] for position in kept], train.truth.select(kept))
+
+
+def _datasets(parts: dict[str | None, _Part], named: list[str], notes: list[str]) -> Splits:
+    """The parts with one kind of target and one list of names."""
+    truths = {split: part.truth for split, part in parts.items() if part.truth is not None}
+    if any(isinstance(truth, Tags) for truth in truths.values()):
+        truths = {split: truth.as_task(Tags.task) or truth for split, truth in truths.items()}
+    first = next(iter(truths.values()), None)
+    if isinstance(first, Values):
+        names = first.names
+    else:
+        names = class_list(name for truth in truths.values() for name in truth.names)
+        if named:
+            names = list(dict.fromkeys([*(class_list([name])[0] for name in named), *names]))
+        elif all(part.table.is_list for part in parts.values()) and all(map(is_class_number, names)):
+            names.sort(key=int)
     splits: Splits = {}
-    for split, rows in rows_by_split.items():
-        rows.sort(key=keys.__getitem__)
-        part = None if truth is None or rows is unlabelled else truth.select(labelled.searchsorted(rows))
-        if part is not None and len({keys[row] for row in rows}) < len(rows):
-            rows, part = _settle_repeats(cells, keys, rows, part, options)
-        images = ImageFiles(table, root, [keys[row] for row in rows], [cells.lines[row] for row in rows])
-        splits[split] = Paired(images, part, classes=() if truth is None else truth.names, notes=choice.notes)
+    for split, part in parts.items():
+        table, truth = part.table, truths.get(split)
+        lacks_values = isinstance(truth, Values) and not set(names) <= set(truth.names)
+        if truth is not None and first is not None and (truth.task != first.task or lacks_values):
+            raise DataError(
+                f"{table.cells.table} has {truth.noun} ({first_few(truth.names)}), but the training table has "
+                f"{first.noun} ({first_few(first.names)}). Give the tables the same columns."
+            )
+        images = ImageFiles(table.cells.table, table.root, part.keys, [table.cells.lines[row] for row in part.rows])
+        splits[split] = Paired(images, None if truth is None else truth.renamed(names), classes=names, notes=notes)
     return splits
-
-
-def _tables_in(folder: Path, options: DataOptions) -> list[Path]:
-    """The files in a folder that start as label tables do."""
-    tables = []
-    for file in files_in(folder, *TABLE_SUFFIXES[:3]):
-        with suppress(DataError):
-            find_layout(file, options)
-            tables.append(file)
-    # A lone file that is no table is worth its error message, if nothing else can give the task.
-    return tables or (files_in(folder, ".csv")[:1] if options.task == "regress" else [])
-
-
-def _class_folders(folder: Path) -> set[str]:
-    """The folders with images at the level of classes, which is below that of splits."""
-    paths = {tuple(key.split("/")[:-1][:2]) for key in list_images(folder)[0]} - {()}
-    splits = {path[0] for path in paths if split_name(path[0])}
-    # A lone "train" beside "bus" is a class.
-    if len(splits) == 1 and any(path[0] not in splits for path in paths):
-        splits = set()
-    return {name for path in paths for name in (path[1:] if path[0] in splits else path[:1])}
-
-
-def _settle_repeats(
-    cells: Cells, keys: list[str], rows: list[int], truth: Targets, options: DataOptions
-) -> tuple[list[int], Targets]:
-    """Order the rows that name one image. Where they give it different tags, it becomes one sample with them all."""
-    texts = [truth.text(position) or "" for position in range(len(rows))]
-    order = sorted(range(len(rows)), key=lambda position: (keys[rows[position]], texts[position]))
-    groups = [list(group) for _, group in groupby(order, key=lambda position: keys[rows[position]])]
-    mixed = [group for group in groups if texts[group[0]] != texts[group[-1]]]
-    if isinstance(truth, Tags) and mixed:
-        tags = [[tag for position in group for tag in truth.of(position)] for group in groups]
-        merged = Tags(list(map(len, tags)), [tag for each in tags for tag in each], truth.names)
-        return [rows[group[0]] for group in groups], merged
-    if isinstance(truth, ClassLabels) and options.task is None and len(mixed) > max(_MOST_CONFLICTS * len(groups), 1):
-        first, last = (rows[mixed[0][end]] for end in (0, -1))
-        raise DataError(
-            f"{cells.table} gives several labels to {len(mixed)} images, such as {keys[first]} on lines "
-            f"{cells.lines[first]} and {cells.lines[last]}. Pass --task multilabel if they are tags, or "
-            "--task classify to take each line as a sample."
-        )
-    return [rows[position] for position in order], truth.select(np.array(order))
-
-
-def _split_column(cells: Cells, *, required: bool) -> int | None:
-    # A column called "set" or "stage" may well hold something else.
-    candidates = [
-        column
-        for column in cells.layout.split
-        if required
-        or any(map(split_name, set(cells.columns[column])))
-        or (cells.name(column).lower() == "split" and any(cells.columns[column]) and not _is_a_tag(cells, column))
-    ]
-    if any(cells.columns[column] != cells.columns[candidates[0]] for column in candidates):
-        raise cells.ambiguous("split", candidates)
-    return candidates[0] if candidates else None
-
-
-def _is_a_tag(cells: Cells, column: int) -> bool:
-    return cells.layout.starts_as_predictions and not all(
-        map(float.is_integer, number_counts(cells.columns[column]) or ())
-    )
-
-
-def _rows_by_split(cells: Cells, column: int | None) -> dict[str | None, list[int]]:
-    if column is None:
-        return {None: list(range(len(cells.lines)))}
-    rows: dict[str | None, list[int]] = defaultdict(list)
-    for row, cell in enumerate(cells.columns[column]):
-        if (split := split_name(cell)) is None:
-            raise DataError(f"{cells.place(row)} has the split {cell!r}. Write train, val or test.")
-        rows[split].append(row)
-    return rows

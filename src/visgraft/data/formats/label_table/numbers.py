@@ -13,7 +13,10 @@ from visgraft.data.formats.csv_out import unguard
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.targets.values import LARGEST_VALUE
 
-_MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null", "<na>"})
+# The variant of the format that leaves out the rows without a label.
+LABELLED_ONLY = "table:labelled"
+MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "n.a.", "#n/a", "nan", "none", "null", "<na>", "\\n"})
+
 _INFINITE = re.compile(r"[+\-\u2212]?(?:inf|infinity|\u221e)", re.IGNORECASE)
 # Most cells, which need none of the slow steps. 1.234 is left to those.
 _PLAIN = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
@@ -43,7 +46,7 @@ def number_counts(texts: Sequence[str]) -> Counter[float] | None:
     for text, count in Counter(texts).items():
         if values := _read(text)[0]:
             numbers[min(values.values(), key=lambda value: (not value.is_integer(), value))] += count
-        elif text.casefold() not in _MISSING and not _INFINITE.fullmatch(text):
+        elif text.casefold() not in MISSING and not _INFINITE.fullmatch(text):
             words += count
     return numbers if numbers.total() > words else None
 
@@ -91,10 +94,11 @@ def _read_column(cells: Cells, column: int) -> dict[str, _Reading]:
             if values or _INFINITE.fullmatch(unguard(text)):
                 cause = f"is infinite, or too large: {text!r:.80}"
             else:
-                cause = "is missing" if text.casefold() in _MISSING else f"is not a number: {text!r:.80}"
+                cause = "is missing" if text.casefold() in MISSING else f"is not a number: {text!r:.80}"
+            skip = f" --format {LABELLED_ONLY} leaves out all such lines." * (cause == "is missing")
             raise DataError(
                 f"{cells.place(texts.index(text))}: the target {cells.name(column)!r} {cause}. "
-                "Write a number there, or remove the line."
+                f"Write a number there, or remove the line.{skip}"
             )
         # 5% and 0.05 may or may not be the same, but a price is often written without its sign.
         units.setdefault(unit, text)

@@ -12,7 +12,7 @@ from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import plain_name
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.flags import read_flags
-from visgraft.data.formats.label_table.numbers import read_numbers
+from visgraft.data.formats.label_table.numbers import LABELLED_ONLY, read_numbers
 from visgraft.data.formats.label_table.tag_lists import split_tags
 from visgraft.data.targets.class_column import class_list
 from visgraft.data.targets.labels import ClassLabels
@@ -23,6 +23,7 @@ from visgraft.data.targets.values import Values
 Reader = Callable[[Cells, DataOptions], Targets]
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:[.,]0{1,2})?")
 
 
 def class_cells(cells: Cells, options: DataOptions) -> Targets:
@@ -30,7 +31,12 @@ def class_cells(cells: Cells, options: DataOptions) -> Targets:
     names = _only_column(cells)
     if "" in names:
         hint = "" if options.task else " If it is an image without tags, pass --task multilabel."
-        raise DataError(f"{cells.place(names.index(''))} has no label. Fill it in or remove the line.{hint}")
+        raise DataError(
+            f"{cells.place(names.index(''))} has no label. Fill in such lines ({names.count('')} in all), or leave "
+            f"them out with --format {LABELLED_ONLY}.{hint}"
+        )
+    if options.version > 1 and (spellings := _number_spellings(set(names), options.names)):
+        names = [spellings.get(name, name) for name in names]
     _refuse_slips(cells, list(dict.fromkeys(names)), names.index)
     return ClassLabels.from_names(names, class_list(names))
 
@@ -66,6 +72,14 @@ def value_columns(cells: Cells, options: DataOptions) -> Targets:
 def _only_column(cells: Cells) -> list[str]:
     (texts,) = cells.columns.values()
     return [unguard(text) for text in texts]
+
+
+def _number_spellings(names: set[str], known: Sequence[str]) -> dict[str, str]:
+    """1 and 1.0 are one class: pandas writes the latter once a column has had a gap. A `known` spelling wins."""
+    numbers = {name: parts[1] for name in (*names, *known) if (parts := _WHOLE_NUMBER.fullmatch(name))}
+    preferred = {numbers[name]: name for name in sorted(numbers.keys() & names, key=len, reverse=True)}
+    preferred |= {numbers[name]: name for name in known if name in numbers}
+    return {name: preferred[numbers[name]] for name in names.difference(known) if name in numbers}
 
 
 def _column_names(cells: Cells, known: Sequence[str]) -> list[str]:

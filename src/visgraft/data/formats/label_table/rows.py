@@ -1,0 +1,71 @@
+"""One table's rows: their cells, their images and their splits."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from visgraft.core.errors import DataError
+from visgraft.data.formats.delimited.cells import Cells, read_cells
+from visgraft.data.formats.delimited.layout import find_layout
+from visgraft.data.formats.delimited.paths import find_paths
+from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.label_table.flags import flag_share
+from visgraft.data.formats.label_table.headers import holds_boxes
+from visgraft.data.formats.label_table.path_lists import is_path_list, read_path_list
+from visgraft.data.formats.label_table.split_column import find_splits, may_hold_splits
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+
+_HEAD_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`keys` lead from `root`. The columns that are `taken` hold them and the `splits`, which may be empty."""
+
+    cells: Cells
+    root: Path
+    keys: list[str]
+    splits: list[str]
+    taken: list[int]
+
+    @property
+    def is_list(self) -> bool:
+        return self.cells.layout.separator == " "
+
+
+def read_head(table: Path, options: DataOptions) -> Cells:
+    """Every column of the first rows."""
+    if is_path_list(table):
+        return read_path_list(table, _HEAD_ROWS)
+    return read_cells(table, find_layout(table, options), every_column=True, limit=_HEAD_ROWS)
+
+
+def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
+    """The rows, with keys that start at the path that was `opened` if that is the folder above the table's."""
+    head = read_head(table, options)
+    cells = read_path_list(table) if head.layout.separator == " " else _read_columns(head, options)
+    split_columns, splits = find_splits(cells, options)
+    path_column, root, keys = find_paths(cells, splits)
+    if holds_boxes(head) and options.version > 1 and not options.format:
+        _refuse_boxes(table, options, has_repeats=len(set(keys)) < len(keys))
+    if root == table.parent and root.parent == opened != root:
+        root, keys = opened, [posixpath.normpath(posixpath.join(root.name, key)) for key in keys]
+    return Rows(cells, root, keys, splits, [path_column, *split_columns])
+
+
+def _refuse_boxes(table: Path, options: DataOptions, *, has_repeats: bool) -> None:
+    """The task may ask for the classes in each image as tags, or for the class or the corners of its only box."""
+    if options.task is None or (has_repeats and options.task != Tags.task):
+        only = "" if has_repeats else ", or --task classify for the class of each image's only box"
+        raise DataError(f"{table} holds boxes. Pass --task detect, --task multilabel for their classes as tags{only}.")
+
+
+def _read_columns(head: Cells, options: DataOptions) -> Cells:
+    """Only those that may matter, since a table may have hundreds."""
+    layout = head.layout
+    by_content = not layout.label or layout.starts_as_predictions or options.task not in (None, ClassLabels.task)
+    # A class of a one-hot table may be called "target".
+    by_content |= all(flag_share(head.columns[column]) == 1 for column in layout.label)
+    also = [column for column in head.columns if may_hold_splits(head, column)]
+    return read_cells(head.table, layout, every_column=by_content, also=also)
