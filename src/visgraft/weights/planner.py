@@ -60,7 +60,9 @@ def make_plan(
     tensors = tensors_of(model)
     target = _Side(tensors, _paths(tensors, ()))
     conventions = told_by_names(checkpoint.conventions, checkpoint.tensors, {p[-1] for p in target.paths.values()})
-    written = respelled(_paths(checkpoint.tensors, tensors), conventions)
+    written = _paths(checkpoint.tensors, tensors)
+    # A model that has the file's own names needs no translation.
+    written = written if written.keys() <= tensors.keys() else respelled(written, conventions)
     skipped_in_model, skipped_in_file, only_in_file = _skipped(skip, target.paths, written)
     source = _Side(checkpoint.tensors, rename_paths(written, rename), written)
     _require_distinct({name: path for name, path in source.paths.items() if name not in skipped_in_file})

@@ -24,6 +24,8 @@ _USUAL_NAMES = (
     "pytorch_model.bin.index.json",
 )
 _SUFFIXES = (INDEX_SUFFIX, ".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".nnp", ".h5", ".protobuf", ".npz")
+# These count only where there is none of the above: they often lie beside the weights, as exports or as other data.
+_OTHER_SUFFIXES = (".keras", ".hdf5", ".msgpack", ".onnx", ".torchscript", ".pkl")
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ class Location:
         """The file that holds the weights, or that lists their shards."""
         if usual := self.chosen or next((name for name in _USUAL_NAMES if name in self.files), None):
             return usual
-        found = [name for name in self.files if name.lower().endswith(_SUFFIXES) and not name.startswith(".")]
-        found = [name for name in found if name.endswith(INDEX_SUFFIX)] or found
+        visible = [name for name in self.files if not name.startswith(".")]
+        kinds = (INDEX_SUFFIX, _SUFFIXES, _OTHER_SUFFIXES)
+        found = next(filter(None, ([name for name in visible if name.lower().endswith(kind)] for kind in kinds)), [])
         if len(found) > 1:
             raise WeightsError(
                 f"{self.name} holds several weight files: {first_few(found)}. "

@@ -27,6 +27,7 @@ _CONTAINERS = (
     "network",
     "params",
     "weights",
+    "blobs",
 )
 _EMA = re.compile(r"(.*_)?ema(_.*)?", re.IGNORECASE)
 _TRAINING_STATE = re.compile(
@@ -58,16 +59,20 @@ def choose_weights(stored: Stored, conventions: Conventions, *, ema: bool) -> tu
     return _without_averager(chosen, aside), [*aside, *(["the plain weights"] if plain else [])]
 
 
+def too_large() -> Unreadable:
+    return Unreadable(
+        f"it nests deeper than {MAX_DEPTH} levels or has over {MAX_ENTRIES:,} entries. "
+        "Save the model's state_dict() alone."
+    )
+
+
 def _as_tree(content: Mapping[Any, Any], depth: int, allowance: Iterator[int]) -> Tree:
     """Keep the tensors and the mappings that lead to some; everything else becomes None."""
     tree: Tree = {}
     for key, value in content.items():
         # A pickle can hold itself, or repeat one mapping at every level.
         if depth >= MAX_DEPTH or next(allowance, None) is None:
-            raise Unreadable(
-                f"it nests deeper than {MAX_DEPTH} levels or has over {MAX_ENTRIES:,} entries. "
-                "Save the model's state_dict() alone."
-            )
+            raise too_large()
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             value = tensor_from_array(value)
         if isinstance(value, Mapping):
@@ -89,6 +94,9 @@ def _open_containers(tree: Tree, aside: list[str]) -> tuple[Tensors, dict[str, T
         loose = {key: value for key, value in loose.items() if value.ndim and not _TRAINING_STATE.fullmatch(key)}
 
     container = next((key for key in _CONTAINERS if key in branches), None)
+    # Flax keeps the norms' statistics beside the parameters.
+    if {"params", "batch_stats"} <= branches.keys():
+        container, loose, branches = None, {}, {key: branches[key] for key in ("params", "batch_stats")}
     if container is None and len(branches) == 1 and not loose:
         (container,) = branches
     if container is not None:

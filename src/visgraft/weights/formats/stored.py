@@ -1,7 +1,7 @@
 """What a weight format is: what it is shown, what it hands back, and the checks that the readers share."""
 
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -87,3 +87,10 @@ def check_unpacked_size(size: int) -> None:
 def tensor_from_array(array: NDArray[Any]) -> torch.Tensor:
     """Share the array's memory where torch can, which needs it writable and in this machine's byte order."""
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def tensor_from_bytes(data: bytes, dtype: str, shape: Sequence[int]) -> torch.Tensor:
+    """`dtype` is NumPy's name for the type, or "bfloat16"."""
+    if dtype == "bfloat16":
+        return tensor_from_bytes(data, "<i2", shape).view(torch.bfloat16)
+    return tensor_from_array(np.frombuffer(data, dtype).reshape(shape))

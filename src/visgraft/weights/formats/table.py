@@ -6,13 +6,33 @@ from dataclasses import replace
 from pathlib import Path
 
 from visgraft.weights.conventions import Conventions
-from visgraft.weights.formats import mindspore, nnabla, npz, pytorch, safetensors
+from visgraft.weights.formats import mindspore, nnabla, npz, safetensors
+from visgraft.weights.formats.pickles import pytorch
+from visgraft.weights.formats.pickles.arrays import RESAVE_ADVICE
 from visgraft.weights.formats.stored import Probe, Stored, Unreadable, WeightFormat, damaged
 
 # The first that claims a file reads it. safetensors begins with a length, which can look like any other signature.
-FORMATS: list[WeightFormat] = [safetensors.FORMAT, pytorch.FORMAT, mindspore.FORMAT, nnabla.FORMAT, npz.FORMAT]
+FORMATS: list[WeightFormat] = [
+    safetensors.FORMAT,
+    pytorch.TORCHSCRIPT,
+    pytorch.TORCH,
+    pytorch.PICKLE,
+    mindspore.FORMAT,
+    nnabla.FORMAT,
+    npz.FORMAT,
+]
 
-_PARSE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
+_PARSE_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    ArithmeticError,
+    RuntimeError,
+    OSError,
+)
 
 
 def read_file(path: Path) -> Stored:
@@ -51,8 +71,6 @@ def _describe_other(probe: Probe) -> str:
         return "it is a Git LFS pointer, not the weights themselves. Run `git lfs pull` in its repository."
     if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return "it is a web page, not a checkpoint. Use the link that downloads the file itself."
-    if start.startswith(b"\x80"):
-        return f"it is a plain pickle, and unpickling it could run code. {pytorch.RESAVE_ADVICE}"
     if start[257:262] == b"ustar":
-        return f"it is a tar archive. Unpack it. The oldest PyTorch files are tar too: {pytorch.RESAVE_ADVICE}"
+        return f"it is a tar archive. Unpack it. The oldest PyTorch files are tar too: {RESAVE_ADVICE}"
     return f"it is not a checkpoint of a known format. {advice}"

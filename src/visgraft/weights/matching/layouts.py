@@ -1,5 +1,6 @@
 """Another framework's names and axis orders, read as PyTorch's."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from math import prod
@@ -14,10 +15,15 @@ Layout = tuple[Shape, tuple[str, ...]]
 # Flax keeps a norm's statistics in a tree of their own, beside that of the parameters.
 _COLLECTIONS = frozenset({"params", "batch_stats"})
 _SEPARABLE = {"depthwise_kernel": "depthwise", "pointwise_kernel": "pointwise"}
+_CAFFE2_ROLES = {"w": "weight", "s": "weight", "b": "bias", "rm": "running_mean", "riv": "running_var"}
+_CAFFE2_NAME = re.compile(rf"(\w+)_({'|'.join(_CAFFE2_ROLES)})")
 
 
 def respelled(paths: Mapping[str, Path], conventions: Conventions) -> dict[str, Path]:
-    """The names of a Keras or Flax file, with each layer's tensors under one name and its number spelled out."""
+    """Another framework's names, with each layer's tensors under one name and its number spelled out."""
+    blobs = {name: match for name in paths if (match := _CAFFE2_NAME.fullmatch(name))}
+    if 2 * len(blobs) > len(paths):
+        return dict(paths) | {name: (match[1], _CAFFE2_ROLES[match[2]]) for name, match in blobs.items()}
     if not conventions.kernels_last:
         return dict(paths)
     plain = {

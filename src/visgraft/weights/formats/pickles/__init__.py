@@ -1,0 +1,1 @@
+"""The formats that are pickles: PyTorch, TorchScript and plain ones. One reader serves them all, and calls nothing."""
