@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import IO, ClassVar
+from typing import IO, ClassVar, cast
 
 from visgraft.weights.formats.stored import damaged
 
@@ -39,7 +39,7 @@ class _NestedTuple(tuple[object, ...]):
 class _Reader(pickle._Unpickler):
     stack: list[object]
     read: Callable[[int], bytes]
-    dispatch: ClassVar = dict(pickle._Unpickler.dispatch)
+    dispatch: ClassVar[dict[int, Callable[..., None]]]
 
     def __init__(self, file: IO[bytes], outside: list[Record]) -> None:
         # Python 2 wrote bytes as text, which Latin-1 gives back.
@@ -81,17 +81,24 @@ class _Reader(pickle._Unpickler):
         """The usual one fills as much memory as the pickle says, before it reads any."""
         self.stack.append(self.read(int.from_bytes(self.read(8), "little")))
 
-    def _tuple(self, opcode: int) -> None:
-        pickle._Unpickler.dispatch[opcode](self)
-        if isinstance(made := self.stack[-1], tuple) and any(isinstance(item, tuple) for item in made):
-            self.stack[-1] = _NestedTuple(made)
 
-    dispatch[pickle.REDUCE[0]] = dispatch[pickle.NEWOBJ[0]] = _call
-    dispatch[pickle.NEWOBJ_EX[0]] = _call_with_keywords
-    dispatch[pickle.BUILD[0]] = _build
-    dispatch[pickle.BYTEARRAY8[0]] = _bytearray
-    for _opcode in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3:
-        dispatch[_opcode] = lambda self, opcode=_opcode: self._tuple(opcode)
+def _tuple(opcode: int) -> Callable[[_Reader], None]:
+    def load(reader: _Reader) -> None:
+        pickle._Unpickler.dispatch[opcode](cast(pickle.Unpickler, reader))
+        if isinstance(made := reader.stack[-1], tuple) and any(isinstance(item, tuple) for item in made):
+            reader.stack[-1] = _NestedTuple(made)
+
+    return load
+
+
+_Reader.dispatch = {
+    **pickle._Unpickler.dispatch,
+    **{opcode: _tuple(opcode) for opcode in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3},
+    **dict.fromkeys(pickle.REDUCE + pickle.NEWOBJ, _Reader._call),
+    pickle.NEWOBJ_EX[0]: _Reader._call_with_keywords,
+    pickle.BUILD[0]: _Reader._build,
+    pickle.BYTEARRAY8[0]: _Reader._bytearray,
+}
 
 
 def read_pickle(file: IO[bytes], outside: list[Record] | None = None) -> object:

@@ -46,7 +46,7 @@ def _read_torch(probe: Probe) -> Stored:
             data = values(f"data/{key}")
             return typed(data.view(-1, dtype.to_real().itemsize).flip(1).flatten() if is_swapped else data, dtype)
 
-        root = read_pickle(io.BytesIO(values("data.pkl").numpy()))
+        root = read_pickle(io.BytesIO(values("data.pkl").numpy().tobytes()))
         if "constants.pkl" in probe.members:
             return read_program(root, Arrays(fetch), archive, folder)
         return Stored(content_of(root, Arrays(fetch)))
