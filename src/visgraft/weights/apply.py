@@ -34,8 +34,19 @@ def open_source(source: Any, ema: bool, transform: Transform | None, checksum: s
         checkpoint = source
     else:
         checkpoint = open_checkpoint(source, ema=ema, checksum=checksum)
-    if transform is None:
-        return checkpoint
+    if transform is not None:
+        checkpoint = _transformed(checkpoint, transform)
+    beside = {
+        name: tensor for name, tensor in checkpoint.beside.items() if checkpoint.tensors.get(name, tensor) is tensor
+    }
+    return (
+        replace(checkpoint, tensors={**checkpoint.tensors, **beside}, beside=beside)
+        if checkpoint.beside
+        else checkpoint
+    )
+
+
+def _transformed(checkpoint: Checkpoint, transform: Transform) -> Checkpoint:
     tensors = transform(dict(checkpoint.tensors))
     if not isinstance(tensors, Mapping) or not all(
         isinstance(name, str) and isinstance(tensor, torch.Tensor) for name, tensor in tensors.items()
@@ -131,7 +142,8 @@ def _try_entry(entry: Entry, target: Tensor, tensors: Mapping[str, Tensor]) -> N
             raise Refusal(f"{name} is not a dense tensor with values", "Convert it in a `transform`.")
         kinds = {(side.is_floating_point(), side.is_complex()) for side in (tensor, target)}
         # Counters come in any type, but whole numbers in place of weights are quantised ones without their scale.
-        if len(kinds) > 1 and (isinstance(target, nn.Parameter) or entry.target.endswith("weight")):
+        is_mask = name.endswith("_mask") and len(entry.sources) > 1
+        if len(kinds) > 1 and not is_mask and (isinstance(target, nn.Parameter) or entry.target.endswith("weight")):
             raise Refusal(f"{name} is {tensor.dtype} and {entry.target} {target.dtype}", "Convert it in a `transform`.")
         sources[name] = tensor
     try:

@@ -8,6 +8,8 @@ from torch import Tensor
 from visgraft.weights.conventions import Conventions
 from visgraft.weights.network import Network
 
+ADAPTER_CONFIG = "adapter_config.json"
+
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
@@ -22,6 +24,8 @@ class Checkpoint:
         ordered: True only where the order of `tensors` is known to be the order in which they were created.
         metadata: The text that a safetensors file carries in its header.
         conventions: Those of its format.
+        adapter_config: What peft saved beside the file, if anything.
+        beside: The small state dicts that stand beside the chosen one, such as a classifier's, under their keys.
         network: The network that the tensors belong to, if it can be run.
     """
 
@@ -33,3 +37,5 @@ class Checkpoint:
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
     conventions: Conventions = field(default_factory=Conventions)
     network: Network | None = field(default=None, repr=False)
+    adapter_config: Mapping[str, object] | None = field(default=None, repr=False)
+    beside: Mapping[str, Tensor] = field(default_factory=dict, repr=False)

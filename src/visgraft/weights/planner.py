@@ -1,17 +1,20 @@
 """Making a plan: sort both sides' tensors, match the learned ones as layers, and account for the rest."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from visgraft.core.errors import first_few
+from visgraft.core.errors import WeightsError, first_few
 from visgraft.core.modules import plain_name
 from visgraft.weights.adapt import Adapter
+from visgraft.weights.beside import needless_beside
 from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.constants import constants_in_file, constants_in_model, is_real
 from visgraft.weights.conventions import Conventions, told_by_names
+from visgraft.weights.folding.fold import fold
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.layouts import respelled
 from visgraft.weights.matching.match import Match, match_layers
@@ -23,7 +26,6 @@ from visgraft.weights.plan import WeightPlan
 from visgraft.weights.steps import Entry
 from visgraft.weights.target import tensors_of
 
-_LEARNED = frozenset({"weight", "bias", "running_mean", "running_var"})
 _MOST_SEGMENTS = 64
 
 
@@ -60,21 +62,22 @@ def make_plan(
     tensors = tensors_of(model)
     target = _Side(tensors, _paths(tensors, ()))
     conventions = told_by_names(checkpoint.conventions, checkpoint.tensors, {p[-1] for p in target.paths.values()})
-    written = _paths(checkpoint.tensors, tensors)
+    file = fold(checkpoint, tensors, _left_out(skip, target.paths, checkpoint.tensors))
+    written = _paths(file, tensors)
     # A model that has the file's own names needs no translation.
     written = written if written.keys() <= tensors.keys() else respelled(written, conventions)
     skipped_in_model, skipped_in_file, only_in_file = _skipped(skip, target.paths, written)
-    source = _Side(checkpoint.tensors, rename_paths(written, rename), written)
+    source = _Side(file, rename_paths(written, rename), written)
     _require_distinct({name: path for name, path in source.paths.items() if name not in skipped_in_file})
 
     stand_ins, copies = _ties(target, source)
-    constants = _constants(model, target)
-    constants_in_file = _constants_in_file(model, constants, source, target)
+    constants = constants_in_model(model, tensors, target.paths)
+    passed_over = constants_in_file(model, tensors, target.paths, file, source.paths)
+    renamed = {name for name, path in source.paths.items() if path != written[name]}
+    passed_over |= needless_beside(checkpoint, tensors, renamed, skipped_in_file, keep_classes is not None)
     in_model = [name for name in tensors if name not in constants and name not in stand_ins]
     in_file = [
-        name
-        for name in source.paths
-        if name not in only_in_file and name not in copies and name not in constants_in_file
+        name for name in source.paths if name not in only_in_file and name not in copies and name not in passed_over
     ]
 
     def match(file_names: Iterable[str], model_names: Iterable[str]) -> Match:
@@ -105,6 +108,7 @@ def make_plan(
         raise Refusal("`keep_classes` needs a head that reads the same features in both", "Leave `keep_classes` out.")
 
     notes = [f"{layer} stays as initialised: {why}" for layer, why in found.new.items()]
+    notes += file.notes
     adapter = Adapter(model, keep_classes, conventions.spare_class_last, notes)
     entries = [entry for pair in found.pairs for entry in adapter.entries(pair)]
     _require_zero([entry for entry in entries if not entry.target], source.tensors)
@@ -115,12 +119,14 @@ def make_plan(
         for name, first in stand_ins.items()
         if first in by_target
     }
-    entries = [by_target[name] for name in tensors if name in by_target]
+    entries = [file.as_stored(by_target[name]) for name in tensors if name in by_target]
     if not entries:
         raise Refusal("`skip` leaves nothing to load", "Skip less.")
-    used = {name for entry in entries for name in entry.sources} | copies
+    used = {name for entry in entries for name in entry.sources}
+    used |= {origin for name in copies for origin in file.origins(name)}
+    taken = {key for name in checkpoint.beside.keys() & used for key in (name, name.partition(".")[0])}
     rest = [name for name in tensors if name not in by_target]
-    kept = dict.fromkeys(name for name in rest if name in constants and not _is_real(tensors[name]))
+    kept = dict.fromkeys(name for name in rest if name in constants and not is_real(tensors[name]))
     if unloaded := [name for name in rest if name in constants and name not in kept and name not in skipped_in_model]:
         notes.append(f"the file has nothing for the buffers {first_few(unloaded)}")
     return WeightPlan(
@@ -129,14 +135,10 @@ def make_plan(
         entries=tuple(entries),
         initialised=tuple(name for name in rest if name not in kept),
         kept=tuple(kept),
-        unused=tuple(name for name in source.tensors if name not in used),
-        set_aside=checkpoint.set_aside,
+        unused=tuple(name for name in checkpoint.tensors if name not in used and name not in checkpoint.beside),
+        set_aside=tuple(key for key in checkpoint.set_aside if key not in taken),
         notes=tuple(notes),
     )
-
-
-def _is_real(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _paths(names: Iterable[str], model_names: Collection[str]) -> dict[str, Path]:
@@ -183,6 +185,15 @@ def _skipped(
     return in_model, in_file, only_in_file
 
 
+def _left_out(skip: Sequence[str], model: Mapping[str, Path], stored: Iterable[str]) -> set[str]:
+    """The stored tensors that `skip` takes out before any are folded. A pattern may name only folded ones."""
+    names: set[str] = set()
+    for pattern in skip:
+        with suppress(WeightsError):
+            names |= _skipped([pattern], model, _paths(stored, model))[2]
+    return names
+
+
 def _ties(target: _Side, source: _Side) -> tuple[dict[str, str], set[str]]:
     """Where the model has one tensor under several names: each name's stand-in, and the file's needless copies."""
     by_path = {path: name for name, path in source.paths.items()}
@@ -204,41 +215,6 @@ def _ties(target: _Side, source: _Side) -> tuple[dict[str, str], set[str]]:
                     )
                 copies.add(copy)
     return stand_ins, copies
-
-
-def _constants(model: nn.Module, target: _Side) -> dict[str, None]:
-    """Buffers that are no part of a layer: counters, indices, fixed filters. A file need not have them."""
-    parameters = {id(parameter) for parameter in model.parameters()}
-    return {
-        name: None
-        for name, tensor in target.tensors.items()
-        if target.paths[name][-1] not in _LEARNED and not (id(tensor) in parameters and _is_real(tensor))
-    }
-
-
-def _constants_in_file(model: nn.Module, constants: Collection[str], source: _Side, target: _Side) -> set[str]:
-    """The file's tensors that are no part of a layer: whole numbers, and what the model has as a constant."""
-    computed = defaultdict(list)
-    for module in model.modules():
-        for leaf in module._non_persistent_buffers_set:
-            computed[leaf].append(module._buffers.get(leaf))
-    leaves = {target.paths[name][-1] for name in constants} | computed.keys()
-    leaves -= {path[-1] for name, path in target.paths.items() if name not in constants}
-    present = set(source.paths.values())
-    found = set()
-    for name, (*owner, leaf) in source.paths.items():
-        tensor = source.tensors[name]
-        if leaf in _LEARNED or (leaf in ("mean", "var") and {(*owner, "mean"), (*owner, "var")} <= present):
-            continue
-        # What the file has learned and the model computes, such as positions, is a difference between them.
-        ours = [own for own in computed.get(leaf, ()) if own is not None and own.shape == tensor.shape]
-        if not _is_real(tensor) or (leaf in leaves and (not ours or any(_are_close(own, tensor) for own in ours))):
-            found.add(name)
-    return found
-
-
-def _are_close(one: Tensor, other: Tensor) -> bool:
-    return one.is_meta or other.is_meta or torch.allclose(one.cpu().float(), other.cpu().float(), 1e-2, 1e-2)
 
 
 def _constant_entries(

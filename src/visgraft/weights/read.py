@@ -15,6 +15,7 @@ from visgraft.weights.download import download, is_url, verify_checksum, without
 from visgraft.weights.formats.containers import choose_weights
 from visgraft.weights.formats.stored import Stored, Unreadable
 from visgraft.weights.formats.table import conventions_of, read_file
+from visgraft.weights.peft_files import with_adapter
 from visgraft.weights.sources import INDEX_SUFFIX, Location, locate
 
 Source = PathLike | Mapping[str, Any] | Checkpoint | Location
@@ -43,15 +44,19 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
     if isinstance(source, Checkpoint):
         return source
     name = _name_of(source)
+    if not isinstance(source, Mapping | Location) and not is_url(source):
+        source = locate(source)
     try:
         stored = _read(source, checksum)
         conventions = conventions_of(stored.format)
-        tensors, aside = choose_weights(stored, conventions, ema=ema)
+        tensors, aside, beside = choose_weights(stored, conventions, ema=ema)
     except Unreadable as error:
         raise WeightsError(f"cannot read {name}: {error}") from error
-    return Checkpoint(
+    checkpoint = Checkpoint(
         tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata, conventions, stored.network
     )
+    checkpoint = replace(checkpoint, beside=beside)
+    return with_adapter(checkpoint, source, open_checkpoint) if isinstance(source, Location) else checkpoint
 
 
 def _name_of(source: object) -> str:

@@ -1,7 +1,9 @@
 """The steps that turn a file's tensors into one of the model's. A plan holds them as text: "rows 0 768"."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from pydantic import ConfigDict
@@ -56,6 +58,15 @@ def _resize(tensor: Tensor, leading: int, height: int, width: int, new_height: i
     return resample_abs_pos_embed(table, [new_height, new_width], [height, width], num_prefix_tokens=leading)
 
 
+def _weight_norm(direction: Tensor, length: Tensor) -> Tensor:
+    """The norm is taken over the axes that `length` lacks."""
+    return direction * (length / direction.square().sum_to_size(length.shape).sqrt())
+
+
+def _spectral_norm(weight: Tensor, left: Tensor, right: Tensor, axis: int) -> Tensor:
+    return weight / (left @ weight.movedim(axis, 0).flatten(1) @ right)
+
+
 _STEPS: dict[str, Callable[..., Tensor]] = {
     "transpose": lambda tensor: tensor.t(),
     "permute": lambda tensor, *axes: tensor.permute(axes),
@@ -63,30 +74,84 @@ _STEPS: dict[str, Callable[..., Tensor]] = {
     "ones": torch.ones_like,
     "reshape": lambda tensor, *shape: tensor.reshape(shape),
     "rows": _rows,
+    "zeros": lambda tensor, *shape: tensor.new_zeros(shape),
+    "pad": lambda tensor, count: torch.cat([tensor.new_zeros(count, *tensor.shape[1:]), tensor]),
     "pick": _pick,
     "channels": _channels,
     "resize": _resize,
 }
-STEP_NAMES = ("join", *_STEPS)
+# These make one tensor out of so many neighbours.
+_MERGES: dict[str, tuple[int, Callable[..., Tensor]]] = {
+    "add": (2, lambda one, other, factor=1: one + factor * other),
+    "multiply": (2, torch.mul),
+    "lora": (3, lambda base, down, up, scale: base + scale * (up.flatten(1) @ down.flatten(1)).reshape(base.shape)),
+    "weightnorm": (2, _weight_norm),
+    "spectralnorm": (3, _spectral_norm),
+}
+STEP_NAMES = ("join", *_STEPS, *_MERGES)
+_STEP = re.compile(r"(\w+)((?: -?\d+(?:\.\d+)?(?:e[-+]?\d+)?)*)(?: at (\d+))?")
 
 
-def step(name: str, *numbers: int) -> str:
-    return " ".join([name, *map(str, numbers)])
+def step(name: str, *numbers: float, at: int | None = None) -> str:
+    return " ".join([name, *map(str, numbers), *([] if at is None else ["at", str(at)])])
 
 
 def run_steps(tensors: Sequence[Tensor], steps: Sequence[str]) -> Tensor:
-    """Apply each step to every tensor; "join" stacks their rows into one. Raises ValueError if one cannot be done."""
+    """Raises ValueError if a step cannot be done.
+
+    A step changes every tensor, or merges the first few; "join" stacks the rows of all, or of so many. With "at N"
+    it starts from tensor N, counted from 0, and changes only that one.
+    """
+    tensors = list(tensors)
     for text in steps:
-        name, *numbers = text.split() or [""]
-        if name not in STEP_NAMES or not all(number.isdecimal() for number in numbers):
-            raise ValueError(f"{text!r} is not a step; the steps are {', '.join(STEP_NAMES)}, with whole numbers")
+        name, numbers, at = _parsed(text)
+        start = at or 0
         try:
+            if name in _STEPS:
+                for index in range(len(tensors)) if at is None else [at]:
+                    tensors[index] = _STEPS[name](tensors[index], *numbers)
+                continue
+            count = _operand_count(name, numbers, len(tensors) - start)
+            operands = [tensors[index] for index in range(start, start + count)]
             if name == "join":
-                tensors = [torch.cat(list(tensors))]
+                merged = torch.cat(operands)
             else:
-                tensors = [_STEPS[name](tensor, *map(int, numbers)) for tensor in tensors]
+                precise = [tensor.to(torch.promote_types(tensor.dtype, torch.float32)) for tensor in operands]
+                dtype = reduce(torch.promote_types, (tensor.dtype for tensor in precise))
+                merged = _MERGES[name][1](*(tensor.to(precise[0].device, dtype) for tensor in precise), *numbers)
+            tensors[start : start + count] = [merged]
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise ValueError(f"the step {text!r} fails: {error}") from error
     if len(tensors) != 1:
         raise ValueError("several sources need the step 'join'")
     return tensors[0]
+
+
+def combined(target: str, operands: Sequence[Entry], steps: Sequence[str], reason: str = "name") -> Entry:
+    """The entry that makes each of `operands`, and then takes them through `steps`."""
+    sources = tuple(name for operand in operands for name in operand.sources)
+    if len(operands) == 1 or (len(sources) == len(operands) and len({operand.steps for operand in operands}) == 1):
+        return Entry(target, sources, (*operands[0].steps, *steps), reason)
+    own = []
+    for place, operand in enumerate(operands):
+        left = len(operand.sources)
+        for name, numbers, at in map(_parsed, operand.steps):
+            if name in _STEPS:
+                own += [step(name, *numbers, at=place + index) for index in (range(left) if at is None else [at])]
+            else:
+                count = _operand_count(name, numbers, left - (at or 0))
+                own.append(step(name, *([count] if name == "join" else numbers), at=place + (at or 0)))
+                left -= count - 1
+    return Entry(target, sources, (*own, *steps), reason)
+
+
+def _parsed(text: str) -> tuple[str, list[float], int | None]:
+    match = _STEP.fullmatch(" ".join(text.split()))
+    if not match or match[1] not in STEP_NAMES or not (match[1] in _MERGES or re.fullmatch(r"[\d ]*", match[2])):
+        raise ValueError(f"{text!r} is not a step; the steps are {', '.join(STEP_NAMES)}, with whole numbers")
+    numbers = [int(number) if number.isdecimal() else float(number) for number in match[2].split()]
+    return match[1], numbers, int(match[3]) if match[3] else None
+
+
+def _operand_count(name: str, numbers: Sequence[float], available: int) -> int:
+    return _MERGES[name][0] if name in _MERGES else int(numbers[0]) if numbers else available

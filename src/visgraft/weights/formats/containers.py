@@ -13,6 +13,7 @@ from visgraft.weights.formats.stored import Stored, Unreadable, tensor_from_arra
 
 MAX_DEPTH = 32
 MAX_ENTRIES = 2_000_000
+_LARGEST_HEAD = 32
 
 Tree = dict[str, "Tensor | Tree | None"]
 Tensors = dict[str, Tensor]
@@ -39,10 +40,11 @@ _WRAPPERS = re.compile(r"^((module|model|ema_model|_orig_mod)\.)+")
 _SLOTS = re.compile(r"moments?[12]?|adam_[mv]|lamb_[mv]|accum|accu_grads|stat|vhat|mean_(square|grad)|exp_avg(_sq)?")
 
 
-def choose_weights(stored: Stored, conventions: Conventions, *, ema: bool) -> tuple[Tensors, list[str]]:
-    """Return the plain or the averaged weights, and the names of the entries that were set aside."""
+def choose_weights(stored: Stored, conventions: Conventions, *, ema: bool) -> tuple[Tensors, list[str], Tensors]:
+    """Return the plain or the averaged weights, the names of the entries set aside, and those that may be a head."""
     aside: list[str] = []
-    plain, averaged = _open_containers(_as_tree(stored.content, 0, iter(range(MAX_ENTRIES))), aside)
+    beside: Tensors = {}
+    plain, averaged = _open_containers(_as_tree(stored.content, 0, iter(range(MAX_ENTRIES))), aside, beside)
     plain = _without_training_state(plain, aside, conventions.counters)
     for prefix, copy in _averaged_copies(plain).items():
         averaged[prefix] = copy
@@ -50,13 +52,13 @@ def choose_weights(stored: Stored, conventions: Conventions, *, ema: bool) -> tu
     if not plain and not averaged:
         raise Unreadable("it holds no named tensors. Save the model's state_dict().")
     if plain and not ema:
-        return plain, [*aside, *averaged]
+        return plain, [*aside, *averaged], beside
     if not averaged:
         raise Unreadable("it has no averaged (EMA) weights. Leave `ema` off to read the plain ones.")
     if len(averaged) > 1:
         raise Unreadable(f"it has several averaged copies: {', '.join(averaged)}. Load it and pass the one you want.")
     (chosen,) = averaged.values()
-    return _without_averager(chosen, aside), [*aside, *(["the plain weights"] if plain else [])]
+    return _without_averager(chosen, aside), [*aside, *(["the plain weights"] if plain else [])], beside
 
 
 def too_large() -> Unreadable:
@@ -83,10 +85,10 @@ def _as_tree(content: Mapping[Any, Any], depth: int, allowance: Iterator[int]) -
     return tree
 
 
-def _open_containers(tree: Tree, aside: list[str]) -> tuple[Tensors, dict[str, Tensors]]:
+def _open_containers(tree: Tree, aside: list[str], beside: Tensors) -> tuple[Tensors, dict[str, Tensors]]:
     """Return the plain weights, and each averaged copy under its key."""
     branches = {key: value for key, value in tree.items() if isinstance(value, dict)}
-    averaged = {key: _open_containers(branches.pop(key), [])[0] for key in list(branches) if _EMA.fullmatch(key)}
+    averaged = {key: _open_containers(branches.pop(key), [], {})[0] for key in list(branches) if _EMA.fullmatch(key)}
     branches = {key: branch for key, branch in branches.items() if not _TRAINING_STATE.fullmatch(key)}
     loose = {key: value for key, value in tree.items() if isinstance(value, Tensor)}
     # Beside a mapping of weights, a lone tensor is a score or a random state.
@@ -101,7 +103,11 @@ def _open_containers(tree: Tree, aside: list[str]) -> tuple[Tensors, dict[str, T
         (container,) = branches
     if container is not None:
         aside.extend(key for key in tree if key != container and key not in averaged)
-        plain, inner = _open_containers(branches[container], aside)
+        plain, inner = _open_containers(branches.pop(container), aside, beside)
+        beside.update({name: tensor for name, tensor in loose.items() if name.endswith((".weight", ".bias"))})
+        for key, branch in branches.items():
+            if len(branch) <= _LARGEST_HEAD and all(not isinstance(item, dict) for item in branch.values()):
+                beside.update({f"{key}.{name}": item for name, item in branch.items() if isinstance(item, Tensor)})
         return plain, averaged | inner
     kept: Tree = {key: value for key, value in tree.items() if key in loose or key in branches}
     aside.extend(key for key in tree if key not in kept and key not in averaged)
