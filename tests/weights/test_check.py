@@ -24,7 +24,7 @@ def test_a_check_that_passes_verifies_and_leaves_the_modes_alone():
     [
         (lambda model: setattr(model.layer2[1].bn1, "eps", 1e-2), "diverges is layer2.1.bn1 (resnet.encoder.stages.1."),
         (lambda model: setattr(model.conv1, "stride", (2, 2)), "diverges is conv1 "),
-        (lambda model: setattr(model, "maxpool", nn.MaxPool2d(3, 2, ceil_mode=True)), "just before it: relu, maxpool"),
+        (lambda model: setattr(model, "maxpool", nn.MaxPool2d(3, 2, ceil_mode=True)), "input differs already"),
     ],
 )
 def test_what_shapes_cannot_show(change, named):

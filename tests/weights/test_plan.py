@@ -44,7 +44,7 @@ def test_version_1_still_loads():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "Upgrade visgraft"),
+        ('"version": 1', '"version": 3', "Upgrade visgraft"),
         ('"version": 1', '"version": 1, "version": 1', "twice"),
         ('"format"', '"formal"', "not a weight plan"),
         ('"steps"', '"stpes"', "stpes"),

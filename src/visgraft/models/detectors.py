@@ -26,9 +26,9 @@ from visgraft.models.memory_layout import is_layout_safe
 from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
 from visgraft.models.spec import Preprocessing
 from visgraft.models.transformers_models import PREFIX, PROCESSOR_FILE, read_preprocessing
-from visgraft.models.trust import is_plain, only_shapes_layers
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.sources import Location
+from visgraft.weights.trust import is_plain, only_shapes_layers
 
 _TASK = "detect"
 # These score the classes against a last one for "no object". The others give each class a sigmoid.

@@ -14,11 +14,11 @@ from visgraft.models.outputs import give_units
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
 from visgraft.models.spec import ModelSpec, Preprocessing
-from visgraft.models.trust import size_limited
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.load import load_weights
 from visgraft.weights.read import open_checkpoint
 from visgraft.weights.sources import locate
+from visgraft.weights.trust import size_limited
 
 
 def save_model(module: nn.Module, spec: ModelSpec, path: PathLike) -> None:

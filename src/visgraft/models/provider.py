@@ -11,11 +11,11 @@ from visgraft.core.errors import ModelError
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.features import blank_images, traced_features
 from visgraft.models.spec import Preprocessing, describe_fault
-from visgraft.models.trust import only_shapes_layers
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.load import load_weights
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.sources import Location
+from visgraft.weights.trust import only_shapes_layers
 
 # What a user passes on to a constructor or to `load_weights`.
 Options = Mapping[str, Any]

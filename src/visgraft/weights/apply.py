@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from visgraft.core.console import log
 from visgraft.core.errors import WeightsError, first_few, suggest
-from visgraft.weights.check import verify
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.read import open_checkpoint
@@ -53,9 +52,9 @@ def _transformed(checkpoint: Checkpoint, transform: Transform) -> Checkpoint:
     ):
         raise WeightsError("`transform` must return a dict from names to tensors. Nothing was changed.")
     # The function may have given the tensors PyTorch's layout and another order; their names still tell the format.
-    return replace(
-        checkpoint, tensors=tensors, ordered=checkpoint.ordered and list(tensors) == list(checkpoint.tensors)
-    )
+    ordered = checkpoint.ordered and list(tensors) == list(checkpoint.tensors)
+    # They are no longer the tensors of the network that the source describes.
+    return replace(checkpoint, tensors=tensors, ordered=ordered, network=None, read_config=dict)
 
 
 @contextmanager
@@ -86,20 +85,11 @@ def require_fit(entries: Sequence[Entry], untouched: Sequence[str], model: nn.Mo
         _try_entry(entry, targets[entry.target], checkpoint.tensors)
 
 
-def copy_in(
-    entries: Sequence[Entry],
-    model: nn.Module,
-    checkpoint: Checkpoint,
-    notes: Sequence[str],
-    check: tuple[Any, Any] | None = None,
-    tolerance: float | None = None,
-) -> None:
-    """Fill the model from entries that `require_fit` has passed, if its outputs then pass `check`."""
-    with explained(model, checkpoint), torch.no_grad():
+def copy_in(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint, notes: Sequence[str]) -> None:
+    """Fill the model from entries that `require_fit` has passed."""
+    with explained(model, checkpoint):
         if any(tensor.is_meta for tensor in tensors_of(model).values()):
             raise Refusal("the model is on the meta device, which holds no values", "Build it on a real device.")
-        if check is not None:
-            verify(model, _values(entries, model, checkpoint), check, tolerance)
     targets, sources = tensors_of(model), _sources(entries, model, checkpoint)
     broken = set()
 
@@ -175,10 +165,3 @@ def _sources(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint)
         name: tensor.detach().clone() if tensor.untyped_storage().data_ptr() in own else tensor.detach()
         for name, tensor in used.items()
     }
-
-
-def _values(entries: Sequence[Entry], model: nn.Module, checkpoint: Checkpoint) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield each of the model's tensors with its new value, made only when asked for."""
-    targets, sources = tensors_of(model), _sources(entries, model, checkpoint)
-    for entry in entries:
-        yield targets[entry.target], entry.value(sources, targets[entry.target])

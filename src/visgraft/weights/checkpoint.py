@@ -1,7 +1,8 @@
 """The tensors of a weight file, and what its format says about them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -27,6 +28,7 @@ class Checkpoint:
         adapter_config: What peft saved beside the file, if anything.
         beside: The small state dicts that stand beside the chosen one, such as a classifier's, under their keys.
         network: The network that the tensors belong to, if it can be run.
+        read_config: Gives the `config.json` beside the weights, or {}.
     """
 
     tensors: Mapping[str, Tensor] = field(repr=False)
@@ -39,3 +41,4 @@ class Checkpoint:
     network: Network | None = field(default=None, repr=False)
     adapter_config: Mapping[str, object] | None = field(default=None, repr=False)
     beside: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+    read_config: Callable[[], Mapping[str, Any]] = field(default=dict, repr=False)

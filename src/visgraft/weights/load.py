@@ -10,9 +10,13 @@ from torch import nn
 from visgraft.core.errors import WeightsError
 from visgraft.core.files import PathLike
 from visgraft.weights.apply import Transform, copy_in, explained, open_source, require_fit
+from visgraft.weights.flow import Flows
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.planner import make_plan
+from visgraft.weights.search import Rename, find_plan
 from visgraft.weights.target import target_of
+from visgraft.weights.verify.expected import Check
+from visgraft.weights.verify.witness import Checks, Images, Witness
 
 
 def match_weights(
@@ -25,13 +29,23 @@ def match_weights(
     keep_classes: Iterable[int] | None = None,
     transform: Transform | None = None,
     checksum: str | None = None,
+    check: Check | bool | None = None,
+    tolerance: float | None = None,
+    images: Images | None = None,
 ) -> WeightPlan:
     """Work out how `source` goes into `model`, and change nothing. The options are those of `load_weights`."""
     model = target_of(model)
     checkpoint = open_source(source, ema, transform, checksum)
-    with explained(model, checkpoint):
-        plan = make_plan(model, checkpoint, _renames(rename), _patterns(skip), _classes(keep_classes))
+    renames, patterns, classes = _renames(rename), _patterns(skip), _classes(keep_classes)
+
+    def plan_with(more: Rename, flows: Flows) -> WeightPlan:
+        plan = make_plan(model, checkpoint, {**renames, **more}, patterns, classes, flows)
         require_fit(plan.entries, [*plan.initialised, *plan.kept], model, checkpoint)
+        return plan
+
+    with explained(model, checkpoint):
+        checks = Checks(True if check is None else check, tolerance, images, bool(patterns))
+        plan = find_plan(plan_with, Witness(model, checkpoint, checks))
     return replace(plan, ema=ema, transformed=transform is not None, _transform=transform)
 
 
@@ -45,8 +59,9 @@ def load_weights(
     keep_classes: Iterable[int] | None = None,
     transform: Transform | None = None,
     checksum: str | None = None,
-    check: tuple[Any, Any] | None = None,
+    check: Check | bool | None = None,
     tolerance: float | None = None,
+    images: Images | None = None,
     plan: WeightPlan | PathLike | None = None,
 ) -> WeightPlan:
     """Load `source` into `model`, whatever either calls its layers, and return the plan that was carried out.
@@ -61,7 +76,9 @@ def load_weights(
         transform: A function from the source's tensors, as a dict, to the tensors to match.
         checksum: The source's expected hash.
         check: (inputs, expected output), or (inputs, reference module) to learn the first layer that diverges.
-        tolerance: The error that `check` allows, as a share of the largest expected value.
+            By default the source's own network is the reference, if it can be run. False checks nothing.
+        tolerance: The error that a check allows, as a share of the largest expected value.
+        images: A few real images as the model takes them, to test BatchNorm's stored statistics on.
         plan: A plan, or the path of a saved one, to carry out in place of matching.
 
     Raises:
@@ -75,13 +92,19 @@ def load_weights(
         plan = plan if isinstance(plan, WeightPlan) else WeightPlan.load(plan)
         plan = replace(plan, ema=ema or plan.ema)
         checkpoint = plan._open_for(model, source, transform, checksum)
-        plan = replace(plan, source=checkpoint.name)
+        plan = replace(plan, source=checkpoint.name, evidence="names", grounds="the given plan was carried out")
+        if not isinstance(check, bool | None):
+            with explained(model, checkpoint):
+                plan = Witness(model, checkpoint, Checks(check, tolerance)).test(plan).plan
     else:
         checkpoint = open_source(source, ema, transform, checksum)
-        plan = match_weights(model, checkpoint, rename=rename, skip=skip, keep_classes=keep_classes)
+        plan = match_weights(
+            model, checkpoint, rename=rename, skip=skip, keep_classes=keep_classes, check=check, tolerance=tolerance,
+            images=images,
+        )  # fmt: skip
         plan = replace(plan, ema=ema, transformed=transform is not None, _transform=transform)
-    copy_in(plan.entries, model, checkpoint, plan.notes, check, tolerance)
-    return replace(plan, verified=check is not None)
+    copy_in(plan.entries, model, checkpoint, plan.notes)
+    return plan
 
 
 def _renames(rename: Mapping[str, str] | None) -> Mapping[str, str]:

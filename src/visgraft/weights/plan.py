@@ -18,10 +18,12 @@ from visgraft.weights.table import printable, summarise, tabulate
 from visgraft.weights.target import target_of
 
 Status = Literal["exact", "inferred", "verified"]
+Evidence = Literal["output", "consistent", "names"]
 
 _FORMAT = "visgraft weight plan"
-_VERSION = 1
+_VERSION = 2
 _LARGEST_FILE = 256 * 2**20
+_EVIDENCE = {"output": "verified by output", "consistent": "consistent", "names": "unverified, matched by name alone"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -39,7 +41,8 @@ class WeightPlan:
         notes: What was adapted, in words.
         ema: Whether the plan reads the source's averaged weights.
         transformed: Whether the plan reads what a user's `transform` made of the source.
-        verified: Whether the outputs were checked.
+        evidence: "output" if outputs were compared, "consistent" if lesser tests passed, and else "names".
+        grounds: What was tested, or why nothing could be, in words.
     """
 
     source: str
@@ -52,19 +55,21 @@ class WeightPlan:
     notes: tuple[str, ...] = ()
     ema: bool = False
     transformed: bool = False
-    verified: bool = False
+    evidence: Evidence = "names"
+    grounds: str = ""
     _transform: Transform | None = field(default=None, compare=False)
 
     @property
     def status(self) -> Status:
         """Whether names settled every pair ("exact"), structure did ("inferred"), or outputs agreed ("verified")."""
-        if self.verified:
+        if self.evidence == "output":
             return "verified"
         return "exact" if all(entry.reason in ("name", "rename") for entry in self.entries) else "inferred"
 
     def __str__(self) -> str:
         loaded, total = len(self.entries), len(self.entries) + len(self.initialised)
         lines = [f"{self.source} into {self.model}: {self.status}, {loaded} of {total} tensors loaded"]
+        lines.append(_EVIDENCE[self.evidence] + f": {self.grounds}" * bool(self.grounds))
         lines += tabulate(self.entries)
         groups = {"as initialised": self.initialised, "unused": self.unused, "set aside": self.set_aside}
         lines += [f"{title} ({len(names)}): {summarise(names)}" for title, names in groups.items() if names]
@@ -121,6 +126,8 @@ class WeightPlan:
                 f"the plan {path} has version {content['version']}, and this visgraft reads up to {_VERSION}. "
                 "Upgrade visgraft."
             )
+        if content.get("version") == 1 and content.pop("verified", False):
+            content["evidence"] = "output"
         try:
             fields = dict(_PlanFile.model_validate(content))
         except ValidationError as error:
@@ -140,7 +147,8 @@ class _PlanFile(BaseModel):
     model: str
     ema: bool = False
     transformed: bool = False
-    verified: bool = False
+    evidence: Evidence = "names"
+    grounds: str = ""
     notes: tuple[str, ...] = ()
     entries: tuple[Entry, ...]
     initialised: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from visgraft.weights.beside import needless_beside
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.constants import constants_in_file, constants_in_model, is_real
 from visgraft.weights.conventions import Conventions, told_by_names
+from visgraft.weights.flow import UNTRACED, Flow, Flows, joint_use
 from visgraft.weights.folding.fold import fold
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.layouts import respelled
@@ -35,6 +36,7 @@ class _Side:
 
     tensors: Mapping[str, Tensor]
     paths: dict[str, Path]
+    flow: Flow
     written: dict[str, Path] = field(default_factory=dict)
 
     def layers(self, names: Iterable[str], conventions: Conventions) -> list[Layer]:
@@ -42,6 +44,7 @@ class _Side:
         shapes: dict[str, Shape] = {name: tuple(self.tensors[name].shape) for name in paths}
         layers = fuse_projections(group_layers(shapes, paths, conventions))
         for layer in layers:
+            layer.use = joint_use(self.flow, layer.tensor_names)
             first = layer.tensor_names[0]
             before, after = self.written.get(first, paths[first]), paths[first]
             if before != after:
@@ -57,17 +60,18 @@ def make_plan(
     rename: Mapping[str, str],
     skip: Sequence[str],
     keep_classes: Sequence[int] | None,
+    flows: Flows = UNTRACED,
 ) -> WeightPlan:
     """Plan the load into an unwrapped model, or raise `Refusal`."""
     tensors = tensors_of(model)
-    target = _Side(tensors, _paths(tensors, ()))
+    target = _Side(tensors, _paths(tensors, ()), flows.model)
     conventions = told_by_names(checkpoint.conventions, checkpoint.tensors, {p[-1] for p in target.paths.values()})
     file = fold(checkpoint, tensors, _left_out(skip, target.paths, checkpoint.tensors))
     written = _paths(file, tensors)
     # A model that has the file's own names needs no translation.
     written = written if written.keys() <= tensors.keys() else respelled(written, conventions)
     skipped_in_model, skipped_in_file, only_in_file = _skipped(skip, target.paths, written)
-    source = _Side(file, rename_paths(written, rename), written)
+    source = _Side(file, rename_paths(written, rename), flows.file, written)
     _require_distinct({name: path for name, path in source.paths.items() if name not in skipped_in_file})
 
     stand_ins, copies = _ties(target, source)

@@ -56,7 +56,11 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
         tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata, conventions, stored.network
     )
     checkpoint = replace(checkpoint, beside=beside)
-    return with_adapter(checkpoint, source, open_checkpoint) if isinstance(source, Location) else checkpoint
+    if not isinstance(source, Location):
+        return checkpoint
+    checkpoint = with_adapter(checkpoint, source, open_checkpoint)
+    # A config describes the network without its adapter.
+    return replace(checkpoint, read_config=dict if checkpoint.adapter_config else source.read_config)
 
 
 def _name_of(source: object) -> str:
@@ -77,7 +81,7 @@ def _read(source: PathLike | Mapping[str, Any] | Location, checksum: str | None)
         if checksum is not None:
             raise Unreadable("only a file has a checksum. Leave `checksum` out.")
         return Stored(source, "mapping")
-    if is_url(source):
+    if not isinstance(source, Location):
         path = download(str(source), checksum)
         try:
             return read_file(path)
@@ -85,7 +89,7 @@ def _read(source: PathLike | Mapping[str, Any] | Location, checksum: str | None)
             # A login page, or a body cut short by a server that stated no length, must not be served again.
             path.unlink(missing_ok=True)
             raise
-    location = source if isinstance(source, Location) else locate(source)
+    location = source
     file = location.weight_file()
     if file.endswith(INDEX_SUFFIX):
         if checksum is not None:

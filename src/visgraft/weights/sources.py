@@ -4,9 +4,9 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from visgraft.core.errors import WeightsError, first_few, suggest
@@ -62,6 +62,12 @@ class Location:
                 "Name the file itself. A run folder has its model once training has finished."
             )
         return found[0]
+
+    def read_config(self) -> dict[str, Any]:
+        """The `config.json` beside the weights, also where the user named only their file."""
+        name = str(PurePosixPath(self.chosen or "").with_name("config.json")) if self.chosen else "config.json"
+        is_beside = not is_hub_id(self.name) and self.fetch(name).is_file()
+        return replace(self, files=(*self.files, *[name] * is_beside)).read_json(name)
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The object in one of its JSON files, or {} if it has no such file."""

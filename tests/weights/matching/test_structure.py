@@ -3,6 +3,7 @@
 import ast
 import random
 import re
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -15,12 +16,19 @@ from weight_oracle import error, images, randomise, shuffled
 from visgraft import WeightsError, load_weights, match_weights
 
 
-def advice(message):
-    return ast.literal_eval(re.search(r"rename=(\{.*?\})", message)[1])
+def offers(message):
+    return [ast.literal_eval(offer) for offer in re.findall(r"rename=(\{.*?\})", message)]
+
+
+class Branches(nn.Sequential):
+    def forward(self, inputs):
+        trunk, *branches = self
+        return torch.cat([branch(trunk(inputs)) for branch in branches], 1)
 
 
 def twins(one, other, rows=3, seed=0):
-    return randomise(chain(trunk=nn.Linear(5, 4), **{one: nn.Linear(4, rows), other: nn.Linear(4, rows)}), seed=seed)
+    layers = OrderedDict({"trunk": nn.Linear(5, 4), one: nn.Linear(4, rows), other: nn.Linear(4, rows)})
+    return randomise(Branches(layers), seed=seed)
 
 
 @pytest.mark.parametrize(
@@ -31,16 +39,15 @@ def test_twin_heads_are_refused_with_the_rename_that_settles_them(tmp_path, name
     torch.save(source.state_dict(), tmp_path / "twins.pth")
     message = refusal(model, tmp_path / "twins.pth")
     assert all(name in message for name in (*names, "left", "right"))
-    assert advice(message) == {names[0]: "left"}
-    for side in ("left", "right"):
-        load_weights(model, tmp_path / "twins.pth", rename={names[0]: side})
+    for side, rename in zip(("left", "right"), offers(message), strict=True):
+        load_weights(model, tmp_path / "twins.pth", rename=rename)
         assert torch.equal(getattr(model, side).weight, source[1].weight)
 
 
 def test_one_rename_settles_the_same_tie_in_every_block():
     source, model = randomise(small_vit()), small_vit()
     tensors = {name.replace("norm1", "foo").replace("norm2", "bar"): value for name, value in shuffled(source).items()}
-    assert len(advice(refusal(model, tensors))) == 1
+    assert len(offers(refusal(model, tensors))) == 2
     for rename in ({"blocks.0.foo": "blocks.0.norm1"}, {"blocks.*.foo": "blocks.*.norm1"}, {"foo": "norm1"}):
         load_weights(model, tensors, rename=rename)
         assert error(model, source, images()) == 0
@@ -50,7 +57,7 @@ def test_one_rename_settles_the_same_tie_in_every_block():
 def test_student_and_teacher(build):
     student, teacher, model = build(), randomise(build(), images(), seed=9), small_resnet(seed=1)
     tensors = prefixed("student.", shuffled(student)) | prefixed("teacher.", shuffled(teacher))
-    assert advice(refusal(model, tensors)) == {"student": ""}
+    assert offers(refusal(model, tensors)) == [{"student": ""}, {"teacher": ""}]
     for options, truth in (({"rename": {"student": ""}}, student), ({"skip": ["student"]}, teacher)):
         load_weights(model, tensors, **options)
         assert error(model, truth, images()) < 2e-5
@@ -102,10 +109,24 @@ def test_the_same_blocks_in_other_stages():
     assert "different stages" in refusal(build("stages", (2, 3)), shuffled(build("layers", (3, 2))))
 
 
-def test_lists_that_run_in_turns_are_not_read_in_order():
-    source = nn.Sequential(*(chain(fc1=nn.Linear(4, 4), fc2=nn.Linear(4, 4)) for _ in range(3)))
-    model = chain(**{name: nn.Sequential(*(nn.Linear(4, 4) for _ in range(3))) for name in ("up", "down")})
-    assert "equally well" in refusal(model, shuffled(source))
+class InTurns(nn.Module):
+    def __init__(self, **lists):
+        super().__init__()
+        for name, layers in lists.items():
+            self.add_module(name, nn.ModuleList(layers))
+
+    def forward(self, values):
+        for layers in zip(*self.children(), strict=True):
+            for layer in layers:
+                values = layer(values)
+        return values
+
+
+def test_lists_that_run_in_turns_are_read_as_they_run():
+    source = randomise(nn.Sequential(*(chain(fc1=nn.Linear(4, 4), fc2=nn.Linear(4, 4)) for _ in range(3))))
+    model = InTurns(**{name: [nn.Linear(4, 4) for _ in range(3)] for name in ("up", "down")})
+    load_weights(model, shuffled(source))
+    assert error(model, source, torch.ones(1, 4)) == 0
 
 
 def test_norms_defined_apart_from_their_convolutions():
@@ -113,9 +134,10 @@ def test_norms_defined_apart_from_their_convolutions():
         return chain(conv=nn.Conv2d(inputs, 4, 3), norm=nn.BatchNorm2d(4))
 
     source = randomise(chain(early=block(3), late=block(4)))
-    model = chain(conv1=nn.Conv2d(3, 4, 3), conv2=nn.Conv2d(4, 4, 3), bn1=nn.BatchNorm2d(4), bn2=nn.BatchNorm2d(4))
-    load_weights(model, shuffled(source), rename=advice(refusal(model, shuffled(source))))
-    assert torch.equal(model.bn2.bias, source.late.norm.bias)
+    model = InTurns(convs=[nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 3)], norms=[nn.BatchNorm2d(4), nn.BatchNorm2d(4)])
+    assert len(offers(refusal(model, shuffled(source)))) == 2
+    plan = load_weights(model, shuffled(source), check=(images(), source))
+    assert error(model, source, images()) == 0 and "output" in {entry.reason for entry in plan.entries}
 
 
 def test_a_bare_square_matrix_is_not_taken_for_a_linear_layer():
@@ -150,7 +172,7 @@ def test_any_renaming_is_right_or_refused(seed):
     try:
         plan = match_weights(model, tensors)
     except WeightsError as error:
-        assert joiner == "_" and "rename=" in str(error)
+        assert joiner == "_" and "rename" in str(error)
     else:
         assert not plan.initialised and all(entry.sources == (disguise(entry.target),) for entry in plan.entries)
 

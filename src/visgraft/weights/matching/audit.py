@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from visgraft.weights.matching.clues import company
 from visgraft.weights.matching.layers import Layer, by_signature
-from visgraft.weights.matching.order import side_by_side, spelled_order
+from visgraft.weights.matching.order import runs_before, spelled_order
 from visgraft.weights.matching.partition import Partition
 from visgraft.weights.matching.words import Path, contradict, counted, shared_depth, words
 
@@ -15,7 +15,7 @@ _REACH = 4
 
 def objections(partition: Partition, named: Collection[Layer]) -> Iterator[tuple[str, list[Layer]]]:
     """Yield what is wrong, with the model's layers that it concerns. Those in `named` were paired by name."""
-    for objection in (_contradictions, _better_swaps, _against_definition, _broken_order):
+    for objection in (_contradictions, _better_swaps, _against_the_run, _broken_order):
         for problem, layers in objection(partition):
             if any(layer not in named for layer in layers):
                 yield problem, layers
@@ -50,13 +50,13 @@ def _telling_words(one: Layer, other: Layer) -> tuple[frozenset[str], frozenset[
     return first - second, second - first
 
 
-def _against_definition(partition: Partition) -> Iterator[tuple[str, list[Layer]]]:
+def _against_the_run(partition: Partition) -> Iterator[tuple[str, list[Layer]]]:
     for alike in by_signature(partition.target).values():
         for one, other in pairwise(alike):
             first, second = partition.origin[one], partition.origin[other]
             is_reversed = spelled_order([first, second]) == [[second], [first]]
-            if is_reversed and len(spelled_order([one, other])) == 1 and not side_by_side(partition, one, other):
-                yield "the model defines them in the other order", [one, other]
+            if is_reversed and len(spelled_order([one, other])) == 1 and runs_before(one, other):
+                yield "the model runs them in the other order", [one, other]
 
 
 def _broken_order(partition: Partition) -> Iterator[tuple[str, list[Layer]]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from visgraft.weights.conventions import Conventions
+from visgraft.weights.flow import Use
 from visgraft.weights.matching.layouts import foreign_role, layout_of
 from visgraft.weights.matching.words import Path, dotted, spelling, unfolded
 
@@ -54,6 +55,7 @@ class Layer:
         position: Its place in the order in which the layers were listed.
         renamed_from: Its path in the file, if the user renamed it.
         groups: A convolution's groups. Only a model tells them.
+        use: Its place in a run of its network, if it took part in one.
     """
 
     path: Path
@@ -62,6 +64,7 @@ class Layer:
     position: int = 0
     renamed_from: Path | None = None
     groups: int = 1
+    use: Use | None = None
 
     @property
     def name(self) -> str:

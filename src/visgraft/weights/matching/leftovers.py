@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 from visgraft.core.errors import first_few
+from visgraft.weights.flow import union
 from visgraft.weights.matching.layers import Layer, by_signature, subtrees
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.matching.words import Path, common_depth, counted, dotted, words
+from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template, words
 
 _BESIDE_THE_NETWORK = frozenset({"aux", "mask", "decoder", "pooler", "criterion", "loss", "neck", "teacher", "ema"})
 _BEFORE_THE_BLOCKS = frozenset({"pre", "stem", "embed", "patch", "pos", "token", "in"})
@@ -51,11 +52,47 @@ def _difference(source: Layer, target: Layer) -> str:
     return f"the file has {source} where the model has {target}"
 
 
-def require_harmless(source: Sequence[Layer], used: Collection[Layer], *, head_loaded: bool, pruned: bool) -> None:
-    """Refuse if a layer of the file that is not `used` seems to run before, or between, those that are.
+def require_harmless(
+    source: Sequence[Layer], origin: Mapping[Layer, Layer], *, head_loaded: bool, pruned: bool
+) -> None:
+    """Refuse if a layer of the file that has no pair runs, or seems to run, before or between those that have.
 
-    `pruned` says that the model is known to have dropped its last blocks.
+    `origin` gives the file's layer for each of the model's. `pruned` says that the model has dropped its last blocks.
     """
+    used = set(origin.values())
+    _require_like_structure(source, used, head_loaded=head_loaded, pruned=pruned)
+    upstream = union(layer.use.upstream for layer in used if layer.use)
+    left = [layer for layer in source if layer not in used]
+    if inside := [layer for layer in left if layer.use and layer.use.turns & upstream]:
+        raise _no_place(inside[0].path, inside, "runs inside")
+    stages = {layer.shape[0] for layer in origin if len(layer.shape) > 1}
+    if gates := _gates([layer for layer in left if not layer.use], subtrees(used), stages):
+        raise Refusal(
+            f"the model has no place for {first_few(map(dotted, gates))}, which seem to act on its stages",
+            _ADVICE.format("them", f"skip={[dotted(gate) for gate in gates]}"),
+        )
+
+
+def _gates(left: Sequence[Layer], paired: Collection[Path], widths: Collection[int]) -> list[Path]:
+    """Modules that each take a stage's features and give as many back. A neck or a decoder changes the width."""
+    tree = subtrees(left)
+    families: dict[Path, dict[Path, int]] = defaultdict(dict)
+    for module, layers in tree.items():
+        # It stands beside the model's own modules, or in a list that does.
+        is_beside = module[:-1] in paired or (module[:-2] in paired and module[-1].isdigit())
+        if module not in paired and is_beside and not words(module) & _BESIDE_THE_NETWORK:
+            # Even kernels are those that change the resolution.
+            weights = [layer.shape for layer in layers if layer.shape[1:] and all(side % 2 for side in layer.shape[2:])]
+            widest = max((max(shape[:2]) for shape in weights), default=0)
+            if widest in widths and all(any(shape[axis] == widest for shape in weights) for axis in (0, 1)):
+                families[template(module)][module] = widest
+    return next((sorted(gates) for gates in families.values() if len(set(gates.values())) > 1), [])
+
+
+def _require_like_structure(
+    source: Sequence[Layer], used: Collection[Layer], *, head_loaded: bool, pruned: bool
+) -> None:
+    """Judge what is left over by where its names put it."""
     tree, paired = subtrees(source), subtrees(used)
     root = next(iter(used)).path[: common_depth([layer.path for layer in used])]
     widths = {layer.shape[0] for layer in used if len(layer.shape) == 1} | {
@@ -119,9 +156,9 @@ def _other_depth(family: Sequence[Path], paired: Collection[Path], tree: Mapping
     )
 
 
-def _no_place(module: Path, layers: Sequence[Layer]) -> Refusal:
+def _no_place(module: Path, layers: Sequence[Layer], role: str = "seems to be part of") -> Refusal:
     pattern = dotted("*" if segment.isdigit() else segment for segment in module) + "*" * module[-1].endswith("_")
     return Refusal(
-        f"the model has no place for {first_few(layers)}, which seems to be part of the file's network",
+        f"the model has no place for {first_few(layers)}, which {role} the file's network",
         _ADVICE.format("it", f"skip={[pattern]}"),
     )

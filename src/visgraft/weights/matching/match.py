@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from visgraft.weights.matching import heads, leftovers, scope
+from visgraft.weights.matching import heads, leftovers, order, scope
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.structure import pair_layers
@@ -27,6 +27,7 @@ def match_layers(
     source: Sequence[Layer], target: Sequence[Layer], *, picks_rows: bool, in_running_order: bool, pruned: bool
 ) -> Match:
     """Pair the file's layers with the model's, or raise `Refusal`."""
+    target = order.as_they_run(target)
     # A mask token serves pretraining only, and a pooler has the shape of many another layer.
     idle = dict.fromkeys(heads.lacking_on(target, source, "mask", "token"), "the file has no mask token")
     target = [layer for layer in target if layer not in idle]
@@ -81,7 +82,7 @@ def match_layers(
         reason = by_name if namesakes.get(layer) is other else partition.reason[layer]
         pairs.append(Pair(other, layer, reason, layer in head.outputs))
     head_loaded = bool(body) and any(_ends_the_network(pair, source, partition.image) for pair in pairs)
-    leftovers.require_harmless(source, partition.image, head_loaded=head_loaded, pruned=pruned)
+    leftovers.require_harmless(source, partition.origin, head_loaded=head_loaded, pruned=pruned)
     return Match(pairs, idle | new)
 
 

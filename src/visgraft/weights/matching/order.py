@@ -1,12 +1,24 @@
 """Evidence from order. A file's keys may be sorted or shuffled, so its order is only what its names spell out."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
-from visgraft.weights.matching.layers import Layer
+from visgraft.weights.matching.layers import Layer, subtrees
 from visgraft.weights.matching.partition import Cell, Partition
-from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, template, turn
+from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, turn
+
+
+def as_they_run(layers: Sequence[Layer]) -> list[Layer]:
+    """A model's layers as if it defined each module's children in the order in which it first runs them."""
+    tree = subtrees(layers)
+    keys: dict[Path, tuple[int, int]] = {}
+    latest: dict[Path, int] = {}
+    for index, (module, inside) in enumerate(tree.items()):
+        # A module that does not run stays behind the sibling that is defined before it.
+        turn = min((layer.use.first for layer in inside if layer.use), default=latest.get(module[:-1], 0))
+        keys[module], latest[module[:-1]] = (turn, index), turn
+    return sorted(layers, key=lambda layer: [keys[layer.path[: depth + 1]] for depth in range(len(layer.path))])
 
 
 def spelled_order(layers: Collection[Layer]) -> list[list[Layer]]:
@@ -56,39 +68,87 @@ def split_off_unused_blocks(partition: Partition) -> bool:
 def _split_spelled(partition: Partition, cell: Cell) -> bool:
     source, source_cuts = _flatten(spelled_order(cell.source))
     target, target_cuts = _flatten(spelled_order(cell.target))
-    return _cut(partition, source, target, source_cuts & target_cuts)
+    cuts = source_cuts & target_cuts
+    inner = [cut for cut in cuts if cut < len(target)]
+    # Names that count against the run follow some other custom, which the file may or may not share.
+    if any(runs_before(target[cut], target[cut - 1]) for cut in inner) or _may_count_levels(partition, source, target):
+        return False
+    return _cut(partition, source, target, cuts)
 
 
-def split_by_definition_order(partition: Partition) -> bool:
-    """Pair the file's spelled order with the model's order of definition, where that means something."""
+def split_by_running_order(partition: Partition) -> bool:
+    """Pair the file's spelled order with the order in which the model runs, where each layer leads to the next."""
     spans = partition.spans()
     changed = False
     for cell in partition.open_cells():
         source, cuts = _flatten(spelled_order(cell.source))
-        target = list(cell.target)
+        target = _by_turn(cell.target)
         cuts = {cut for cut in cuts if cut <= len(target)}
         inner = [cut for cut in cuts if cut < len(target)]
-        if _are_twin_lists(target) or any(
-            _interleave(source[cut - 1].path, source[cut].path, spans)
-            or side_by_side(partition, target[cut - 1], target[cut])
-            for cut in inner
+        spelled = _flatten(spelled_order(target))
+        if (
+            all(layer.use for layer in target)
+            and all(runs_before(target[cut - 1], target[cut]) for cut in inner)
+            and all({*spelled[0][:cut]} == {*target[:cut]} for cut in spelled[1])
+            and not any(_interleave(source[cut - 1].path, source[cut].path, spans) for cut in inner)
+            and not _may_count_levels(partition, source, target)
         ):
-            continue
-        changed |= _cut(partition, source, target, cuts)
+            changed |= _cut(partition, source, target, cuts)
     return changed
 
 
 def split_by_creation_order(partition: Partition) -> bool:
     """For a file that lists layers in the order of their first use, and has so far agreed with the model's order."""
-    positions = [partition.origin[layer].position for layer in partition.target if layer in partition.origin]
-    if positions != sorted(positions):
+    paired = _by_turn(layer for layer in partition.origin if layer.use)
+    if any(
+        runs_before(one, other) and partition.origin[one].position > partition.origin[other].position
+        for one, other in pairwise(paired)
+    ):
         return False
     changed = False
     for cell in partition.open_cells():
-        source, target = sorted(cell.source, key=lambda layer: layer.position), list(cell.target)
-        if not any(side_by_side(partition, *neighbours) for neighbours in pairwise(target)):
+        source, target = sorted(cell.source, key=lambda layer: layer.position), _by_turn(cell.target)
+        if all(layer.use for layer in target) and all(runs_before(*neighbours) for neighbours in pairwise(target)):
             changed |= _cut(partition, source, target, range(1, len(target) + 1))
     return changed
+
+
+def _by_turn(layers: Iterable[Layer]) -> list[Layer]:
+    return sorted(layers, key=lambda layer: layer.use.first if layer.use else 0)
+
+
+def runs_before(earlier: Layer, later: Layer) -> bool:
+    """Whether one leads to the other. Branches do not, and an author may number them in any order."""
+    return earlier.use is not None and later.use is not None and earlier.use.precedes(later.use)
+
+
+def climbs(layers: Iterable[Layer]) -> bool:
+    """Whether the model runs these layers on ever finer maps, as a decoder does."""
+    areas = [layer.use.area for layer in _by_turn(layers) if layer.use]
+    return bool(areas) and 0 < areas[0] < areas[-1] and areas == sorted(areas)
+
+
+def _may_count_levels(partition: Partition, source: Sequence[Layer], target: Sequence[Layer]) -> bool:
+    """Whether the file's numbers could run either way: a decoder's stages are numbered by turn or by level."""
+    depth = common_depth([layer.path for layer in source])
+    if not climbs(target) or any(len(layer.path) == depth for layer in source):
+        return False
+    parent, (family, _) = source[0].path[:depth], counted(source[0].path[depth])
+    numbers = sorted({counted(layer.path[depth])[1] for layer in source})
+    # Numbers with gaps are those of a Sequential, which runs as it stands.
+    if not all(numbers) or any(later[0] - earlier[0] > 1 for earlier, later in pairwise(numbers)):
+        return False
+    # Stages that are paired already show the direction.
+    known = [
+        (counted(layer.path[depth])[1], image)
+        for layer, image in partition.image.items()
+        if len(layer.path) > depth and layer.path[:depth] == parent and counted(layer.path[depth])[0] == family
+    ]
+    first, *_, last = _by_turn(target)
+    return not any(
+        (number < numbers[-1] and runs_before(image, first)) or (number > numbers[0] and runs_before(last, image))
+        for number, image in known
+    )
 
 
 def _flatten(groups: Iterable[list[Layer]]) -> tuple[list[Layer], set[int]]:
@@ -112,26 +172,3 @@ def _interleave(earlier: Path, later: Path, spans: dict[Path, tuple[int, int]]) 
     depth = shared_depth(earlier, later) + 1
     first, second = spans.get(earlier[:depth]), spans.get(later[:depth])
     return first is not None and second is not None and first[1] > second[0]
-
-
-def side_by_side(partition: Partition, earlier: Layer, later: Layer) -> bool:
-    """Whether `earlier` cannot feed `later`. They are then branches, which an author defines in any order."""
-    if len(later.shape) < 2:
-        return False
-    leading = partition.target[partition.place[earlier] : partition.place[later]]
-    return all(layer.shape[0] != later.shape[1] * later.groups for layer in leading)
-
-
-def _are_twin_lists(layers: Sequence[Layer]) -> bool:
-    """Whether the layers stand in lists of one length (a1, a2, b1, b2), which a model tends to run in turns."""
-    depth = common_depth([layer.path for layer in layers])
-    lists = defaultdict(set)
-    for layer in layers:
-        rest = layer.path[depth:]
-        if rest and counted(rest[0])[1]:
-            lists[template(rest[:1])].add(counted(rest[0])[1][0])
-        elif len(rest) > 1 and rest[1].isdecimal():
-            lists[rest[:1]].add(counted(rest[1])[1][0])
-    # A gap means other layers in between: that is a Sequential, which runs as it stands.
-    lengths = Counter(len(numbers) for numbers in lists.values() if max(numbers) - min(numbers) == len(numbers) - 1 > 0)
-    return any(count > 1 for count in lengths.values())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from visgraft.core.errors import first_few
 from visgraft.weights.matching.layers import Layer, subtrees
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.refusal import Refusal, Tie
 from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template
 
 _WRAPPERS = frozenset({"module", "model", "net", "network"})
@@ -117,9 +117,7 @@ def _several_copies(modules: Sequence[Path]) -> Refusal:
     depth = common_depth(modules) + 1
     shortened = {module[:depth] for module in modules}
     names = sorted(map(dotted, shortened if len(shortened) == len(modules) else modules))
-    return Refusal(
-        f"{first_few(name or 'the top level' for name in names)} in the file fit the model equally well",
-        f"Choose one, for example with rename={ {names[-1]: ''} }, or leave the others out with `skip`."
-        if not names[0]
-        else f"Choose one, for example with rename={ {names[0]: ''} }.",
-    )
+    problem = f"{first_few(name or 'the top level' for name in names)} in the file fit the model equally well"
+    if not names[0]:
+        return Refusal(problem, f"Leave the others out with skip={names[1:]}, or take one by renaming it to ''.")
+    return Tie(problem, [{name: ""} for name in names])

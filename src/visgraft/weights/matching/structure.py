@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from visgraft.core.errors import first_few
-from visgraft.weights.matching import clues, nesting, order
+from visgraft.weights.matching import clues, graph, nesting, order
 from visgraft.weights.matching.audit import objections
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.partition import Cell, Partition
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.refusal import Refusal, Tie
 
 Evidence = Callable[[Partition], bool]
 
 _EVIDENCE: tuple[Evidence, ...] = (
+    graph.split_by_graph,
     clues.split_by_same_segments,
     order.split_by_spelled_order,
     nesting.split_by_nesting,
@@ -20,9 +21,9 @@ _EVIDENCE: tuple[Evidence, ...] = (
     clues.split_by_words,
     order.split_off_later_layers,
     order.split_off_unused_blocks,
-    order.split_by_definition_order,
+    order.split_by_running_order,
 )
-_LONGEST_ADVICE = 8
+_MOST_CHOICES = 6
 
 
 def pair_layers(
@@ -33,40 +34,35 @@ def pair_layers(
     for model_layer, file_layer in named.items():
         partition.split([file_layer], [model_layer], "name")
     evidence = (*_EVIDENCE, order.split_by_creation_order) if in_running_order else _EVIDENCE
-    _settle(partition, evidence)
+    while partition.open_cells() and any(split(partition) for split in evidence):
+        pass
     if partition.open_cells():
-        raise _ambiguity(partition, evidence)
+        raise _tie(_first_tie(partition))
     for problem, layers in objections(partition, named):
-        rename = dict(_rename(partition.origin[layer], layer) for layer in layers)
-        pairs = " and ".join(f"{partition.origin[layer].name} into {layer.name}" for layer in layers)
-        raise Refusal(
-            f"shapes and order would put {pairs}, but {problem}",
-            f"If that is right after all, pass rename={rename}. Otherwise give the right pairs in that form.",
-        )
+        # What both networks' runs have shown outweighs what their names suggest.
+        if not all(layer.use and partition.origin[layer].use for layer in layers):
+            raise _doubt(problem, [partition.origin[layer] for layer in layers], layers)
     return partition
 
 
-def _settle(partition: Partition, evidence: Sequence[Evidence]) -> None:
-    while partition.open_cells() and any(split(partition) for split in evidence):
-        pass
-
-
-def _ambiguity(partition: Partition, evidence: Sequence[Evidence]) -> Refusal:
-    """Name the first tie, and find a `rename` that settles them all by trying it."""
-    cell = _first_tie(partition)
+def _tie(cell: Cell) -> Tie:
+    sources, targets = [layer for group in order.spelled_order(cell.source) for layer in group], list(cell.target)
     problem = (
-        f"{first_few(layer.name for layer in cell.source)} in the file fit "
-        f"{first_few(layer.name for layer in cell.target)} in the model equally well"
+        f"{first_few(layer.name for layer in sources)} in the file fit "
+        f"{first_few(layer.name for layer in targets)} in the model equally well"
     )
-    rename: dict[str, str] = {}
-    while partition.open_cells() and len(rename) < _LONGEST_ADVICE:
-        cell = _first_tie(partition)
-        source, target = order.spelled_order(cell.source)[0][0], next(iter(cell.target))
-        rename.update([_rename(source, target)])
-        partition.split([source], [target], "rename")
-        _settle(partition, evidence)
-    more = ", and so on" if partition.open_cells() else ""
-    return Refusal(problem, f"Say which is which. One way to pair them is rename={rename}{more}.")
+    if len(sources) == len(targets) == len(order.spelled_order(sources)) > 2:
+        # Both sides are series, which leaves only the direction open.
+        return Tie(problem, [dict(map(_rename, sources, way)) for way in (targets, targets[::-1])])
+    return Tie(problem, [dict([_rename(source, targets[0])]) for source in sources[:_MOST_CHOICES]])
+
+
+def _doubt(problem: str, sources: Sequence[Layer], targets: Sequence[Layer]) -> Refusal:
+    pairs = " and ".join(f"{source.name} into {target.name}" for source, target in zip(sources, targets, strict=True))
+    problem = f"shapes and order would put {pairs}, but {problem}"
+    if len(targets) == 2 and targets[0].signature == targets[1].signature:
+        return Tie(problem, [dict(map(_rename, sources, way)) for way in (targets, targets[::-1])])
+    return Refusal(problem, "If that is right after all, say so with `rename`, from the file's names to the model's.")
 
 
 def _first_tie(partition: Partition) -> Cell:

@@ -13,6 +13,7 @@ from visgraft.core.errors import ModelError
 _LARGEST_NUMBER = 2**20
 _SPARE_VALUES = 50_000_000
 _SPARE_TENSORS = 1000
+_DEEPEST_CONFIG = 3
 
 # Even a True or a small number can make a constructor fetch or open something under one of these.
 _REACHES_OUT = re.compile(
@@ -58,3 +59,18 @@ def is_plain(value: object, *, words: bool, depth: int = 0) -> bool:
     if isinstance(value, str):
         return words and bool(_WORD.fullmatch(value))
     return value is None or (isinstance(value, int | float) and abs(value) <= _LARGEST_NUMBER)
+
+
+def harmless_part(config: Mapping[str, object], depth: int = 0) -> dict[str, object]:
+    """A library's config without whatever could do more than shape layers, down through the configs that it holds."""
+    kept: dict[str, object] = {}
+    for key, value in config.items():
+        # Elsewhere a backbone's name makes transformers ask the Hub for it.
+        names_timm_model = key == "backbone" and config.get("model_type") == "timm_backbone"
+        is_safe = names_timm_model or not _REACHES_OUT.search(key.removeprefix("backbone_"))
+        if isinstance(value, dict):
+            if key.endswith(("_config", "_parameters")) and "quantiz" not in key and depth < _DEEPEST_CONFIG:
+                kept[key] = harmless_part(value, depth + 1)
+        elif is_safe and is_plain(value, words=True):
+            kept[key] = value
+    return kept

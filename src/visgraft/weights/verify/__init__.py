@@ -1,0 +1,1 @@
+"""Testing a plan before anything is overwritten."""
