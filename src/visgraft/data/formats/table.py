@@ -10,6 +10,8 @@ from visgraft.core.files import expanded
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import exists, through_archive
 from visgraft.data.dataset import Dataset
+from visgraft.data.formats.box_table.dataset import open_box_tables
+from visgraft.data.formats.box_table.in_folder import claims_box_table
 from visgraft.data.formats.choice import choose_reading, for_task
 from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits
 from visgraft.data.formats.demo import demo_folder
@@ -36,6 +38,7 @@ FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
 
     DataFormat("table", "a label table (.csv)", claims_table, open_table_splits),
+    DataFormat("boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, (".csv",)),
 
     DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
     DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),

@@ -2,6 +2,7 @@
 
 import re
 
+from visgraft.data.formats.delimited.box_names import box_columns, is_box_cell
 from visgraft.data.formats.delimited.cells import Cells
 
 # These match a header's words, in lower case and joined by spaces.
@@ -13,7 +14,6 @@ NEVER_A_VALUE = re.compile(
     r"|no|nr|key|row|group|batch|seed|zip|(zip|post)code|date|timestamp|sample weight|file ?size"
 )
 SIDE = re.compile(r"(image |img )?(width|height|w|h)")
-_BOX = re.compile(r"(bbox|bounding ?box|box)(es)?")
 _CORNER = re.compile(r"[xy](min|max|[012]|center|centre|c)|(min|max|center|centre|c|box|bbox)[xy]")
 
 
@@ -24,13 +24,14 @@ def header_words(cells: Cells, column: int) -> str:
 def holds_boxes(head: Cells) -> bool:
     """Whether a table's first rows give boxes: in four columns, or as four numbers in one."""
     names = {column: header_words(head, column) for column in head.columns}
-    for column, name in names.items():
-        if _BOX.fullmatch(name) and any(len(re.findall(r"\d[\d.]*", text)) >= 4 for text in head.columns[column]):
-            return True
+    if any(is_box_cell(head.name(column), text) for column, texts in head.columns.items() for text in set(texts)):
+        return True
     ends = {"".join(name.split()[start:]) for name in names.values() for start in (-2, -1)}
     # Several points without a class are landmarks.
     if {"x3", "y3"} <= ends and not head.layout.label:
         return False
+    if box_columns({column: head.name(column) for column in head.columns}):
+        return True
     corners = {end for end in ends if _CORNER.fullmatch(end)}
     has_size = bool(ends & {"w", "width"} and ends & {"h", "height"})
     has_place = len(corners) >= 2 or {"x", "y"} <= ends or {"left", "top"} <= ends

@@ -1,0 +1,1 @@
+"""Tables with a row for each box, or a list of boxes in a cell."""
