@@ -10,7 +10,7 @@ from visgraft.cli.options import BatchSize, Device, ImageSize, Model, SkipDamage
 
 def predict(
     model: Model,
-    images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")],
+    images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv or .json file. Default: CSV on standard output.")
     ] = None,

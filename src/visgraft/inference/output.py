@@ -9,9 +9,8 @@ from typing import Any
 
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import atomic_path
-from visgraft.core.pixel_rules import PixelRules
+from visgraft.data.dataset import Dataset
 from visgraft.data.formats.csv_out import write_csv
-from visgraft.data.images.pixels import as_pixels
 from visgraft.tasks.task import Presenter, Result
 
 
@@ -34,15 +33,17 @@ def write_results(results: Iterable[Result], columns: Sequence[str], path: Path 
 
 
 def with_pictures(
-    results: Iterable[Result], presenter: Presenter[Any], folder: Path, rules: PixelRules
+    results: Iterable[Result], presenter: Presenter[Any], folder: Path, images: Dataset
 ) -> Iterator[Result]:
-    """Pass on the results of image files, saving each as folder/name.boxes.jpg, which no photo is called."""
+    """Pass on the results of `images`, saving each as folder/name.boxes.jpg, which no photo is called."""
     taken: Counter[str] = Counter()
+    indices = iter(range(len(images)))
     for result in results:
+        index = next(each for each in indices if images.key(each) == result.path)  # Damaged ones have no result.
         stem = Path(result.path).stem
         taken[stem.casefold()] += 1
         repeat = "" if taken[stem.casefold()] == 1 else f"-{taken[stem.casefold()]}"
-        picture = presenter.picture(result, as_pixels(result.path, result.path, rules=rules))
+        picture = presenter.picture(result, images.image(index))
         with atomic_path(folder / f"{stem}.{presenter.unit}{repeat}.jpg") as partial:
             picture.save(partial, "JPEG", quality=90)
         yield result

@@ -90,7 +90,7 @@ class Predictor:
             on_error: "skip" leaves out damaged files.
         """
         options = self._options(top_k, threshold)
-        dataset = GivenImages(images, self.spec.pixel_rules)
+        dataset = images if isinstance(images, GivenImages) else GivenImages(images, self.spec.pixel_rules)
         return self._results(self._loader(dataset, batch_size, workers, on_error), options)
 
     def write(
@@ -110,9 +110,10 @@ class Predictor:
         path = None if out is None else expanded(out)
         check_target(path)
         columns = self._presenter.columns(self._options(top_k, threshold, draws=draw is not None))
-        results = self.stream(images, top_k=top_k, threshold=threshold, **options)
+        given = GivenImages(images, self.spec.pixel_rules)
+        results = self.stream(given, top_k=top_k, threshold=threshold, **options)
         if draw is not None:
-            results = with_pictures(results, self._presenter, expanded(draw), self.spec.pixel_rules)
+            results = with_pictures(results, self._presenter, expanded(draw), given)
         write_results(results, columns, path)
 
     def evaluate(

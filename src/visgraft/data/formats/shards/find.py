@@ -47,10 +47,11 @@ def find_shards(path: Path, suffix: str) -> Found:
         file = next(each for each in map(Path, (path, *path.parents)) if is_file(each))
         is_whole_tar = place.archive.kind == "tar" and path in (file, packed_folder(ArchivePath(file)))
         return Found(file.parent, [file] if is_whole_tar else [])
-    if not path.is_dir():
-        return Found(path.parent, [path] if path.suffix.lower() == suffix else [])
+    if is_file(path) or not exists(path):
+        return Found(path.parent, [path] if is_file(path) and path.suffix.lower() == suffix else [])
     found = Found(path, [])
-    _search(path, suffix, _DEPTH, found)
+    if path.is_dir():
+        _search(path, suffix, _DEPTH, found)
     found.shards.sort()
     return found
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.data.archives.path import ArchivePath, is_file
+from visgraft.core.files import PathLike
+from visgraft.data.archives.path import ArchivePath, is_file, through_archive
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataFormat, DataOptions, Splits
 from visgraft.data.formats.shards.cells import read_targets
@@ -20,6 +21,7 @@ from visgraft.data.formats.shards.shard import Shard, ShardImages, distinct_name
 from visgraft.data.formats.shards.webdataset import TarShard, holds_samples
 from visgraft.data.formats.split_files import read_lines
 from visgraft.data.images.images import Images
+from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import SPLITS, split_name
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.targets import Targets
@@ -94,14 +96,18 @@ PARQUET = DataFormat(_PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.o
 WEBDATASET = DataFormat(_WEBDATASET.name, "WebDataset shards", _WEBDATASET.claims, _WEBDATASET.open, (".txt", ".json"))
 
 
-def images_in_shards(path: Path) -> Images | None:
-    """Every image of the shards that `path` gives, under its whole path, or None if it gives loose images or a tar."""
-    for kind in (_PARQUET, _WEBDATASET):
+def images_at(given: PathLike) -> tuple[list[Images], bool]:
+    """The images in the shards that a path gives, under whole paths, and whether there are files to list as well."""
+    path, images, has_files = Path(given), list[Images](), False
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return [], True
+    path = through_archive(path)
+    for kind in (_PARQUET,) if isinstance(path, ArchivePath) else (_PARQUET, _WEBDATASET):
         found = find_shards(path, kind.suffix)
-        is_one_tar = kind is _WEBDATASET and isinstance(path, ArchivePath)
-        if found.shards and not is_one_tar and (not found.image_folders or kind.claims(path, NO_OPTIONS)):
-            return ShardImages(path, None, [kind.shard(file, NO_OPTIONS) for file in found.shards])
-    return None
+        if found.shards and (not found.image_folders or kind.claims(path, NO_OPTIONS)):
+            images.append(ShardImages(path, None, [kind.shard(file, NO_OPTIONS) for file in found.shards]))
+            has_files |= bool(found.image_folders)
+    return images, has_files or not images
 
 
 def _splits_in(images: ShardImages, column: str) -> NDArray[np.str_]:
