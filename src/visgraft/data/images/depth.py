@@ -45,6 +45,8 @@ def is_deep_colour(image: Image.Image) -> bool:
         return False
     if tags := getattr(image, "tag_v2", None):
         return bool(tags.get(BITSPERSAMPLE, (8,))[0] == 16)
+    if image.tile[0].codec_name == "ppm":
+        return _ppm_top(image) > 255
     return image.format == "PNG" and str(image.tile[0].args).endswith(";16B")
 
 
@@ -57,7 +59,11 @@ def deep_colour(encoded: bytes, location: str, rules: PixelRules) -> Deep:
     """The values of a file that `is_deep_colour`. Told that the byte order is the other, Pillow gives the low bytes."""
     halves = []
     for is_low in (False, True):
-        with Image.open(io.BytesIO(encoded), formats=("PNG", "TIFF")) as image:
+        with Image.open(io.BytesIO(encoded), formats=("PNG", "TIFF", "PPM")) as image:
+            if image.format == "PPM":
+                stored = np.frombuffer(encoded, ">u2", image.height * image.width * 3, image.tile[0].offset)
+                scaled = np.rint(stored * (65535 / _ppm_top(image))).clip(0, 65535)  # As Pillow scales grey.
+                return Deep(scaled.astype(np.uint16).reshape(image.height, image.width, 3))
             if image.tile[0].args == "LA;16B":  # Its four bytes fit one pixel, and it has no other order.
                 image.tile = [image.tile[0]._replace(args="RGBA")]
                 pairs = np.asarray(image).view(">u2")
@@ -94,7 +100,8 @@ def narrowed(deep: Deep, location: str, rules: PixelRules) -> Image.Image:
     pixels = np.rint(values * np.float32(255 / (white - black))).astype(np.uint8)
     if location and rules.revision > 1 and not are_floats and (black, white) not in _warned:
         _warn_if_lost(deep.values, black, white, location)
-    if deep.alpha is not None:
+    # Beside colours of 10 to 14 bits, a band that stays as low is light, or opaque at their depth. It would hide all.
+    if deep.alpha is not None and not (rules.levels and deep.alpha.max() < 64):
         pixels = np.dstack([pixels, deep.alpha])
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
@@ -111,6 +118,11 @@ def _warn_if_lost(values: np.ndarray, black: int, white: int, location: str) -> 
             "%s has values from about %d to %d, but black is %d and white is %d here, so little of it shows. "
             "Save it, and others like it, on the scale of the training images.", location, low, high, black, white,
         )  # fmt: skip
+
+
+def _ppm_top(image: ImageFile.ImageFile) -> int:
+    args = image.tile[0].args
+    return int(args[-1]) if isinstance(args, tuple) else 255
 
 
 def _unpacking(args: tuple | str | None, order: str, *, is_low: bool) -> tuple | str:

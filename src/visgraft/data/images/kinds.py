@@ -58,7 +58,8 @@ def _odd_tiff(tags: Tiff.ImageFileDirectory_v2) -> str | None:
     bits, bands = tags[Tiff.BITSPERSAMPLE][0], tags.get(Tiff.SAMPLESPERPIXEL, 1)
     number, photometric = tags.get(Tiff.SAMPLEFORMAT, (1,))[0], tags[Tiff.PHOTOMETRIC_INTERPRETATION]
     layout = (tags.prefix, photometric, (number,), 1, (bits,) * bands, tags.get(Tiff.EXTRASAMPLES, ()))
-    if layout in Tiff.OPEN_INFO:
+    has_extra_plane = tags.get(Tiff.PLANAR_CONFIGURATION) == 2 and tags.get(Tiff.EXTRASAMPLES) == (0,)
+    if layout in Tiff.OPEN_INFO and not has_extra_plane:
         return None
     return (
         f"a TIFF with {bands} band{'s' * (bands > 1)} of {bits}-bit {_NUMBERS[number]}, in a layout that is not read. "
