@@ -47,7 +47,9 @@ def test_what_would_stop_training_fails_the_command_after_the_table(messy):
     assert "bad.jpg: the file is empty" in result.stdout
     assert "2 (1 across splits, 1 with conflicting labels)" in result.stdout
     assert isinstance(result.exception, DataError)
-    assert "train/cat/bad.jpg" in str(result.exception) and "classes that train lacks" in str(result.exception)
+    assert "train/cat/bad.jpg" in str(result.exception) and "classes that the training data lacks" in str(
+        result.exception
+    )
 
 
 def write_boxes(folder):

@@ -6,7 +6,8 @@ import pytest
 from image_sets import contents, make_files, pixels_of
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.folder import open_folder_splits
+from visgraft.data.formats.folder.dataset import open_folder_splits
+from visgraft.data.formats.format import DataOptions
 
 
 @pytest.mark.parametrize(("train", "val"), [("train", "val"), ("Train", "VALID"), ("training", "Validation")])
@@ -25,7 +26,8 @@ def test_a_train_among_vehicles_is_a_class(tmp_path):
     assert contents(splits[None]) == [("bus/1.png", "bus"), ("train/1.png", "train"), ("train/steam/2.png", "train")]
     assert "train is taken for a class" in splits[None].notes[0]
     (tmp_path / "train/1.png").unlink()
-    assert open_folder_splits(tmp_path)["train"].classes == ["steam"]
+    assert open_folder_splits(tmp_path)[None].classes == ["bus", "train"]
+    assert open_folder_splits(tmp_path, DataOptions(version=1))["train"].classes == ["steam"]
 
 
 def test_what_is_left_out_is_noted(tmp_path):

@@ -81,7 +81,6 @@ def test_evaluation_matches_classes_by_name(tmp_path):
     [
         ([], "holds no images"),
         (["cat/1.png", "cat/2.png"], "only one class to train on, 'cat'"),
-        (["pets/cat/1.png", "pets/dog/1.png"], "inside .*pets, give that folder"),
         (["1.png", "2.png"], "without labels"),
         (["cat/1.png", "dog/1.png"], "too few images"),
         (["val/cat/1.png", "test/cat/1.png"], "no train split"),
@@ -98,7 +97,7 @@ def test_what_is_not_a_dataset_is_refused(tmp_path):
     (tmp_path / "flowers.zip").write_bytes(b"PK")
     for data, message in [
         (tmp_path / "flower", "does not exist. Did you mean flowers"),
-        (tmp_path / "flowers.zip", "Unpack an archive"),
+        (tmp_path / "flowers.zip", "damaged or cut short"),
         ("", "is empty"),
         (iter([]), "map-style"),
     ]:

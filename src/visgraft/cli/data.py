@@ -15,11 +15,12 @@ app = typer.Typer(help="Check and preview datasets, and pack them into TSV files
 
 @app.command()
 def check(
-    data: Annotated[str, typer.Argument(help="Any dataset: a folder, a label table, TSV, COCO or VOC.")],
+    data: Annotated[str, typer.Argument(help="Any data that `train` takes.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
     workers: Annotated[int | None, typer.Option(min=0, help="Threads that decode. Default: one a core.")] = None,
     task: Task = None,
     data_format: FormatName = None,
+    val: Annotated[str | None, typer.Option(metavar="DATA", help="Validation data, as for `train`.")] = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
@@ -31,9 +32,8 @@ def check(
     from visgraft.data.check import check_data
     from visgraft.data.check_text import report_text
 
-    report = check_data(
-        data, workers=workers, task=task, **column_options(path_column, label_column, split_column, data_format)
-    )
+    options = column_options(path_column, label_column, split_column, data_format)
+    report = check_data(data, workers=workers, task=task, val=val, **options)
     print(json.dumps(report.to_json(), indent=2) if as_json else report_text(report))
     if report.errors:
         raise DataError(" ".join(report.errors))

@@ -12,7 +12,7 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits
-from visgraft.data.open import class_counts
+from visgraft.data.open import class_counts, read_validation, training_pair
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
@@ -68,6 +68,7 @@ class DataReport:
         notes: What was left out while the data was opened, such as empty and out-of-range boxes.
         errors: What would stop training, as sentences.
         task: That of the data, or empty if it has no targets.
+        format: The name of the format that read it.
     """
 
     source: str
@@ -79,6 +80,7 @@ class DataReport:
     notes: list[str]
     errors: list[str]
     task: str
+    format: str
 
     def to_json(self) -> dict[str, Any]:
         """The report as plain lists and dictionaries."""
@@ -94,10 +96,26 @@ class _Seen:
 
 
 def check_data(
-    data: Any, *, workers: int | None = None, task: str | None = None, **columns: ColumnOption
+    data: Any,
+    *,
+    workers: int | None = None,
+    task: str | None = None,
+    val: Any = None,
+    val_fraction: float = 0.2,
+    **columns: ColumnOption,
 ) -> DataReport:
-    """Decode every image of `data`, which is anything that `open_dataset` takes, and report on it."""
-    splits = {split or "all": dataset for split, dataset in read_splits(data, task, (), **columns).items()}
+    """Decode every image of `data`, which is anything that `open_dataset` takes, and report on it.
+
+    `val` and `val_fraction` are those of the training that is meant to follow.
+    """
+    read, given, refusals = read_splits(data, task, (), **columns), None, []
+    splits = {split or "all": dataset for split, dataset in read.items()}
+    try:
+        if val is not None:
+            splits["val"] = given = read_validation(val, read, columns)
+        training_pair(read, given, val_fraction)
+    except DataError as refusal:
+        refusals.append(str(refusal))
     counts, damaged, sizes = {}, [], []
     places: dict[bytes, list[tuple[str, int, str | None]]] = defaultdict(list)
     for split, dataset in splits.items():
@@ -119,8 +137,9 @@ def check_data(
         damaged=damaged,
         duplicates=[_describe(group, splits) for group in places.values() if _is_duplicate(group)],
         notes=list(dict.fromkeys(notes)),
-        errors=_errors(splits, damaged),
+        errors=_errors(splits, damaged, refusals),
         task=first.task,
+        format=first.format,
     )
 
 
@@ -180,18 +199,11 @@ def _describe(group: list[tuple[str, int, str | None]], splits: dict[str, Datase
     )
 
 
-def _errors(splits: dict[str, Dataset], damaged: list[Damaged]) -> list[str]:
+def _errors(splits: dict[str, Dataset], damaged: list[Damaged], refusals: list[str]) -> list[str]:
     errors = []
     if damaged:
         errors.append(
             f"{len(damaged)} of {sum(map(len, splits.values()))} images cannot be read: "
             f"{first_few(sample.key for sample in damaged)}. Mend them, or leave them out with data.on_error=skip."
         )
-    train, val = splits.get("train"), splits.get("val")
-    if train and val and train.truth and (unknown := sorted(class_counts(val).keys() - set(train.truth.learnable()))):
-        errors.append(f"val has classes that train lacks: {first_few(map(repr, unknown))}. Rename or remove them.")
-    # A folder of one class is sound data to evaluate on.
-    train = train or splits.get("all")
-    if train and train.truth and train.labels is None and (fault := train.truth.training_fault(train)):
-        errors.append(fault)
-    return errors
+    return errors + refusals

@@ -10,7 +10,8 @@ _MAX_COPIES = 6
 
 def report_text(report: DataReport) -> str:
     """A table of counts, then the sizes and whatever needs a look."""
-    lines = [report.source + (f" ({report.task})" if report.task else ""), "", *_count_table(report), ""]
+    understood = ", ".join(filter(None, [report.task, report.format and f"format {report.format}"]))
+    lines = [report.source + (f" ({understood})" if understood else ""), "", *_count_table(report), ""]
     for name, size in report.sizes.items():
         lines.append(f"{name}: {size['min']} to {size['max']}, median {size['median']}")
     lines += [f"damaged: {len(report.damaged)}", *(f"  {sample.reason}" for sample in report.damaged)]

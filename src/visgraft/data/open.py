@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
+from visgraft.data.division import divide
 from visgraft.data.formats.format import ColumnOption, Splits
+from visgraft.data.formats.split_files import files_in
 from visgraft.data.formats.table import read_splits
-from visgraft.data.splits import held_out, split_name
+from visgraft.data.splits import split_name
 from visgraft.data.targets.targets import Targets
-from visgraft.data.views import Joined, Relabelled, Subset
+from visgraft.data.targets.values import Values
+from visgraft.data.views import Joined, Relabelled
 
 
 def open_dataset(
@@ -26,10 +26,10 @@ def open_dataset(
     val_fraction: float = 0.2,
     **columns: ColumnOption | PixelRules,
 ) -> Dataset:
-    """Open an image folder, a label table, a TSV, COCO or VOC dataset, a map-style dataset, or "demo".
+    """Open a dataset in any format that visgraft reads, a map-style dataset, or "demo".
 
     Args:
-        path: A path, or an object with `len()` whose items are (image, target) or Samples.
+        path: A path, a list of paths to join, or an object with `len()` whose items are (image, target) or Samples.
         split: "train", "val" or "test"; None for every sample. Data without splits is divided as training does it.
         task: "classify", "multilabel", "regress" or "detect"; None to tell it from the data.
         val_fraction: The share that such a division holds out.
@@ -59,24 +59,54 @@ def open_splits(
     `val_options` take the place of `columns` of the same names for `val`.
     """
     splits = read_splits(data, task, (), **columns)
+    log.info("%s", describe(splits))
+    given = None if val is None else read_validation(val, splits, {**columns, **(val_options or {})})
+    training, validation = training_pair(splits, given, val_fraction, columns.get("version"), check=check)
+    if len(training) < (whole := len(_training_part(splits))):
+        log.info("Holding out %d of %d images for validation.", len(validation), whole)
+    _show_notes([*training.notes, *validation.notes, *_truth(training).training_notes(training)])
+    return training, validation
+
+
+def read_validation(val: Any, splits: Splits, options: Mapping[str, Any]) -> Dataset:
+    """Validation data that is given apart from the `splits` to train on."""
     training = _training_part(splits)
     _require_something_to_learn(training)
-    log.info("The task is %s: %s.", training.task, first_few(training.classes))
-    if val is not None:
-        options = {**columns, **(val_options or {})}
-        validation = _evaluation_part(read_splits(val, training.task, training.classes, **options))
-    elif "val" in splits and splits["val"] is not training:
+    return _evaluation_part(read_splits(val, training.task, training.classes, **options))
+
+
+def training_pair(
+    splits: Splits, validation: Dataset | None, val_fraction: float, version: object = None, *, check: bool = True
+) -> tuple[Dataset, Dataset]:
+    """What a run trains and validates on. Training and `check_data` both learn here what the targets rule out."""
+    training = _training_part(splits)
+    _require_something_to_learn(training)
+    if validation is None and "val" in splits and splits["val"] is not training:
         validation = splits["val"]
-    else:
-        training, validation = _divide(training, val_fraction)
-        log.info("Holding out %d of %d images for validation.", len(validation), len(training) + len(validation))
+    elif validation is None:
+        training, validation = _divide(training, val_fraction, version)
         _require_something_to_learn(training)
-    truth = _truth(training)
-    _truth(validation).require_names(truth.learnable(), validation.source, "the training data")
-    _show_notes([*training.notes, *validation.notes, *truth.training_notes(training)])
+    known = _truth(training).learnable()
+    _truth(validation).respelt(training.classes).require_names(known, validation.source, "the training data")
     for part in (training, validation) if check else ():
         _truth(part).check(part)
     return training, _with_classes(validation, training.classes).with_survey(training.survey)
+
+
+def describe(splits: Splits) -> str:
+    """One line of what was understood."""
+    first = next((part for part in splits.values() if part.truth is not None), next(iter(splits.values())))
+    sizes = (f"{split} {len(part)}{' without labels' * (part.truth is None)}" for split, part in splits.items())
+    kind = ("targets", "target") if first.task == Values.task else ("classes", "class")
+    facts = [
+        f"format {first.format}" if first.format else "",
+        f"{sum(map(len, splits.values()))} images",
+        f"{len(first.classes)} {kind[len(first.classes) == 1]} ({first_few(first.classes)})"
+        if first.classes
+        else "no classes",
+        "no splits" if None in splits else f"splits {', '.join(sizes)}",
+    ]
+    return f"The task is {first.task or 'unknown'}: {'; '.join(filter(None, facts))}."
 
 
 def open_for_evaluation(
@@ -96,18 +126,13 @@ def open_for_evaluation(
     if split is None:
         dataset = _evaluation_part(splits)
     elif split_name(split) == "val" and "val" not in splits:
-        _, dataset = _divide(_training_part(splits), val_fraction)
+        _, dataset = _divide(_training_part(splits), val_fraction, columns.get("version"))
     else:
-        dataset = _choose(splits, split, val_fraction)
-    _truth(dataset).require_names(classes, dataset.source, "the model")
+        dataset = _choose(splits, split, val_fraction, columns.get("version"))
+    _truth(dataset).respelt(classes).require_names(classes, dataset.source, "the model")
     _show_notes(dataset.notes)
     _truth(dataset).check(dataset)
     return _with_classes(dataset, classes)
-
-
-def held_out_part(whole: Dataset, val_fraction: float) -> Dataset:
-    """What training holds out of a dataset without splits. It is empty if there are too few images."""
-    return Subset(whole, _held_out(whole, val_fraction))
 
 
 def class_counts(dataset: Dataset) -> dict[str, int]:
@@ -115,7 +140,7 @@ def class_counts(dataset: Dataset) -> dict[str, int]:
     return {} if dataset.truth is None else dataset.truth.counts()
 
 
-def _choose(splits: Splits, split: str | None, val_fraction: float) -> Dataset:
+def _choose(splits: Splits, split: str | None, val_fraction: float, version: object = None) -> Dataset:
     if split is None:
         return _everything(splits)
     name = split_name(split)
@@ -124,7 +149,7 @@ def _choose(splits: Splits, split: str | None, val_fraction: float) -> Dataset:
     if name in splits:
         return splits[name]
     if None in splits and name != "test":
-        training, validation = _divide(splits[None], val_fraction)
+        training, validation = _divide(splits[None], val_fraction, version)
         return training if name == "train" else validation
     raise _no_such_split(splits, name)
 
@@ -152,19 +177,14 @@ def _evaluation_part(splits: Splits) -> Dataset:
     return _everything(splits)
 
 
-def _held_out(dataset: Dataset, val_fraction: float) -> NDArray[np.bool_]:
-    keys = map(dataset.key, range(len(dataset)))
-    return held_out(keys, None, val_fraction) if dataset.truth is None else dataset.truth.held_out(keys, val_fraction)
-
-
-def _divide(dataset: Dataset, val_fraction: float) -> tuple[Dataset, Dataset]:
-    held = _held_out(dataset, val_fraction)
-    if not held.any():
+def _divide(dataset: Dataset, val_fraction: float, version: object) -> tuple[Dataset, Dataset]:
+    training, validation = divide(dataset, val_fraction, version)
+    if not len(validation):
         raise DataError(
             f"{dataset.source} has too few images to hold any out for validation. "
             "Give a class at least two images, or give validation data of its own."
         )
-    return Subset(dataset, ~held), Subset(dataset, held)
+    return training, validation
 
 
 def _with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
@@ -192,14 +212,12 @@ def _no_such_split(splits: Splits, name: str) -> DataError:
 
 
 def _other_places(dataset: Dataset) -> str:
-    """A hint for someone who gave the folder above their data."""
+    """A hint for someone who gave the folder of their table."""
     folder = Path(dataset.source)
     if not folder.is_dir():
         return ""
-    if tables := sorted(folder.glob("*.[cC][sS][vV]")):
-        return f" If the labels are in {tables[0]}, give that file."
-    top, *below = dataset.key(0).split("/")
-    return f" If the classes are inside {folder / top}, give that folder." if below[1:] and not split_name(top) else ""
+    tables = files_in(folder, ".csv")
+    return f" If the labels are in {tables[0]}, give that file." if tables else ""
 
 
 def _show_notes(notes: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from visgraft.core.errors import ConfigError
 
 SPLITS = ("train", "val", "test")
 
-_SPELLINGS = {
+SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -20,7 +20,7 @@ _SPELLINGS = {
 
 def split_name(text: str) -> str | None:
     """Return "train", "val" or "test" for their usual spellings in any letter case, and None for other text."""
-    return _SPELLINGS.get(text.strip().lower())
+    return SPELLINGS.get(text.strip().lower())
 
 
 def held_out(keys: Iterable[str], labels: ArrayLike | None, fraction: float = 0.2) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Self
 
@@ -123,7 +124,9 @@ class Relabelled(_View):
         self.dataset, self.survey = dataset, dataset.survey
         self.source, self.classes, self.notes = dataset.source, list(classes), dataset.notes
         self.format = dataset.format
-        self.truth = None if dataset.truth is None else dataset.truth.renamed(classes)
+        respelt = None if dataset.truth is None else dataset.truth.respelt(classes)
+        self._old_names = [] if respelt is None else respelt.names
+        self.truth = None if respelt is None else respelt.renamed(classes)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -141,4 +144,31 @@ class Relabelled(_View):
         return self._relabel(index, self.dataset[index])
 
     def _relabel(self, index: int, sample: Sample) -> Sample:
-        return sample if self.truth is None else self.truth.reattach(index, sample, self, self.dataset.classes)
+        return sample if self.truth is None else self.truth.reattach(index, sample, self, self._old_names)
+
+
+class Prefixed(_View):
+    """`dataset` with `prefix` before each key, so that they stay distinct among those of other sources."""
+
+    def __init__(self, dataset: Dataset, prefix: str) -> None:
+        self.dataset, self.survey, self._prefix = dataset, dataset.survey, prefix
+        self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
+        self.format, self.truth = dataset.format, dataset.truth
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def _locate(self, index: int) -> tuple[Dataset, int]:
+        return self.dataset, index
+
+    def _pass_on(self, survey: Survey) -> None:
+        self.dataset = self.dataset.with_survey(survey)
+
+    def key(self, index: int) -> str:
+        return self._prefix + self.dataset.key(index)
+
+    def sample(self, index: int, image: Pixels) -> Sample:
+        return replace(self.dataset.sample(index, image), key=self.key(index))
+
+    def __getitem__(self, index: int) -> Sample:
+        return replace(self.dataset[index], key=self.key(index))

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from visgraft.core.console import log
+from visgraft.core.errors import DataError
 from visgraft.core.files import expanded
 from visgraft.data.dataset import Dataset
+from visgraft.data.division import divide
 from visgraft.data.formats.format import as_read_before
 from visgraft.data.formats.table import read_splits
-from visgraft.data.open import held_out_part, open_for_evaluation, open_splits
+from visgraft.data.open import open_for_evaluation, open_splits
 from visgraft.data.screening import fingerprint
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.record import RunRecord, read_record
@@ -28,11 +30,7 @@ def evaluation_data(
     record = read_record(run_folder) if run_folder else None
     if record is None or not (_is_at_its_place(data, record) or _is_a_copy(data, spec, record, columns)):
         return open_for_evaluation(data, spec.classes, task=spec.task, split=split, **columns), on_error or "raise"
-    settings = record.settings["data"]
-    options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))}
-    options["format"] = settings.get("format")
-    options |= as_read_before(record.format_version, record.formats.get("train"))
-    options |= {name: value for name, value in columns.items() if value is not None}
+    settings, options = record.settings["data"], _as_the_run_read(record, columns)
     if split is None and not settings["val"]:
         data, options = open_splits(data, task=spec.task, **options)[1], {}
     dataset = open_for_evaluation(data, spec.classes, task=spec.task, split=split, **options)
@@ -48,7 +46,20 @@ def _is_at_its_place(data: Any, record: RunRecord) -> bool:
 
 def _is_a_copy(data: Any, spec: ModelSpec, record: RunRecord, columns: Mapping[str, Any]) -> bool:
     """Only data without splits needs recognising, since the run divided that itself."""
-    whole = read_splits(data, spec.task, spec.classes, **columns).get(None)
+    options = _as_the_run_read(record, columns)
+    fraction = options.pop("val_fraction")
+    try:
+        whole = read_splits(data, spec.task, spec.classes, **options).get(None)
+    except DataError:  # Other data need not be in the run's format.
+        return False
     if whole is None or len(whole) != sum(record.counts.values()):
         return False
-    return fingerprint(held_out_part(whole, record.settings["data"]["val_fraction"])) == record.fingerprints["val"]
+    return fingerprint(divide(whole, fraction, record.format_version)[1]) == record.fingerprints["val"]
+
+
+def _as_the_run_read(record: RunRecord, columns: Mapping[str, Any]) -> dict[str, Any]:
+    settings = record.settings["data"]
+    options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))}
+    options["format"] = settings.get("format")
+    options |= as_read_before(record.format_version, record.formats.get("train"))
+    return options | {name: value for name, value in columns.items() if value is not None}

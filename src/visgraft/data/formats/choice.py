@@ -1,83 +1,96 @@
 """Choosing among the formats that see their data at a path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from visgraft.core.errors import ConfigError, DataError, suggest
-from visgraft.data.dataset import Dataset, Paired
-from visgraft.data.formats.format import DataFormat, DataOptions, Splits
+from visgraft.data.archives.path import locate
+from visgraft.data.dataset import Dataset
+from visgraft.data.formats.format import DataFormat, DataOptions
+from visgraft.data.formats.leftovers import is_paperwork, left_out, untold, unused_images
+from visgraft.data.formats.reading import Reading, read_at, read_below
+from visgraft.data.images.listing import list_images
 from visgraft.data.targets.labels import ClassLabels
 
 FOLDER = "folder"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What one format makes of a path: its `splits`, or the `fault` that it met."""
-
-    format: DataFormat
-    seen: str
-    splits: Splits
-    fault: DataError | None = None
-
-    @property
-    def task(self) -> str:
-        return next((part.task for part in self.splits.values() if part.task), "")
 
 
 def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> Reading | None:
     """The one reading that fits, or None if no format sees anything. Raises if several fit."""
     by_name = {each.name: each for each in formats}
     if options.format is not None:
-        return _named_reading(path, by_name, options)
+        name = options.format.partition(":")[0]
+        if name not in by_name:
+            raise ConfigError(f"there is no data format {name!r}.{suggest(name, by_name)} Use {', '.join(by_name)}.")
+        if (reading := _one_of(path, [by_name[name]], options)) is None:
+            raise DataError(f"{path} is not {by_name[name].description}. Give such data, or leave --format out.")
+        return reading
     for name in options.prefer:
-        if name in by_name and (seen := by_name[name].claims(path, options)):
-            reading = _read(path, by_name[name], seen, options)
+        for reading in read_at(path, [by_name[name]], options) if name in by_name else ():
             # A folder may have been replaced by its pack, and boxes were never a classifier's data.
             if not (reading.fault and (name == FOLDER or options.task == ClassLabels.task)):
                 return _sound(reading)
-    claims = {each: seen for each in formats if (seen := each.claims(path, options))}
-    readings = [_read(path, each, seen, options) for each, seen in claims.items()]
-    readings = [each for each in readings if each.format.name != FOLDER] or readings
+    return _one_of(path, formats, options)
+
+
+def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> Reading | None:
+    folder = [each for each in formats if each.name == FOLDER]
+    others = [each for each in formats if each.name != FOLDER]
+    readings = read_at(path, others, options)
     if not path.is_dir():  # One file has one true format, though several may know its ending.
-        readings = [each for each in readings if not each.fault] or readings[-1:]
+        return _settle(path, [each for each in readings if not each.fault] or readings[-1:], options)
+    if not (readings := readings or read_below(path, others, options)):
+        return _settle(path, read_at(path, folder, options), options)
+    if locate(path) and all(each.parts and each.parts[0].files() is None for each in readings):
+        return _settle(path, readings, options)  # The archive is a shard, and its members are not loose files.
+    images, files = list_images(path)
+    files = [file for file in files if not is_paperwork(file)]
+    # A fault is no reading where another format explains every file: a pack's labels start as a table does.
+    if any(not each.fault and not _unread(each, files) for each in readings):
+        readings = [each for each in readings if not each.fault]
+    unused = {each.format: unused_images(path, images, each.parts) for each in readings}
+    # Every folder of images could be read as classes. That counts only where no other reading explains the images.
+    if images and all(each.is_of_siblings or len(unused[each.format]) == len(images) for each in readings):
+        readings = [*(each for each in read_at(path, folder, options) if each.fault or each.can_train), *readings]
+    chosen = _settle(path, readings, options)
+    if chosen and chosen.format.name != FOLDER:
+        _account(path, chosen, unused[chosen.format], files)
+    return chosen
+
+
+def _settle(path: Path, readings: list[Reading], options: DataOptions) -> Reading | None:
     if options.task is not None:
         readings = [each for each in readings if each.task] or readings
-    if len(readings) > 1:
+    # A pack that agrees with its originals is no second reading. They go first, as their pixels may be newer.
+    if any(_samples(each) != _samples(readings[0]) or each.fault for each in readings[1:]):
         raise _tie(path, readings)
     return _sound(readings[0]) if readings else None
 
 
-def for_task(dataset: Dataset, task: str | None) -> Dataset:
-    """The dataset with its targets as `task` takes them."""
-    if dataset.truth is None or task in (None, dataset.task):
-        return dataset
-    if (truth := dataset.truth.as_task(str(task))) is None:
-        raise DataError(
-            f"{dataset.source} has {dataset.truth.noun}, so its task is {dataset.task} and cannot be {task}. "
-            "Give data for that task, or leave --task out."
-        )
-    return Paired(dataset, truth, notes=dataset.notes)
+def _samples(reading: Reading) -> dict[str | None, object]:
+    return {
+        split: (part.task, part.classes, sorted((part.key(index), _target(part, index)) for index in range(len(part))))
+        for split, part in reading.splits.items()
+    }
 
 
-def _named_reading(path: Path, formats: dict[str, DataFormat], options: DataOptions) -> Reading:
-    name = str(options.format).partition(":")[0]
-    if name not in formats:
-        raise ConfigError(f"there is no data format {name!r}.{suggest(name, formats)} Use {', '.join(formats)}.")
-    if not (seen := formats[name].claims(path, options)):
-        raise DataError(f"{path} is not {formats[name].description}. Give such data, or leave --format out.")
-    return _sound(_read(path, formats[name], seen, options))
+def _target(part: Dataset, index: int) -> str:
+    if (annotation := part.annotation(index)) is not None:
+        return repr((annotation.boxes.tolist(), annotation.box_labels.tolist()))
+    return "" if part.truth is None else part.truth.text(index) or repr(part.truth.rows([index]))
 
 
-def _read(path: Path, data_format: DataFormat, seen: str, options: DataOptions) -> Reading:
-    try:
-        splits = {split: for_task(part, options.task) for split, part in data_format.open(path, options).items()}
-    except DataError as fault:
-        return Reading(data_format, seen, {}, fault)
-    for part in splits.values():
-        part.format = data_format.name
-    return Reading(data_format, seen, splits)
+def _unread(reading: Reading, files: list[str]) -> list[str]:
+    return [file for file in files if not file.lower().endswith(reading.format.label_suffixes)]
+
+
+def _account(path: Path, reading: Reading, images: list[str], files: list[str]) -> None:
+    name = reading.format.name
+    told = " ".join({note for part in reading.splits.values() for note in part.notes})
+    notes = left_out(path, f"images that are in no split of the {name} data", untold(images, told))
+    notes += left_out(path, f"files that the format {name} does not read", untold(_unread(reading, files), told))
+    for part in reading.splits.values():
+        part.notes = [*part.notes, *notes]
 
 
 def _sound(reading: Reading) -> Reading:

@@ -1,23 +1,25 @@
 """The data formats, and working out which one a path or an object is."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import ConfigError, DataError, suggest
-from visgraft.core.files import expanded
+from visgraft.core.files import PathLike, expanded
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import exists, through_archive
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.box_table.dataset import open_box_tables
 from visgraft.data.formats.box_table.in_folder import claims_box_table
-from visgraft.data.formats.choice import choose_reading, for_task
+from visgraft.data.formats.choice import choose_reading
 from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits
 from visgraft.data.formats.demo import demo_folder
-from visgraft.data.formats.folder import claims_folder, open_folder_splits
+from visgraft.data.formats.folder.dataset import claims_folder, open_folder_splits
 from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
+from visgraft.data.formats.joining import for_task, join_sources
 from visgraft.data.formats.label_table.format import claims_table, open_table_splits
 from visgraft.data.formats.shards.find import is_pattern
 from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
@@ -33,18 +35,21 @@ def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callabl
     return lambda path, options: phrase if test(path, options) else None
 
 
-# Every format is asked, so the order matters only to messages.
+# Every format is asked. Of two readings that give the same samples, the earlier is taken.
 FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
 
-    DataFormat("table", "a label table (.csv)", claims_table, open_table_splits),
+    DataFormat("table", "a label table (.csv)", claims_table, open_table_splits, (".csv", ".tsv", ".tab", ".txt")),
     DataFormat("boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, (".csv",)),
 
     DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
     DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),
     DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, (".txt", ".json", ".yaml", ".yml")),
 
-    DataFormat("tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits),
+    DataFormat(
+        "tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits,
+        (".tsv", ".yaml", ".yml", ".lineidx", ".8b", ".txt", ".json"),
+    ),
     PARQUET,
     WEBDATASET,
 ]  # fmt: skip
@@ -66,6 +71,10 @@ def read_splits(
         splits = {None: data}
     elif isinstance(data, str | os.PathLike):
         splits = _read_path(_existing_path(data), options)
+    elif (
+        isinstance(data, list | tuple) and data and all(isinstance(each, str | os.PathLike | Dataset) for each in data)
+    ):
+        splits = _read_several(data, options)
     elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
         splits = {None: adapt(data, options)}
     else:
@@ -108,6 +117,23 @@ def _read_path(path: Path, options: DataOptions) -> Splits:
     if reading := choose_reading(path, FORMATS, options):
         return reading.splits
     raise DataError(f"cannot read {path} as a dataset. Give {_kinds()}. Save a workbook as CSV.")
+
+
+def _read_several(sources: Sequence[PathLike | Dataset], options: DataOptions) -> Splits:
+    places = [each.source if isinstance(each, Dataset) else os.fspath(each) for each in sources]
+    names = [expanded(place).absolute().name for place in places]
+    if len(set(names)) < len(names):
+        names = [f"{number}/{name}" for number, name in enumerate(names, 1)]
+    if twice := [path for path, count in Counter(_real_paths(sources)).items() if count > 1]:
+        raise DataError(f"{twice[0]} is given twice, so its images could be on both sides of a split. Give it once.")
+    read: list[Splits] = [
+        {None: each} if isinstance(each, Dataset) else _read_path(_existing_path(each), options) for each in sources
+    ]
+    return join_sources(list(zip(names, read, strict=True)), " + ".join(places))
+
+
+def _real_paths(sources: Sequence[PathLike | Dataset]) -> list[str]:
+    return [os.path.realpath(expanded(each)) for each in sources if not isinstance(each, Dataset)]
 
 
 def _kinds() -> str:

@@ -1,8 +1,9 @@
 """Class names as a file spells them, turned into numbers once every split has been read."""
 
+import re
 import unicodedata
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from visgraft.core.errors import DataError, suggest
 
 FEW_CLASSES = 20
+# A hyphen elsewhere may be a sign or a range.
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]{2})[\s_-]+(?=[^\W\d_])|(?<=[^\W_])[\s_]+(?=[^\W_])")
 
 
 class ClassColumn:
@@ -30,6 +33,7 @@ class ClassColumn:
     def numbered(self, classes: list[str], origin: str) -> NDArray[np.int64]:
         """Each entry's index into `classes`, which messages say come from `origin`."""
         index_of = {name: index for index, name in enumerate(classes)}
+        index_of |= {name: index_of[other] for name, other in respelling(self.first_places, classes).items()}
         for name, place in self.first_places.items():
             if name not in index_of:
                 raise DataError(
@@ -56,6 +60,35 @@ def class_numbers(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.in
     positions = {name: position for position, name in enumerate(classes)}
     positions |= {name: positions[_composed(name)] for name in set(names) - positions.keys()}
     return np.fromiter(map(positions.__getitem__, names), np.int64, len(names))
+
+
+def spelling_key(name: str) -> str:
+    """What the spellings of one class share: they differ in letter case, and in what stands between the words.
+
+    A single letter stays as it is, since sets of characters have both "A" and "a".
+    """
+    words = _composed(name).strip()
+    return _composed(name) if len(words) == 1 else _BETWEEN_WORDS.sub(" ", words.casefold())
+
+
+def spelt_twice(names: Iterable[str]) -> tuple[str, str] | None:
+    """The first two of `names` that are spellings of one class."""
+    firsts: dict[str, str] = {}
+    for name in class_list(names):
+        if (first := firsts.setdefault(spelling_key(name), name)) != name:
+            return first, name
+    return None
+
+
+def respelling(names: Iterable[str], classes: Collection[str]) -> dict[str, str]:
+    """For each of `names` that is not in `classes` but is a spelling of just one of them, that class."""
+    known = set(classes)
+    if not (unknown := [name for name in names if name not in known]):
+        return {}
+    spellings: dict[str, list[str]] = {}
+    for name in known:
+        spellings.setdefault(spelling_key(name), []).append(name)
+    return {name: found[0] for name in unknown if len(found := spellings.get(spelling_key(name), [])) == 1}
 
 
 def look_like_classes(numbers: Mapping[float, int], *, strictly: bool = False) -> bool:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.core.sample import Sample
 from visgraft.data.images.images import Images
 from visgraft.data.splits import held_out
+from visgraft.data.targets.class_column import respelling
 
 Indices = NDArray[np.intp]
 Rows = NDArray[np.int64] | NDArray[np.float32] | NDArray[np.float64]
@@ -59,6 +61,14 @@ class Targets(ABC):
     def reattach(self, index: int, sample: Sample, images: Images, old_names: Sequence[str]) -> Sample:
         """Like `attach`, for a sample that already has its target under `old_names`."""
         return self.attach(index, sample, images)
+
+    def respelt(self, known: Sequence[str]) -> Self:
+        """The same targets, with each name that is another spelling of a `known` one spelt as that is."""
+        if not (other := respelling(self.names, known)):
+            return self
+        changed = copy(self)
+        changed.names = [other.get(name, name) for name in self.names]
+        return changed
 
     def text(self, index: int) -> str | None:
         """An image's target in a few words, or None if words cannot give it."""

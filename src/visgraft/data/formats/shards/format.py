@@ -92,8 +92,10 @@ class _Kind:
 _PARQUET = _Kind("parquet", "Parquet", ".parquet", ParquetShard, holds_images)
 _WEBDATASET = _Kind("webdataset", "WebDataset", ".tar", TarShard, holds_samples)
 
-PARQUET = DataFormat(_PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.open)
-WEBDATASET = DataFormat(_WEBDATASET.name, "WebDataset shards", _WEBDATASET.claims, _WEBDATASET.open, (".txt", ".json"))
+PARQUET = DataFormat(_PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.open, (".parquet",))
+WEBDATASET = DataFormat(
+    _WEBDATASET.name, "WebDataset shards", _WEBDATASET.claims, _WEBDATASET.open, (".tar", ".txt", ".json")
+)
 
 
 def images_at(given: PathLike) -> tuple[list[Images], bool]:

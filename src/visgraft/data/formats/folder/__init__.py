@@ -1,0 +1,1 @@
+"""Images that are labelled by the folders they lie in."""

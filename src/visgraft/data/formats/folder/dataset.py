@@ -1,0 +1,172 @@
+"""Image folders: a folder a class, with or without folders for the splits."""
+
+from pathlib import Path
+
+from visgraft.core.errors import ConfigError, DataError, first_few, suggest
+from visgraft.data.dataset import Paired
+from visgraft.data.formats.folder.copies import find_copies
+from visgraft.data.formats.folder.flat_split import listed_classes
+from visgraft.data.formats.folder.layout import VARIANTS, Layout, find_layout, leading, version_1_layout
+from visgraft.data.formats.folder.masks import find_mask
+from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
+from visgraft.data.formats.leftovers import is_paperwork, left_out
+from visgraft.data.formats.tree import Tree
+from visgraft.data.images.files import ImageFiles
+from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
+from visgraft.data.splits import split_name
+from visgraft.data.targets.class_column import class_list, respelling, spelling_key, spelt_twice
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.targets import Targets
+
+# The class of each image of a split, or "" for all of them.
+Labels = dict[str, str]
+# Above this share of photos in several classes, they are more than slips.
+_MOST_COPIES = 0.02
+
+
+def claims_folder(path: Path, options: DataOptions = NO_OPTIONS) -> str | None:
+    return "folders of images" if path.is_dir() else None
+
+
+def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
+    """Open each split of an image folder. Images that lie in no class folder give a split without labels."""
+    variant = (options.format or "").partition(":")[2]
+    if variant and variant not in VARIANTS:
+        known = [f"folder:{name}" for name in VARIANTS]
+        raise ConfigError(f"there is no format {options.format}.{suggest(variant, VARIANTS)} Use {first_few(known)}.")
+    is_new = options.version > 1
+    images, others = list_images(root)
+    every_other, tree = others, Tree.of_images(images)
+    hidden = _hidden_images(root, tree)
+    # No program's own folder starts as .308 or .22 does.
+    dotted = {folder: name for folder in hidden if (name := folder.rpartition("/")[2])[1].isdigit()}
+    numbers = [key for each, name in dotted.items() if name in (options.names or [name]) for key in hidden[each]]
+    if is_new and numbers:
+        tree = Tree.of_images(images := sorted(images + numbers))
+    if not images:
+        found = f" It holds {first_few(others)}." if others else ""
+        raise DataError(f"{root} holds no images.{found} Put the images of each class into a folder of its own.")
+
+    layout = _layout(root, tree, images, variant, options) if is_new else version_1_layout(root, tree)
+    labels = {split: _labels(folder) for split, folder in layout.items()}
+    names = class_list(leading(layout).children)
+    for split, folder in layout.items():
+        if is_new and split and names and not folder.children:
+            file, listed = listed_classes(root, split, folder, others, names) or ("", labels[split])
+            labels[split], others = dict(sorted(listed.items())), [each for each in others if each != file]
+    if is_new:
+        labels = _in_one_spelling(labels, names)
+    classes = class_list(name for each in labels.values() for name in each.values() if name)
+
+    unused = sorted({*images, *(key for keys in hidden.values() for key in keys)}.difference(*labels.values()))
+    is_hidden = {key for keys in hidden.values() for key in keys}
+    notes = [
+        *left_out(root, "images without a class or split", [key for key in unused if key not in is_hidden]),
+        *left_out(
+            root, "images in hidden folders, whose names start with a dot", [*filter(is_hidden.__contains__, unused)]
+        ),
+        *left_out(root, "files that are not images", [file for file in others if not is_paperwork(file)]),
+        *left_out(root, "empty folders", _empty_folders(root, tree, layout, every_other)),
+    ]
+    if None in layout and not variant:
+        notes += [f"{root}: {name} is taken for a class, not a split." for name in classes if split_name(name)]
+    if twice := spelt_twice(classes):
+        notes.append(f"{root}: {twice[0]!r} and {twice[1]!r} are taken for two classes.")
+    splits: Splits = {}
+    for split, each in labels.items():
+        keys, truth = _targets(root, each, classes, options, notes)
+        splits[split] = Paired(ImageFiles(root, root, keys), truth, classes=classes, notes=notes)
+    return splits
+
+
+def _layout(root: Path, tree: Tree, images: list[str], variant: str, options: DataOptions) -> Layout:
+    """Raises where the folders may well mean something else than classes, unless a variant or a model says they do."""
+    are_classes = bool(tree.children) and set(class_list(tree.children)) <= set(options.names)
+    if not variant and not are_classes and (pair := find_mask(root, images)):
+        raise DataError(
+            f"{root} holds photos with masks, such as {pair[0]} and {pair[1]}. That is data for segmentation, which "
+            "visgraft cannot train yet. To classify the photos, move the masks away. If they are no masks, pass "
+            "--format folder:splits."
+        )
+    layout = find_layout(root, tree, variant, set(map(spelling_key, options.names)))
+    top, way_out = leading(layout), f"--format folder:{'classes' if None in layout else 'splits'}"
+    if not variant and (twice := spelt_twice(top.children)) and not set(twice) <= set(options.names):
+        raise DataError(
+            f"{root / top.path} has the folders {twice[0]!r} and {twice[1]!r}, which look like one class. "
+            f"Merge them, or pass {way_out} if they are two."
+        )
+    if not variant and not are_classes and top.children and 2 * len(top.own) > top.count:
+        raise DataError(
+            f"{len(top.own)} of the {top.count} images in {root / top.path} lie in no class folder, such as "
+            f"{top.own[0]}. Sort them into classes or give a label table, or pass {way_out} to leave them out and "
+            f"take {first_few(top.children)} for the classes."
+        )
+    return layout
+
+
+def _labels(folder: Tree) -> Labels:
+    pairs = [(key, name) for name, child in folder.children.items() for key in child.images()]
+    return dict(sorted(pairs)) or dict.fromkeys(folder.own, "")
+
+
+def _in_one_spelling(labels: dict[str | None, Labels], names: list[str]) -> dict[str | None, Labels]:
+    """val/Cat is train/cat."""
+    other = respelling({name for each in labels.values() for name in each.values()}, names)
+    if not other:
+        return labels
+    return {split: {key: other.get(name, name) for key, name in each.items()} for split, each in labels.items()}
+
+
+def _targets(
+    root: Path, labels: Labels, classes: list[str], options: DataOptions, notes: list[str]
+) -> tuple[list[str], Targets | None]:
+    if not any(labels.values()):
+        return list(labels), None
+    if options.task == Tags.task:
+        tags = {key: [name] for key, name in labels.items()}
+        for first, *later in find_copies(root, labels, quickly=False):
+            tags[first] += [tags.pop(key)[0] for key in later]
+        return list(tags), Tags.from_names(list(tags.values()), classes)
+    if options.task is None and options.version > 1 and (copies := find_copies(root, labels, quickly=True)):
+        found = f"{root} has photos in several class folders ({len(copies)}), such as {' and '.join(copies[0][:2])}."
+        # Tags that every photo has would be no reading at all.
+        tell_nothing = sum(len(group) for group in copies if len(group) == len(classes)) == len(labels)
+        if len(copies) > _MOST_COPIES * len(labels) and not tell_nothing:
+            raise DataError(
+                f"{found} Pass --task multilabel if the folders are tags, or --task classify to take each copy as a "
+                "sample."
+            )
+        notes.append(f"{found} Each copy is taken as a sample.")
+    return list(labels), ClassLabels.from_names(list(labels.values()), classes)
+
+
+def _hidden_images(root: Path, tree: Tree) -> dict[str, list[str]]:
+    """The images of each hidden folder that lies beside other folders of images."""
+    found = {}
+    for node in (node for node in tree.walk() if node.children or node is tree):
+        for folder in sorted(each for each in (root / node.path).iterdir() if each.name.startswith(".")):
+            # A repository or an environment is not searched, nor is a folder that cannot be listed.
+            try:
+                if folder.name[1].isdigit() or any(
+                    each.name.lower().endswith(IMAGE_SUFFIXES) for each in visible_entries(folder)
+                ):
+                    path = node.path + folder.name
+                    found[path] = [f"{path}/{key}" for key in list_images(folder)[0]]
+            except DataError:
+                continue
+    return found
+
+
+def _empty_folders(root: Path, tree: Tree, layout: Layout, files: list[str]) -> list[str]:
+    """The folders at the levels of splits and classes that hold neither images nor other `files`."""
+    filled = Tree.of_images(files).walk()
+    taken = {node.path for node in (*filled, *tree.walk())}
+    levels = {"", *(folder.path for folder in layout.values())}
+    return sorted(
+        node.path + entry.name
+        for node in tree.walk()
+        if node.path in levels
+        for entry in visible_entries(root / node.path)
+        if entry.is_dir() and f"{node.path}{entry.name}/" not in taken
+    )
