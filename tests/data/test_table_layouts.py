@@ -190,6 +190,30 @@ def test_class_folders_stay_so_beside_a_table_that_adds_nothing(make, table):
     assert fingerprint(open_dataset(root)) == fingerprint(open_dataset(root, format="folder"))
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classes.csv", "id,class / 1,a / 2,b"),
+        ("masks.csv", "image,label / 1.png,m/1.png / 2.png,m/2.png"),
+        ("train.txt", "images/1.png Annotations/1.xml / images/2.png Annotations/2.xml"),
+        ("credits.csv", "file,author / 1.png,me / 2.png,you"),
+    ],
+)
+def test_other_tables_are_told_from_that_of_the_labels(make, name, text):
+    root = make("images/1.png,images/2.png", {"images/pets.csv": "id,label / 2,cat / 1,dog", name: text})
+    assert read(root) == {None: {"images/1.png": "dog", "images/2.png": "cat"}}
+
+
+def test_a_point_after_the_size_of_the_image_is_no_box(make):
+    root = make("1.png,2.png", {"t.csv": "file,width,height,x,y / 1.png,16,12,0.5,3 / 2.png,16,12,7.5,1"})
+    assert open_dataset(root).classes == ["x", "y"]
+
+
+def test_a_list_with_several_labels_is_refused_with_its_line(make):
+    with pytest.raises(DataError, match=r"line 1 .* one label"):
+        open_dataset(make("1.png", {"t.txt": "1.png 0 1 0"}) / "t.txt")
+
+
 def test_tables_give_their_splits_to_class_folders(make):
     root = make("cat/1.png,cat/2.png,dog/3.png", {"train.txt": "cat/1.png 0 / dog/3.png 1", "test.txt": "cat/2.png 0"})
     assert read(root) == {"train": {"cat/1.png": "0", "dog/3.png": "1"}, "test": {"cat/2.png": "0"}}
@@ -200,13 +224,15 @@ def test_a_table_for_the_test_images_alone_is_not_trained_on(make):
     assert [label for _, label in contents(open_dataset(root, "train"))] == ["cat", "dog"]
 
 
-def test_list_numbers_are_the_class_indices(make):
-    lines = " / ".join(f"a b/my photo {number}.png {number % 12}" for number in range(24))
+@pytest.mark.parametrize("gap", " \t")
+def test_list_numbers_are_the_class_indices(make, gap):
+    lines = " / ".join(f"a b/my photo {number}.png{gap}{number % 12}" for number in range(24))
     images = ",".join(f"train/a b/my photo {number}.png" for number in range(24))
     root = make(f"{images},val/x.png", {"meta/train.txt": lines, "meta/val.txt": "x.png 10"})
     assert open_dataset(root, "val")[0].label == 10
     assert contents(open_dataset(root / "meta/val.txt")) == [("val/x.png", "10")]
-    assert fingerprint(open_dataset(root, "train")) == fingerprint(open_dataset(root / "meta/train.txt"))
+    assert contents(open_dataset(root, "train")) == contents(open_dataset(root / "meta/train.txt"))
+    assert open_dataset(root / "meta/train.txt").classes[2] == ("2" if gap == " " else "10")
 
 
 @pytest.mark.parametrize(
@@ -233,6 +259,8 @@ def test_a_names_file_names_the_numbers(make, name, text, first):
         "\ufeff1.png  0\r\n\r\n2.png 1  \r\n",
         "My photos / path label / 1.png 0 / # checked / 2.png\t1 / 1.png 0",
         '"1.png" 0 / "2.png" 1',
+        "1 0 / 2 1",
+        "1.png\t0 / 2.png\t1",
         ".\\1.png 0 / 2.png\u00a01",
     ],
 )

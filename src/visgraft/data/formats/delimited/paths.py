@@ -66,10 +66,16 @@ def _files_near(table: Path) -> tuple[Path, list[str]]:
 def _best_column(cells: Cells, probes: dict[tuple[str, ...], int], files: list[str]) -> int:
     """The column that names the most images. Small numbers in any column name a few, where files are numbered."""
     found = {key for keys in matches({key for keys in probes for key in keys}, files).values() for key in keys}
+    hits = {column: found.intersection(keys) for keys, column in probes.items()}
     scores = {
-        column: (len(hits), any(key.lower().endswith(IMAGE_SUFFIXES) for key in hits), not _is_index(cells, column))
-        for keys, column in probes.items()
-        if (hits := found.intersection(keys))
+        column: (
+            any(key.lower().endswith(IMAGE_SUFFIXES) for key in keys),
+            len(keys),
+            len(set(cells.columns[column])),
+            not _is_index(cells, column),
+        )
+        for column, keys in hits.items()
+        if keys
     }
     if not scores:
         first = cells.layout.path[0]
@@ -80,8 +86,7 @@ def _best_column(cells: Cells, probes: dict[tuple[str, ...], int], files: list[s
             f"cannot find the images of {cells.table}: {what}. Paths are relative to the table's folder, "
             f"{cells.table.parent.absolute()}, or to any folder under it."
         )
-    by_file = {column: score for column, score in scores.items() if score[1]} or scores
-    best = [column for column, score in by_file.items() if score == max(by_file.values())]
+    best = [column for column, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
         raise cells.ambiguous("path", best)
     return best[0]

@@ -41,7 +41,7 @@ def open_table_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     if options.format not in (None, NAME, LABELLED_ONLY):
         raise DataError(f"there is no data format {options.format!r}. Use {NAME} or {LABELLED_ONLY}.")
     if not path.is_dir():
-        return open_tables({None: path}, path.parent, options, [])
+        return open_tables({None: path}, path, options, [])
     tables, notes = table_of_each_split(path, options)
     splits = open_tables(tables, path, options, notes)
     first = next(iter(tables.values()))

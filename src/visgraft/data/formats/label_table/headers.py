@@ -33,6 +33,9 @@ def holds_boxes(head: Cells) -> bool:
     if box_columns({column: head.name(column) for column in head.columns}):
         return True
     corners = {end for end in ends if _CORNER.fullmatch(end)}
-    has_size = bool(ends & {"w", "width"} and ends & {"h", "height"})
+    # In front of a point, they are the size of the image.
+    order = [name.split()[-1] for name in names.values() if name]
+    sizes = ends if "x" not in order else set(order[order.index("x") :])
+    has_size = bool(sizes & {"w", "width"} and sizes & {"h", "height"})
     has_place = len(corners) >= 2 or {"x", "y"} <= ends or {"left", "top"} <= ends
     return len(corners) >= 4 or {"left", "top", "right", "bottom"} <= ends or (has_place and has_size)

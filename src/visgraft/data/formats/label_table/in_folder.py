@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import EmptyTableError, MissingColumnError, find_layout, plain_name
-from visgraft.data.formats.delimited.names import named_splits, table_split, words
+from visgraft.data.formats.delimited.names import is_plain_folder, named_splits, table_split, words
 from visgraft.data.formats.delimited.paths import ImagesNotFoundError, find_paths
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.choice import TASKS, choose_targets
@@ -64,7 +65,7 @@ def _candidates(folder: Path) -> list[Path]:
     inner = [name for name in inner if len(inner) <= _MOST_TRIED or named_splits(name)]
     files = _text_files(folder, among_images=True)
     for name in inner:
-        files += _text_files(folder / name, among_images=bool(named_splits(name)))
+        files += _text_files(folder / name, among_images=bool(named_splits(name)) or is_plain_folder(name))
     return files
 
 
@@ -94,12 +95,27 @@ def _is_table(file: Path, options: DataOptions) -> bool:
     try:
         if holds_boxes(head := read_head(file, options)) and options.task not in TASKS and not options.format:
             return False
+        if _lists_something_else(head):
+            return False
         find_paths(head)
     except ImagesNotFoundError:
         return _is_training_csv(file)
     except DataError:  # Opening it reports the fault.
         return layout is None or layout.is_path_named or _is_training_csv(file)
     return True
+
+
+def _lists_something_else(head: Cells) -> bool:
+    """A mask for each image, or the name of each class under its number."""
+    for texts in (head.columns[column] for column in head.layout.label):
+        if all(text.lower().endswith(IMAGE_SUFFIXES) for text in texts):
+            return True
+        numbers = head.columns[head.layout.path[0]]
+        is_counted = numbers in ([str(row + first) for row in range(len(numbers))] for first in (0, 1))
+        is_map = is_counted and not head.layout.is_path_named and len(set(texts)) == len(texts)
+        if is_map and not table_split(head.table) and words(head.table.stem) != ["labels"]:
+            return True
+    return False
 
 
 def _is_training_csv(file: Path) -> bool:

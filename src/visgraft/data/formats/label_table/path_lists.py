@@ -11,13 +11,15 @@ from pathlib import Path
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import Layout, read_text_lines
-from visgraft.data.formats.delimited.names import words
+from visgraft.data.formats.delimited.names import named_splits, words
 from visgraft.data.formats.split_files import files_in
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 
 _LINES_TRIED = 50
 _ENDING = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s,;|\"']|$)", re.IGNORECASE)
-_LABEL = re.compile(r"[\"']?\s+([^\s,;|\"]+)")
+# A second file name is a mask or an annotation.
+_LABEL = re.compile(r"[\"']?\s+([^\s,;|\"]+)(?<!\.[a-z]{3})(?<!\.json)", re.IGNORECASE)
+_ID_AND_NUMBER = re.compile(r"([^\s,;|]+) +(-?[0-9]+)")
 _NAMES_FILE = re.compile(r"class(es|names?)?|label(s|map)?|names?|categor(y|ies)|synsets?|wnids")
 _NUMBERED = (
     re.compile(r"(?P<number>[0-9]{1,9})[\s:,;=]+(?P<name>.+)"),
@@ -27,8 +29,17 @@ _NUMBERED = (
 
 def is_path_list(file: Path) -> bool:
     """Whether most of the first paths have a space and a label behind them. With a tab between, it is a table."""
-    lines = [text for _, text in islice(_lines(file), _LINES_TRIED) if _ENDING.search(text)]
+    lines = _first_lines(file)
+    if not any(map(_ENDING.search, lines)):
+        return file.suffix.lower() == ".txt" and 2 * sum(_split(text) is not None for text in lines) > len(lines)
+    lines = list(filter(_ENDING.search, lines))
     return 2 * sum("\t" not in text and _split(text) is not None for text in lines) > len(lines)
+
+
+def starts_with_paths(file: Path) -> bool:
+    """Whether the first line is a path, a space and anything else."""
+    endings = (_ENDING.search(text) for text in _first_lines(file)[:1])
+    return any(ending and ending.string[ending.end() :].startswith(" ") for ending in endings)
 
 
 def read_path_list(file: Path, limit: int | None = None) -> Cells:
@@ -38,7 +49,7 @@ def read_path_list(file: Path, limit: int | None = None) -> Cells:
     for line, text in _lines(file):
         if len(lines) == limit:
             break
-        if not _ENDING.search(text) and (not lines or text.startswith("#")):
+        if not _ENDING.search(text) and (text.startswith("#") or not (lines or _split(text))):
             continue
         if (row := (text, "") if text.lower().endswith(IMAGE_SUFFIXES) else _split(text)) is None:
             raise DataError(
@@ -63,11 +74,13 @@ def class_names(cells: Cells, root: Path) -> dict[str, str] | None:
     labels = set(cells.columns[1]) - {""}
     if not labels or not all(map(is_class_number, labels)):
         return None
-    found = {file: lines for file in _names_files(cells.table.parent, root) if (lines := _read_names(file))}
+    files = [file for file in _names_files(cells.table.parent, root) if file != cells.table]
+    found = {file: lines for file in files if (lines := _read_names(file))}
     if not found:
         return None
     # One list alone may lack the first and the last class.
-    numbers = set(map(int, labels)).union(*map(_numbers_in, files_in(cells.table.parent, cells.table.suffix.lower())))
+    lists = [file for file in files_in(cells.table.parent, cells.table.suffix.lower()) if named_splits(file.stem)]
+    numbers = set(map(int, labels)).union(*map(_numbers_in, lists))
     by_file = {file: _by_number(names, numbers) for file, names in found.items()}
     fitting = {file: names for file, names in by_file.items() if set(map(int, labels)) <= names.keys()} or by_file
     # Caffe has both synsets.txt and synset_words.txt, and the names of another task beside them.
@@ -96,23 +109,31 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
     return ((line, text.strip()) for line, text in enumerate(read_text_lines(file), 1) if not text.isspace())
 
 
+def _first_lines(file: Path) -> list[str]:
+    return [text for _, text in islice(_lines(file), _LINES_TRIED)]
+
+
 def _split(text: str) -> tuple[str, str] | None:
     """A path may hold spaces, so it ends where its extension does."""
     if (ending := _ENDING.search(text)) and (label := _LABEL.fullmatch(text, ending.end())):
         return text[: ending.end()].removeprefix(text[ending.end()].strip()), label[1]
-    return None
+    return (parts[1], parts[2]) if not ending and (parts := _ID_AND_NUMBER.fullmatch(text)) else None
 
 
 def _numbers_in(file: Path) -> set[int]:
     with suppress(DataError):
-        if is_path_list(file):
-            return {int(label) for label in set(read_path_list(file).columns[1]) if is_class_number(label)}
+        return {int(label) for label in set(read_path_list(file).columns[1]) if is_class_number(label)}
     return set()
 
 
 def _names_files(*folders: Path) -> list[Path]:
     files = [file for folder in dict.fromkeys(folders) for file in files_in(folder, ".txt", ".names")]
-    return [file for file in files if file.suffix == ".names" or any(map(_NAMES_FILE.fullmatch, words(file.stem)))]
+    return list(filter(_names_classes, files))
+
+
+def _names_classes(file: Path) -> bool:
+    is_named = any(map(_NAMES_FILE.fullmatch, words(file.stem))) and not named_splits(file.stem)
+    return is_named or file.suffix == ".names"
 
 
 def _read_names(file: Path) -> list[str]:

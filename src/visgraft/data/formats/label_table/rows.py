@@ -6,12 +6,12 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.delimited.cells import Cells, read_cells
-from visgraft.data.formats.delimited.layout import find_layout
+from visgraft.data.formats.delimited.layout import MissingColumnError, find_layout
 from visgraft.data.formats.delimited.paths import find_paths
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.flags import flag_share
 from visgraft.data.formats.label_table.headers import holds_boxes
-from visgraft.data.formats.label_table.path_lists import is_path_list, read_path_list
+from visgraft.data.formats.label_table.path_lists import is_path_list, read_path_list, starts_with_paths
 from visgraft.data.formats.label_table.split_column import find_splits, may_hold_splits
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.tags import Tags
@@ -21,28 +21,34 @@ _HEAD_ROWS = 100
 
 @dataclass(frozen=True)
 class Rows:
-    """`keys` lead from `root`. The columns that are `taken` hold them and the `splits`, which may be empty."""
+    """`keys` lead from `root`. The columns that are `taken` hold them and the `splits`, which may be empty.
+
+    The numbers of a list are the indices of its classes. Those of any other table are names.
+    """
 
     cells: Cells
     root: Path
     keys: list[str]
     splits: list[str]
     taken: list[int]
-
-    @property
-    def is_list(self) -> bool:
-        return self.cells.layout.separator == " "
+    is_list: bool
 
 
 def read_head(table: Path, options: DataOptions) -> Cells:
     """Every column of the first rows."""
     if is_path_list(table):
         return read_path_list(table, _HEAD_ROWS)
-    return read_cells(table, find_layout(table, options), every_column=True, limit=_HEAD_ROWS)
+    try:
+        layout = find_layout(table, options)
+    except MissingColumnError:
+        if starts_with_paths(table):
+            read_path_list(table, _HEAD_ROWS)  # Its message says more.
+        raise
+    return read_cells(table, layout, every_column=True, limit=_HEAD_ROWS)
 
 
 def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
-    """The rows, with keys that start at the path that was `opened` if that is the folder above the table's."""
+    """The rows, with keys that start at the folder that was `opened`, if it is not the table itself."""
     head = read_head(table, options)
     cells = read_path_list(table) if head.layout.separator == " " else _read_columns(head, options)
     split_columns, splits = find_splits(cells, options)
@@ -51,7 +57,11 @@ def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
         _refuse_boxes(table, options, has_repeats=len(set(keys)) < len(keys))
     if root == table.parent and root.parent == opened != root:
         root, keys = opened, [posixpath.normpath(posixpath.join(root.name, key)) for key in keys]
-    return Rows(cells, root, keys, splits, [path_column, *split_columns])
+    layout = cells.layout
+    has_tabs = layout.separator == "\t" and not layout.has_header and (layout.path, layout.label) == ([0], [1])
+    # Given by itself, a list with tabs is a table, as stored runs know it.
+    is_list = layout.separator == " " or (has_tabs and (opened != table or not all(map(str.isdigit, options.names))))
+    return Rows(cells, root, keys, splits, [path_column, *split_columns], is_list and options.version > 1)
 
 
 def _refuse_boxes(table: Path, options: DataOptions, *, has_repeats: bool) -> None:
