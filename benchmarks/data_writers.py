@@ -43,6 +43,25 @@ def table(root, photos):
     return root
 
 
+def competition(root, photos):
+    rows = (f"{number},class{label}\n" for number, label, _ in photos)
+    (photos.save(root, "train_images/{number}.jpg") / "train.csv").write_text("id,label\n" + "".join(rows))
+    return root
+
+
+def one_hot(root, photos):
+    header = ",".join(["filename", *(f"class{label}" for label in range(CLASSES))])
+    rows = (f"{number}.jpg{',0' * label},1{',0' * (CLASSES - 1 - label)}" for number, label, _ in photos)
+    (photos.save(root, "train/{number}.jpg") / "train/_classes.csv").write_text("\n".join([header, *rows]))
+    return root
+
+
+def path_list(root, photos):
+    (photos.save(root, "train/{number}.jpg") / "meta").mkdir()
+    (root / "meta/train.txt").write_text("".join(f"{number}.jpg {label}\n" for number, label, _ in photos))
+    return root
+
+
 def box_table(root, photos):
     rows = (f"images/{number}.jpg,class{label},1,2,5,6\n" for number, label, _ in photos)
     (photos.save(root, "images/{number}.jpg") / "boxes.csv").write_text(
@@ -134,7 +153,7 @@ def _write_tar(path: Path, members):
 
 
 WRITERS = {each.__name__: each for each in (folder, table, box_table, coco, voc, yolo, tsv, parquet, webdataset, tar)}
-WRITERS["zip"] = zip_file
+WRITERS |= {"zip": zip_file, "competition": competition, "one_hot": one_hot, "path_list": path_list}
 
 # Ways to store the same photos, whose epochs are compared with those from loose files.
 CONTAINERS = {

@@ -204,9 +204,9 @@ def test_other_tables_are_told_from_that_of_the_labels(make, name, text):
     assert read(root) == {None: {"images/1.png": "dog", "images/2.png": "cat"}}
 
 
-def test_a_point_after_the_size_of_the_image_is_no_box(make):
+def test_a_point_is_a_target_when_numbers_are_asked_for(make):
     root = make("1.png,2.png", {"t.csv": "file,width,height,x,y / 1.png,16,12,0.5,3 / 2.png,16,12,7.5,1"})
-    assert open_dataset(root).classes == ["x", "y"]
+    assert open_dataset(root, task="regress").classes == ["x", "y"]
 
 
 def test_a_list_with_several_labels_is_refused_with_its_line(make):

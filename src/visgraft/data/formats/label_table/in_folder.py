@@ -95,7 +95,7 @@ def _is_table(file: Path, options: DataOptions) -> bool:
     try:
         if holds_boxes(head := read_head(file, options)) and options.task not in TASKS and not options.format:
             return False
-        if _lists_something_else(head):
+        if _lists_masks(head):
             return False
         find_paths(head)
     except ImagesNotFoundError:
@@ -105,16 +105,18 @@ def _is_table(file: Path, options: DataOptions) -> bool:
     return True
 
 
-def _lists_something_else(head: Cells) -> bool:
-    """A mask for each image, or the name of each class under its number."""
-    for texts in (head.columns[column] for column in head.layout.label):
-        if all(text.lower().endswith(IMAGE_SUFFIXES) for text in texts):
-            return True
-        numbers = head.columns[head.layout.path[0]]
+def _lists_masks(head: Cells) -> bool:
+    return any(all(text.lower().endswith(IMAGE_SUFFIXES) for text in head.columns[each]) for each in head.layout.label)
+
+
+def _names_classes(file: Path, options: DataOptions) -> bool:
+    """Whether a table gives each number a name of its own. Where images are numbered, it seems to label some."""
+    with suppress(DataError):
+        head = read_head(file, options)
+        numbers, layout = head.columns[head.layout.path[0]], head.layout
         is_counted = numbers in ([str(row + first) for row in range(len(numbers))] for first in (0, 1))
-        is_map = is_counted and not head.layout.is_path_named and len(set(texts)) == len(texts)
-        if is_map and not table_split(head.table) and words(head.table.stem) != ["labels"]:
-            return True
+        are_distinct = any(len(set(head.columns[column])) == len(numbers) for column in layout.label)
+        return is_counted and are_distinct and not layout.is_path_named
     return False
 
 
@@ -141,6 +143,7 @@ def _only(files: list[Path], folder: Path, options: DataOptions) -> Path:
     """The one table of a split. train.csv goes before train_metadata.csv, and labels before other facts."""
     if len(files) > 1:
         files = [file for file in files if split_name(file.stem)] or files
+        files = [file for file in files if not _names_classes(file, options)] or files
         if len(labelled := [file for file in files if may_hold_targets(file, options)]) == 1:
             return labelled[0]
     if len(files) > 1:
