@@ -83,6 +83,7 @@ def test_the_command_is_quiet_and_writes_what_version_1_promised(tmp_path):
 
     (new, metadata), (old, promised) = opened(tmp_path / "m.onnx"), opened(FIXTURE)
     del promised["visgraft_version"]
+    assert json.loads(promised.pop("preprocessing")).items() <= json.loads(metadata["preprocessing"]).items()
     assert promised.items() <= metadata.items()
     feed = {"images": np.ones((1, 3, 24, 24), np.float32)}
     assert new.run(["logits"], feed)[0].shape == old.run(["logits"], feed)[0].shape == (1, 3)
