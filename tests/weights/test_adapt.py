@@ -83,8 +83,22 @@ def test_positions_for_another_image_size(size):
     assert torch.equal(model.pos_embed, resample_abs_pos_embed(source.vit.embeddings.position_embeddings, grid))
 
 
-def test_positions_that_differ_by_a_class_token_are_refused():
-    assert "positions" in refusal(small_vit(), shuffled(small_vit(no_embed_class=True)))
+@pytest.mark.parametrize("registers", [0, 3])
+@pytest.mark.parametrize("in_table", [True, False])
+def test_tokens_whose_positions_only_one_side_has_in_its_table(in_table, registers):
+    source = randomise(small_vit(no_embed_class=not in_table, reg_tokens=registers))
+    model = small_vit(no_embed_class=in_table, reg_tokens=registers)
+    load_weights(model, shuffled(source))
+    assert error(model, source, images()) < 2e-5
+    larger = small_vit(no_embed_class=in_table, reg_tokens=registers, img_size=(48, 56))
+    load_weights(larger, shuffled(source))
+    source.set_input_size((48, 56))
+    assert error(larger, source, torch.randn(2, 3, 48, 56)) < 2e-5
+
+
+def test_a_table_with_rows_for_tokens_that_neither_side_has_is_refused():
+    tensors = shuffled(small_vit()) | {"pos_embed": torch.randn(1, 19, 24)}
+    assert "positions" in refusal(small_vit(), tensors)
 
 
 def test_linear_layers_as_convolutions():

@@ -91,6 +91,16 @@ def test_an_adapter_and_its_head_go_onto_the_base_beside_them(tmp_path):
     assert error(model, source, images()) < 2e-5
 
 
+def test_the_network_of_a_config_is_run_with_the_adapter_in_it(tmp_path):
+    source, model = adapted(their_vit(), {"q_proj": (4, 2)}), small_vit()
+    source.config.save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"architectures": [type(source).__name__]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    path = saved(tmp_path, prefixed("base_model.model.", shuffled(source)))
+    assert load_weights(model, path).status == "verified" and error(model, source, images()) < 2e-5
+    assert "config.json" in refusal(small_vit(num_heads=4), path)
+
+
 def test_a_module_that_was_trained_whole_replaces_the_original(tmp_path):
     source, model = adapted(randomise(small_vit()), {"qkv": (4, 2)}), small_vit()
     tensors = {name.replace("head.", "head.modules_to_save.default."): t for name, t in shuffled(source).items()}
@@ -192,6 +202,19 @@ def test_stored_masks_and_indices_are_passed_over_under_any_name_and_learned_ten
     assert set(load_weights(swin(), shuffled(source) | stored).unused) == stored.keys()
     learned = {name: tensor + torch.rand_like(tensor) for name, tensor in stored.items()}
     assert "no place" in refusal(swin(), shuffled(source) | learned)
+
+
+def test_openmmlab_merges_patches_in_the_order_of_unfold():
+    source, model = swin(), swin()
+    merging = source.layers[1].downsample
+
+    def unfolded(x):
+        patches = nn.functional.unfold(x.permute(0, 3, 1, 2), 2, stride=2).transpose(1, 2)
+        return merging.reduction(merging.norm(patches)).unflatten(1, (x.shape[1] // 2, -1))
+
+    merging.forward = unfolded
+    load_weights(model, {name.replace("attn", "attn.w_msa"): tensor for name, tensor in shuffled(source).items()})
+    assert error(model, source, images()) < 2e-5
 
 
 def test_a_mask_that_prunes_is_not_passed_over():

@@ -7,6 +7,13 @@ from operator import or_
 from typing import NamedTuple
 
 
+class Gate(NamedTuple):
+    """Rows whose output is activated and then multiplies that of the weight `value`, or of their own other half."""
+
+    value: str | None
+    comes_first: bool
+
+
 @dataclass(frozen=True)
 class Use:
     """The place of a tensor or a layer in a run.
@@ -19,6 +26,7 @@ class Use:
         upstream: All the turns that its input depends on.
         area: The height times the width of the map that it gives, or 0 if it gives no map.
         route: The weightless operations between its feeders and it, but for those that only move values about.
+        gate: If it is the weight of a gate, as in SwiGLU, what that acts on.
     """
 
     turns: int
@@ -26,6 +34,7 @@ class Use:
     upstream: int
     area: int = 0
     route: tuple[str, ...] = ()
+    gate: Gate | None = None
 
     @property
     def first(self) -> int:

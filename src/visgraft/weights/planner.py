@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from visgraft.core.errors import WeightsError, first_few
 from visgraft.core.modules import plain_name
-from visgraft.weights.adapt import Adapter
+from visgraft.weights.adapting.adapter import Adapter
 from visgraft.weights.beside import needless_beside
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.constants import constants_in_file, constants_in_model, is_real
 from visgraft.weights.conventions import Conventions, told_by_names
 from visgraft.weights.flow import UNTRACED, Flow, Flows, joint_use
 from visgraft.weights.folding.fold import fold
+from visgraft.weights.matching.gated import stack_gates
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.layouts import respelled
 from visgraft.weights.matching.match import Match, match_layers
@@ -66,11 +67,12 @@ def make_plan(
     tensors = tensors_of(model)
     target = _Side(tensors, _paths(tensors, ()), flows.model)
     conventions = told_by_names(checkpoint.conventions, checkpoint.tensors, {p[-1] for p in target.paths.values()})
-    file = fold(checkpoint, tensors, _left_out(skip, target.paths, checkpoint.tensors))
+    file = fold(checkpoint, model, _left_out(skip, target.paths, checkpoint.tensors))
     written = _paths(file, tensors)
     # A model that has the file's own names needs no translation.
     written = written if written.keys() <= tensors.keys() else respelled(written, conventions)
     skipped_in_model, skipped_in_file, only_in_file = _skipped(skip, target.paths, written)
+    flows = flows._replace(file={name: use for name in file if (use := flows.file.get(file.origins(name)[0]))})
     source = _Side(file, rename_paths(written, rename), flows.file, written)
     _require_distinct({name: path for name, path in source.paths.items() if name not in skipped_in_file})
 
@@ -91,8 +93,7 @@ def make_plan(
             stated = groups.get(layer.tensor_names[0].rpartition(".")[0])
             layer.groups = stated if isinstance(stated, int) else 1
         return match_layers(
-            source.layers(file_names, conventions),
-            layers,
+            *stack_gates(source.layers(file_names, conventions), layers, flows),
             picks_rows=keep_classes is not None,
             in_running_order=conventions.running_order and checkpoint.ordered,
             pruned=any(type(module).__name__ == "FeatureGetterNet" for module in model.modules()),
@@ -112,10 +113,9 @@ def make_plan(
         raise Refusal("`keep_classes` needs a head that reads the same features in both", "Leave `keep_classes` out.")
 
     notes = [f"{layer} stays as initialised: {why}" for layer, why in found.new.items()]
-    notes += file.notes
-    adapter = Adapter(model, keep_classes, conventions.spare_class_last, notes)
-    entries = [entry for pair in found.pairs for entry in adapter.entries(pair)]
-    _require_zero([entry for entry in entries if not entry.target], source.tensors)
+    adapter = Adapter(model, keep_classes, conventions.spare_class_last, dict(file.notes))
+    entries = adapter.entries(found, file, skipped_in_model)
+    notes += adapter.notes
     entries += _constant_entries(constants, found, source, target, skipped_in_file)
     by_target = {entry.target: entry for entry in entries if entry.target not in skipped_in_model}
     by_target |= {
@@ -243,12 +243,3 @@ def _constant_entries(
             if source.tensors[other].shape == target.tensors[name].shape:
                 entries.append(Entry(name, (other,), (), "name"))
     return entries
-
-
-def _require_zero(entries: Iterable[Entry], tensors: Mapping[str, Tensor]) -> None:
-    for entry in entries:
-        if any(entry.sources) and entry.value(tensors, None).any():
-            raise Refusal(
-                f"the model has no key bias, and that in {first_few(filter(None, entry.sources))} is not zero",
-                "Use the model that the file was made for, or set it to zero in a `transform`.",
-            )

@@ -59,8 +59,7 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
     if not isinstance(source, Location):
         return checkpoint
     checkpoint = with_adapter(checkpoint, source, open_checkpoint)
-    # A config describes the network without its adapter.
-    return replace(checkpoint, read_config=dict if checkpoint.adapter_config else source.read_config)
+    return replace(checkpoint, read_config=source.read_config)
 
 
 def _name_of(source: object) -> str:

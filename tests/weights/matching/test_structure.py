@@ -146,14 +146,6 @@ def test_a_bare_square_matrix_is_not_taken_for_a_linear_layer():
     assert "mix" in refusal(model, tensors)
 
 
-def test_a_key_bias_that_the_model_cannot_hold():
-    source = their_vit()
-    model = their_vit()
-    for layer in model.vit.layers:
-        layer.attention.k_proj.bias = None
-    assert "key bias" in refusal(model, shuffled(source))
-
-
 @given(st.integers(0, 10**6))
 def test_any_renaming_is_right_or_refused(seed):
     """Replace every word by nonsense and shift every number. The names' old meaning is the truth."""

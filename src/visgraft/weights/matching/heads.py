@@ -84,18 +84,28 @@ def lacking_on(layers: Sequence[Layer], other_side: Sequence[Layer], *said: str)
     return [layer for layer in layers if words(layer.path).issuperset(said) and not layer.renamed_from]
 
 
-def layers_near(scope: Path, source: Sequence[Layer], inside: Collection[Layer]) -> list[Layer]:
-    """The layers outside the module `scope` that may be its head: all if they are few, else the nearest so named."""
+def layers_near(
+    scope: Path, source: Sequence[Layer], inside: Collection[Layer], outputs: Sequence[Layer]
+) -> list[Layer]:
+    """The layers outside the module `scope` that may be its head.
+
+    They are all if they are few. Otherwise they are the nearest so named or, failing those, the linear layers right
+    beside `scope` that have the shape of one of the model's `outputs`.
+    """
     outside = [layer for layer in source if layer not in inside]
     if len(outside) <= min(_LARGEST_HEAD, len(inside) - 1):
         return outside
-    outside = [layer for layer in outside if is_head_name(layer.path)]
-    nearest = max((shared_depth(scope, layer.path) for layer in outside), default=0)
-    return [
+    named = [layer for layer in outside if is_head_name(layer.path)]
+    nearest = max((shared_depth(scope, layer.path) for layer in named), default=0)
+    named = [
         layer
-        for layer in outside
+        for layer in named
         if shared_depth(scope, layer.path) == nearest and is_head_name(layer.path[nearest : nearest + 1])
     ]
+    shapes = {layer.shape for layer in outputs} - {layer.shape for layer in named}
+    beside = [layer for layer in outside if layer.is_linear and len(layer.path) <= shared_depth(scope, layer.path) + 2]
+    fitting = (layer for layer in beside if layer.shape in shapes and len(layer.parts["weight"][0].shape) == 2)
+    return list(dict.fromkeys([*named, *fitting]))
 
 
 def settle_head(
@@ -111,7 +121,13 @@ def settle_head(
         else:
             new[layer] = "the file has no such layer in its head"
     for layer in head.outputs:
-        candidates = [namesakes[layer]] if layer in namesakes else _candidates(layer, pool, spare)
+        candidates = _candidates(layer, pool, spare)
+        if namesake := namesakes.get(layer):
+            # A network that was fine-tuned inside a wrapper still has its first head, beside the one that was trained.
+            trained = [each for each in candidates if each.shape == layer.shape and is_head_name(each.path)]
+            trained = [each for each in trained if each not in namesakes.values() and "aux" not in words(each.path)]
+            is_it = namesake.renamed_from or picks_rows or _gives_rows(namesake.signature, layer.signature, False)
+            candidates = [namesake] if is_it or not trained else trained
         signatures = {candidate.signature for candidate in candidates}
         usable = [signature for signature in signatures if _gives_rows(signature, layer.signature, picks_rows)]
         if layer.signature in signatures and not (picks_rows and len(usable) > 1):
@@ -124,11 +140,6 @@ def settle_head(
         if usable and spare[usable[0]] > 0:
             layer.signature = usable[0]
             spare[layer.signature] -= 1
-        elif any(signature.shape == layer.shape for signature in signatures - {layer.signature}):
-            raise Refusal(
-                f"{layer} and {candidates[0].name} in the file do not both have a bias",
-                f"Use the model that the file was made for, or keep the head as initialised with skip={[layer.name]}.",
-            )
         else:
             new[layer] = f"the file's head is {candidates[0]}" if candidates else "the file has no such head"
     changed = [layer for layer in head.hidden if layer in new]
@@ -148,13 +159,34 @@ def _candidates(output: Layer, pool: Sequence[Layer], spare: Mapping[Signature, 
     ]
     named = [layer for layer in fitting if is_head_name(layer.path)]
     repeated = _in_repeated_blocks(pool)
-    return named or [layer for layer in fitting if layer not in repeated]
+    others = [layer for layer in fitting if layer not in repeated]
+    # One with a head's name and other classes must not hide one that has the model's.
+    is_hidden = all(layer.shape != output.shape for layer in named)
+    return (
+        list(dict.fromkeys(named + [layer for layer in others if is_hidden and layer.shape == output.shape]))
+        if named
+        else others
+    )
 
 
 def _gives_rows(source: Signature, target: Signature, picks_rows: bool) -> bool:
-    if source.roles != target.roles or source.shape[1:] != target.shape[1:]:
+    if source.roles - {"bias"} != target.roles - {"bias"} or source.shape[1:] != target.shape[1:]:
         return False
     return picks_rows or source.shape[0] == target.shape[0] or (source.shape[0], target.shape[0]) == (1001, 1000)
+
+
+def overlook_biases(source: Sequence[Layer], target: Sequence[Layer]) -> None:
+    """Where the file has enough layers of a shape only if biases do not count, they do not. They are judged later."""
+    sides = [
+        [layer for layer in side if len(layer.shape) > 1 and "weight" in layer.signature.roles]
+        for side in (source, target)
+    ]
+    available, wanted = (Counter(layer.signature for layer in side) for side in sides)
+    too_few = Counter(layer.shape for layer in sides[1]) - Counter(layer.shape for layer in sides[0])
+    shapes = {signature.shape for signature in wanted - available} - too_few.keys()
+    for layer in (*sides[0], *sides[1]):
+        if layer.shape in shapes:
+            layer.signature = Signature(layer.signature.roles - {"bias"}, layer.shape)
 
 
 def adapt_signatures(source: Sequence[Layer], target: Sequence[Layer]) -> None:
@@ -163,14 +195,19 @@ def adapt_signatures(source: Sequence[Layer], target: Sequence[Layer]) -> None:
     wanted = Counter(layer.signature for layer in target)
     kernels = {layer: layer.parts["weight"][0].shape for layer in target if "weight" in layer.signature.roles}
     colours = next((kernel[1] for layer, kernel in kernels.items() if len(kernel) == 4 and len(layer.shape) > 1), 3)
-    positions = {layer.signature for layer in source if is_positions(layer)}
+    positions = {layer.signature for layer in source if is_positions(layer)} or {
+        layer.signature
+        for layer in source
+        if layer.signature.roles == {"free"} and len(layer.parts["weight"][0].shape) > 2
+    }
     for layer in target:
         roles, shape = layer.signature
         if available[layer.signature] >= wanted[layer.signature]:
             continue
         options: list[Signature] = []
         if colours != 3 and len(kernels.get(layer, ())) == 4 and shape[1:2] == (colours,) and layer.groups == 1:
-            options = [Signature(roles, (shape[0], 3, *shape[2:]))]
+            options = [Signature(each, (shape[0], 3, *shape[2:])) for each in (roles, roles ^ {"bias"})]
+            options = [option for option in options if available[option] > wanted[option]][:1]
         elif is_positions(layer):
             same_width = [other for other in positions if other.shape[-1] == shape[-1] and not wanted[other]]
             options = [other for other in same_width if other.shape == shape] or same_width

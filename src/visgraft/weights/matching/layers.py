@@ -56,6 +56,9 @@ class Layer:
         renamed_from: Its path in the file, if the user renamed it.
         groups: A convolution's groups. Only a model tells them.
         use: Its place in a run of its network, if it took part in one.
+        members: If it stands for several layers, what each is called.
+        gate_first: If its rows are known to be a gate and its value, whether in that order.
+        is_bare: Whether it is a lone matrix that is used as a linear layer.
     """
 
     path: Path
@@ -65,6 +68,9 @@ class Layer:
     renamed_from: Path | None = None
     groups: int = 1
     use: Use | None = None
+    members: tuple[str, ...] = ()
+    gate_first: bool | None = None
+    is_bare: bool = False
 
     @property
     def name(self) -> str:

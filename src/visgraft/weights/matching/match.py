@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from visgraft.weights.matching import heads, leftovers, order, scope
+from visgraft.weights.matching.bare import read_bare_matrices
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.structure import pair_layers
@@ -33,6 +34,8 @@ def match_layers(
     target = [layer for layer in target if layer not in idle]
     poolers = [layer for layer in heads.lacking_on(source, target, "pooler") if layer.is_linear]
     source = [layer for layer in source if layer not in poolers]
+    read_bare_matrices(source, target)
+    heads.overlook_biases(source, target)
     heads.adapt_signatures(source, target)
     head = heads.find_head(target)
     in_head = {*head.outputs, *head.hidden}
@@ -50,7 +53,7 @@ def match_layers(
     else:
         module, pool = scope.find_scope(source, body or target)
     inside = set(pool)
-    near = heads.layers_near(module, source, inside)
+    near = heads.layers_near(module, source, inside, head.outputs)
     # A namesake outside the scope belongs to another network, unless it is a head or the user's choice.
     is_complete = all(layer in namesakes for layer in body)
     namesakes = {

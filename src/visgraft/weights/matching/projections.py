@@ -12,35 +12,62 @@ _QKV = re.compile(r"w?(q|k|v|qk|kv|qkv)")
 
 
 def fuse_projections(layers: list[Layer]) -> list[Layer]:
-    """Replace each set of sibling layers that makes up query, key and value by one layer."""
+    """Replace each set of sibling layers that makes up query, key and value, or else key and value, by one layer."""
     siblings: dict[tuple[Path, Path], dict[str, Layer]] = defaultdict(dict)
     for layer in layers:
-        said = [token for token in tokens(layer.path[-1] if layer.path else "") if token not in _PROJECTION_WORDS]
-        letters = [match[1] for token in said if (match := _QKV.fullmatch(token))]
-        if len(letters) == 1:
-            rest = tuple(token for token in said if not _QKV.fullmatch(token))
-            siblings[layer.path[:-1], rest].setdefault(letters[0], layer)
+        if letters := _letters(layer):
+            said = tokens(layer.path[-1])
+            rest = tuple(token for token in said if token not in _PROJECTION_WORDS and not _QKV.fullmatch(token))
+            siblings[layer.path[:-1], rest].setdefault(letters, layer)
     replaced: dict[Layer, Layer] = {}
     for (parent, rest), members in siblings.items():
-        if len(members) > 1 and (parts := _stack_projections(members)):
-            fused = Layer((*parent, "_".join((*rest, "qkv"))), parts, signature_of(parts))
-            replaced.update(dict.fromkeys(members.values(), fused))
+        for whole in ("qkv", "kv"):
+            chosen = {letters: members[letters] for letters in sorted(members, key=_place) if letters in whole}
+            if len(chosen) > 1 and (parts := _stack(chosen, whole)):
+                weighted = tuple(letters for letters, layer in chosen.items() if "weight" in layer.parts)
+                fused = Layer((*parent, "_".join((*rest, whole))), parts, signature_of(parts), members=weighted)
+                replaced.update(dict.fromkeys(chosen.values(), fused))
+                break
     layers = list(dict.fromkeys(replaced.get(layer, layer) for layer in layers))
     for position, layer in enumerate(layers):
         layer.position = position
     return layers
 
 
-def _stack_projections(members: Mapping[str, Layer]) -> dict[str, tuple[Part, ...]] | None:
-    stacked = {}
-    for role in dict.fromkeys(role for layer in members.values() for role in layer.parts):
-        having = sorted((key for key in members if role in members[key].parts), key=lambda key: "qkv".index(key[0]))
-        parts = [members[key].parts[role][0] for key in having]
-        if role == "bias" and having == ["q", "v"]:
-            parts.insert(1, Part(None, parts[0].shape))
-        elif "".join(having) != "qkv":
-            return None
-        if len({part.shape[1:] for part in parts}) > 1 or len(parts[0].shape) < (2 if role == "weight" else 1):
-            return None
-        stacked[role] = tuple(parts)
-    return stacked if "weight" in stacked else None
+def key_rows(layer: Layer) -> range | None:
+    """The rows that make keys, if it is such a layer."""
+    start = 0
+    for letters, part in zip(layer.members or [_letters(layer)], layer.parts["weight"], strict=False):
+        if _QKV.fullmatch(letters) and "k" in letters:
+            each = part.shape[0] // len(letters)
+            return range(start + each * letters.index("k"), start + each * (letters.index("k") + 1))
+        start += part.shape[0]
+    return None
+
+
+def _letters(layer: Layer) -> str:
+    found = [match[1] for token in tokens(layer.path[-1] if layer.path else "") if (match := _QKV.fullmatch(token))]
+    return found[0] if len(found) == 1 else ""
+
+
+def _place(letters: str) -> int:
+    return "qkv".index(letters[0])
+
+
+def _stack(members: Mapping[str, Layer], whole: str) -> dict[str, tuple[Part, ...]] | None:
+    weights, biases = (
+        {letters: layer.parts[role][0] for letters, layer in members.items() if role in layer.parts}
+        for role in ("weight", "bias")
+    )
+    if "".join(weights) != whole or any(layer.parts.keys() - {"weight", "bias"} for layer in members.values()):
+        return None
+    if len({part.shape[1:] for part in weights.values()}) > 1 or any(len(part.shape) < 2 for part in weights.values()):
+        return None
+    if not biases:
+        return {"weight": tuple(weights.values())}
+    if len(set("".join(biases))) < len("".join(biases)) or any(len(part.shape) != 1 for part in biases.values()):
+        return None
+    for letters, part in weights.items():
+        for letter in set(letters) - set("".join(biases)):
+            biases[letter] = Part(None, (part.shape[0] // len(letters),))
+    return {"weight": tuple(weights.values()), "bias": tuple(biases[key] for key in sorted(biases, key=_place))}

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from visgraft.weights.flow import Use, union
+from visgraft.weights.tracing.gates import GateFinder
 
 _MOVES = re.compile(
     r"view|reshape|permute|transpose|contiguous|(un)?flatten|(un)?squeeze|expand|to|float|type_as|clone|detach|"
@@ -65,6 +67,7 @@ class Tracer(TorchFunctionMode):
         self.flow: dict[str, Use] = {}
         self._observer = observer
         self._turns = 0
+        self._gates = GateFinder()
         self._origins = WeakIdKeyDictionary()
         names = defaultdict(list)
         for name, tensor in weights.items():
@@ -72,7 +75,9 @@ class Tracer(TorchFunctionMode):
             self._origins[tensor] = Origin(False, tuple(names[id(tensor)]))
         # A library wraps and slices the tensors that it is given, which leaves them where they are in memory.
         self._by_address = sorted(
-            (tensor.data_ptr(), tensor.nbytes, name) for name, tensor in weights.items() if _has_address(tensor)
+            (tensor.data_ptr(), tensor.nbytes, tuple(names[id(tensor)]))
+            for tensor in weights.values()
+            if _has_address(tensor)
         )
         for tensor in tensors_in(inputs):
             self._origins[tensor] = Origin(True)
@@ -108,15 +113,20 @@ class Tracer(TorchFunctionMode):
         result = self._observer(Call(name, args, kwargs, data[0][0], new, route, origin), func)
         area = result.shape[2] * result.shape[3] if name in _ON_MAPS and result.ndim == 4 else 0
         self.flow.update(dict.fromkeys(new, Use(turn, feeders, upstream, area, route)))
+        if weights:
+            self._gates.start(name, weights[0], feeders, result)
+        else:
+            found = self._gates.follow(name, [tensor for tensor, _ in data], list(tensors_in(result)))
+            self.flow.update({weight: replace(self.flow[weight], gate=gate) for weight, gate in found.items()})
         return result, origin
 
     def _origin_of(self, tensor: Tensor) -> Origin:
         if (known := self._origins.get(tensor)) is not None:
             return known
         if _has_address(tensor) and (place := bisect_right(self._by_address, (tensor.data_ptr(), torch.inf))):
-            start, size, name = self._by_address[place - 1]
+            start, size, names = self._by_address[place - 1]
             if tensor.data_ptr() < start + size:
-                return Origin(False, (name,))
+                return Origin(False, names)
         return Origin(False)
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from visgraft.weights.flow import Flow, Flows, union
+from visgraft.weights.folding.folded import Folded
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.network import CannotRun, Network
 from visgraft.weights.plan import WeightPlan
@@ -27,8 +28,15 @@ from visgraft.weights.verify.trial import Trial
 class Source:
     """A network with its tensors, and the images that stand for the model's input."""
 
-    def __init__(self, network: Network, tensors: Mapping[str, Tensor], images: Tensor) -> None:
+    def __init__(
+        self, network: Network, tensors: Mapping[str, Tensor], images: Tensor, folded: Folded | None = None
+    ) -> None:
+        """A library's network takes the tensors `folded`. Each is then traced under the names of its pieces."""
         self.network, self.tensors, self.images = network, tensors, images
+        self._given = self._traced = tensors
+        if folded is not None:
+            self._given = dict(folded)
+            self._traced = {piece: tensor for name, tensor in self._given.items() for piece in folded.origins(name)}
 
     def trace(self) -> Flow:
         """Raises `CannotRun`. If the model has other channels than the network, it settles which images that takes."""
@@ -43,8 +51,8 @@ class Source:
     def run(self, observer: Observer) -> Tracer:
         images = self.images.clone()
         try:
-            with quiet_run(), Tracer(self.tensors, images, observer) as tracer:
-                self.network.run(self.tensors, images)
+            with quiet_run(), Tracer(self._traced, images, observer) as tracer:
+                self.network.run(self._given, images)
         except CannotRun:
             raise
         except Exception as error:  # A library's code, on a stranger's description.

@@ -12,6 +12,8 @@ from visgraft.core.errors import WeightsError
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.described import CONFIG, Config, NotItsConfig, described_network, describes
 from visgraft.weights.flow import Flow, Flows
+from visgraft.weights.folding.fold import fold
+from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.network import CannotRun, Network
 from visgraft.weights.plan import Evidence, WeightPlan
 from visgraft.weights.table import summarise
@@ -173,7 +175,14 @@ class Witness:
         if self._checks.check is False or self._network is None or self._images is None:
             return None
         images = in_single_precision(self._images if self._traced.first_input is None else self._traced.first_input)
-        return Source(self._network, self._tensors, images)
+        if self._checkpoint.network:
+            return Source(self._network, self._tensors, images)
+        with suppress(Refusal):
+            folded = fold(replace(self._checkpoint, tensors=self._tensors), nn.Module())
+            if not folded.problems and not (folded.notes and self._checks.skips):
+                return Source(self._network, self._tensors, images, folded)
+        self._obstacle = CannotRun("not all the pieces of its weights are folded in")
+        return None
 
     @cached_property
     def _tolerance(self) -> float:

@@ -1,0 +1,1 @@
+"""From pairs of layers to the entries of a plan."""
