@@ -78,7 +78,7 @@ def _classes_left_over(graft: Graft, checkpoint: Checkpoint) -> int:
     assert graft.plan is not None
     width = graft.module.get_parameter(f"{head_names(graft.module)[0]}.weight").shape[1]
     shapes = [tuple(checkpoint.tensors[name].shape) for name in graft.plan.unused]
-    if checkpoint.conventions.transposed:
+    if checkpoint.conventions.transposed or checkpoint.conventions.kernels_last:
         shapes = [shape[::-1] if len(shape) == 2 else shape for shape in shapes]
     counts = [shape[0] for shape in shapes if shape[1:] in ((width,), (width, 1, 1))]
     return counts[0] if len(counts) == 1 else 0

@@ -30,9 +30,11 @@ def published_preprocessing(location: Location | None, checkpoint: Checkpoint) -
     """The fields of `Preprocessing` that came with the weights."""
     if spec := ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name):
         return asdict(spec.preprocessing)
-    if location is None:
-        return {}
-    return next(filter(None, (provider.read_preprocessing(location) for provider in PROVIDERS)), {})
+    beside = next(filter(None, (each.read_preprocessing(location) for each in PROVIDERS)), {}) if location else {}
+    if checkpoint.network and checkpoint.network.normalisation:
+        mean, std = checkpoint.network.normalisation
+        return beside | {"mean": mean, "std": std}
+    return beside
 
 
 def task_of(weights: Source | None) -> str:

@@ -14,6 +14,16 @@ class Gate(NamedTuple):
     comes_first: bool
 
 
+class Flattening(NamedTuple):
+    """How a map became a vector. `order` is "chw" or "hwc", say, and `sizes` are its channels, height and width."""
+
+    order: str
+    sizes: tuple[int, int, int]
+
+
+UNKNOWN_ORDER = Flattening("", (0, 0, 0))
+
+
 @dataclass(frozen=True)
 class Use:
     """The place of a tensor or a layer in a run.
@@ -27,6 +37,7 @@ class Use:
         area: The height times the width of the map that it gives, or 0 if it gives no map.
         route: The weightless operations between its feeders and it, but for those that only move values about.
         gate: If it is the weight of a gate, as in SwiGLU, what that acts on.
+        flattening: If its input is a flattened map, how. UNKNOWN_ORDER also stands for a map that was a vector.
     """
 
     turns: int
@@ -35,6 +46,7 @@ class Use:
     area: int = 0
     route: tuple[str, ...] = ()
     gate: Gate | None = None
+    flattening: Flattening | None = None
 
     @property
     def first(self) -> int:
@@ -67,7 +79,7 @@ def joint_use(flow: Flow, names: Iterable[str]) -> Use | None:
         return None
     turns = union(use.turns for use in uses)
     feeders, upstream = union(use.feeders for use in uses), union(use.upstream for use in uses)
-    return Use(turns, feeders & ~turns, upstream & ~turns, uses[0].area, uses[0].route)
+    return Use(turns, feeders & ~turns, upstream & ~turns, uses[0].area, uses[0].route, flattening=uses[0].flattening)
 
 
 def union(masks: Iterable[int]) -> int:

@@ -16,6 +16,7 @@ from visgraft.weights.constants import constants_in_file, constants_in_model, is
 from visgraft.weights.conventions import Conventions, told_by_names
 from visgraft.weights.flow import UNTRACED, Flow, Flows, joint_use
 from visgraft.weights.folding.fold import fold
+from visgraft.weights.matching import foreign
 from visgraft.weights.matching.gated import stack_gates
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.layouts import respelled
@@ -92,12 +93,15 @@ def make_plan(
         for layer in layers:
             stated = groups.get(layer.tensor_names[0].rpartition(".")[0])
             layer.groups = stated if isinstance(stated, int) else 1
-        return match_layers(
-            *stack_gates(source.layers(file_names, conventions), layers, flows),
-            picks_rows=keep_classes is not None,
-            in_running_order=conventions.running_order and checkpoint.ordered,
-            pruned=any(type(module).__name__ == "FeatureGetterNet" for module in model.modules()),
-        )
+        with foreign.translated(source.layers(file_names, conventions), layers, model, conventions) as theirs:
+            found = match_layers(
+                *stack_gates(theirs, layers, flows),
+                picks_rows=keep_classes is not None,
+                in_running_order=conventions.running_order and checkpoint.ordered,
+                pruned=any(type(module).__name__ == "FeatureGetterNet" for module in model.modules()),
+            )
+        foreign.finish(found, layers, model, conventions)
+        return found
 
     try:
         # Skipped layers take part if they can: they hold their neighbours in place.

@@ -48,7 +48,7 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
         source = locate(source)
     try:
         stored = _read(source, checksum)
-        conventions = conventions_of(stored.format)
+        conventions = stored.conventions or conventions_of(stored.format)
         tensors, aside, beside = choose_weights(stored, conventions, ema=ema)
     except Unreadable as error:
         raise WeightsError(f"cannot read {name}: {error}") from error
@@ -96,6 +96,9 @@ def _read(source: PathLike | Mapping[str, Any] | Location, checksum: str | None)
         return _read_shards(location, file)
     path = location.fetch(file)
     verify_checksum(path, checksum, location.name)
+    # A large ONNX model keeps its weights in a second file.
+    for data in {f"{file}.data", f"{file}_data"} & set(location.files):
+        location.fetch(data)
     return read_file(path)
 
 

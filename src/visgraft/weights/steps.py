@@ -71,7 +71,7 @@ _STEPS: dict[str, Callable[..., Tensor]] = {
     "transpose": lambda tensor: tensor.t(),
     "permute": lambda tensor, *axes: tensor.permute(axes),
     "flip": lambda tensor, *axes: tensor.flip(axes),
-    "ones": torch.ones_like,
+    "fill": torch.full_like,
     "reshape": lambda tensor, *shape: tensor.reshape(shape),
     "rows": _rows,
     "zeros": lambda tensor, *shape: tensor.new_zeros(shape),

@@ -35,7 +35,7 @@ def test_tensors_give_nnablas_own_output_and_order(file):
 def test_another_frameworks_h5_is_refused(tmp_path):
     with h5py.File(tmp_path / "keras.h5", "w") as file:
         file["dense/kernel:0"] = np.ones((4, 4))
-    with pytest.raises(WeightsError, match="NNabla did not write"):
+    with pytest.raises(WeightsError, match="Keras or NNabla did not write"):
         read_weights(tmp_path / "keras.h5")
 
 
@@ -56,5 +56,5 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path):
 
 def test_without_h5py_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(WeightsError, match=r"visgraft\[nnabla\]"):
+    with pytest.raises(WeightsError, match=r"visgraft\[hdf5\]"):
         read_weights(FILES / "tiny.h5")

@@ -36,6 +36,8 @@ def samples(tmp_path_factory):
     for kind, write in WRITERS.items():
         write(TENSORS, folder / kind)
     fixtures = [FIXTURES / "mindspore/ckpt/tiny.ckpt", *sorted(FIXTURES.glob("nnabla/tiny*"))]
+    fixtures += [FIXTURES / "keras" / name for name in ("convnet2.h5", "convnet3.keras", "weights2.onnx")]
+    fixtures += [FIXTURES / "flax/convnet_training.msgpack"]
     return folder, [path.read_bytes() for path in [*sorted(folder.iterdir()), *fixtures]]
 
 

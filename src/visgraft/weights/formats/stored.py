@@ -25,7 +25,8 @@ class Unreadable(Exception):
 class Stored:
     """All that a file holds. `content` may nest, and may have values that are not tensors.
 
-    A reader sets `format` only if the file says that another format's conventions hold.
+    A reader sets `format` only if the file says that another format's conventions hold, and `conventions` only if they
+    differ from file to file.
     """
 
     content: Mapping[Any, Any]
@@ -33,6 +34,7 @@ class Stored:
     ordered: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict)
     network: Network | None = None
+    conventions: Conventions | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def tensor_from_array(array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
-def tensor_from_bytes(data: bytes, dtype: str, shape: Sequence[int]) -> torch.Tensor:
+def tensor_from_bytes(data: bytes | memoryview, dtype: str, shape: Sequence[int]) -> torch.Tensor:
     """`dtype` is NumPy's name for the type, or "bfloat16"."""
     if dtype == "bfloat16":
         return tensor_from_bytes(data, "<i2", shape).view(torch.bfloat16)

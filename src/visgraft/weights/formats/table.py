@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from visgraft.weights.conventions import Conventions
-from visgraft.weights.formats import mindspore, nnabla, npz, safetensors
+from visgraft.weights.formats import flax, mindspore, nnabla, npz, safetensors
+from visgraft.weights.formats.keras import files as keras
+from visgraft.weights.formats.onnx import files as onnx
 from visgraft.weights.formats.pickles import pytorch
 from visgraft.weights.formats.pickles.arrays import RESAVE_ADVICE
 from visgraft.weights.formats.stored import Probe, Stored, Unreadable, WeightFormat, damaged
@@ -17,6 +19,9 @@ FORMATS: list[WeightFormat] = [
     pytorch.TORCHSCRIPT,
     pytorch.TORCH,
     pytorch.PICKLE,
+    keras.FORMAT,
+    flax.FORMAT,
+    onnx.FORMAT,
     mindspore.FORMAT,
     nnabla.FORMAT,
     npz.FORMAT,

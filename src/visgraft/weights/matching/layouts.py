@@ -53,6 +53,8 @@ def respelled(paths: Mapping[str, Path], conventions: Conventions) -> dict[str, 
 def foreign_role(path: Path, shape: Shape, present: Collection[Path], conventions: Conventions) -> str | None:
     """The role of a tensor whose name has none in PyTorch."""
     leaf = path[-1]
+    if leaf == conventions.transposed:
+        return "weight"
     if not conventions.kernels_last:
         return None
     if leaf == "kernel" or leaf in _SEPARABLE or (leaf in ("embedding", "embeddings") and len(shape) == 2):

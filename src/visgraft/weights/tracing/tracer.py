@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from visgraft.weights.flow import Use, union
+from visgraft.weights.tracing.flattening import Flattenings
 from visgraft.weights.tracing.gates import GateFinder
 
 _MOVES = re.compile(
@@ -68,6 +69,7 @@ class Tracer(TorchFunctionMode):
         self._observer = observer
         self._turns = 0
         self._gates = GateFinder()
+        self._flattenings = Flattenings()
         self._origins = WeakIdKeyDictionary()
         names = defaultdict(list)
         for name, tensor in weights.items():
@@ -112,7 +114,9 @@ class Tracer(TorchFunctionMode):
             origin = Origin(True, (), feeders, upstream, longer[-_LONGEST_ROUTE:])
         result = self._observer(Call(name, args, kwargs, data[0][0], new, route, origin), func)
         area = result.shape[2] * result.shape[3] if name in _ON_MAPS and result.ndim == 4 else 0
-        self.flow.update(dict.fromkeys(new, Use(turn, feeders, upstream, area, route)))
+        flattening = self._flattenings.of(data[0][0]) if new else None
+        self._flattenings.follow(name, func, args, kwargs, [tensor for tensor, _ in data], result)
+        self.flow.update(dict.fromkeys(new, Use(turn, feeders, upstream, area, route, flattening=flattening)))
         if weights:
             self._gates.start(name, weights[0], feeders, result)
         else:

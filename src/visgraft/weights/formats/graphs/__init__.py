@@ -1,0 +1,1 @@
+"""Running the graph that a file describes, with our own functions and within limits."""
