@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from visgraft.weights.matching.clues import company
 from visgraft.weights.matching.layers import Layer, by_signature
-from visgraft.weights.matching.order import runs_before, spelled_order
+from visgraft.weights.matching.order import climbs, runs_before, spelled_order
 from visgraft.weights.matching.partition import Partition
 from visgraft.weights.matching.words import Path, contradict, counted, shared_depth, words
 
@@ -65,7 +65,7 @@ def _broken_order(partition: Partition) -> Iterator[tuple[str, list[Layer]]]:
     for one, other in pairwise(partition.target):
         model_depth, model_step = _step(one.path, other.path)
         file_depth, file_step = _step(partition.origin[one].path, partition.origin[other].path)
-        if model_step * file_step < 0:
+        if model_step * file_step < 0 and not climbs([one, other]):
             yield "that reverses their numbers", [one, other]
         if model_step and file_step:
             if previous and (model_depth - previous[0]) * (file_depth - previous[1]) < 0:

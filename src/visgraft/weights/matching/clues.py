@@ -88,6 +88,21 @@ def split_by_words(partition: Partition) -> bool:
     return changed
 
 
+def split_by_telling_word(partition: Partition) -> bool:
+    """Part the layers that bear a word, such as "decoder", from the rest, where as many do on both sides."""
+    changed = False
+    for cell in partition.open_cells():
+        bearers: dict[str, tuple[list[Layer], list[Layer]]] = defaultdict(lambda: ([], []))
+        for side, (layers, depth) in enumerate(zip((cell.source, cell.target), _depths(cell), strict=True)):
+            for layer in layers:
+                for word in words(layer.path[depth:]):
+                    bearers[word][side].append(layer)
+        for _, (source, target) in sorted(bearers.items()):
+            if len(source) == len(target) > 1:
+                changed |= partition.split(source, target, "words")
+    return changed
+
+
 def split_by_company(partition: Partition) -> bool:
     """Pair a norm with the file's norm that is named for the same layer, as "bn3" is for "conv3"."""
     changed = False

@@ -19,6 +19,7 @@ _EVIDENCE: tuple[Evidence, ...] = (
     clues.split_by_rules,
     clues.split_by_company,
     clues.split_by_words,
+    clues.split_by_telling_word,
     order.split_off_later_layers,
     order.split_off_unused_blocks,
     order.split_by_running_order,
@@ -51,8 +52,8 @@ def _tie(cell: Cell) -> Tie:
         f"{first_few(layer.name for layer in sources)} in the file fit "
         f"{first_few(layer.name for layer in targets)} in the model equally well"
     )
-    if len(sources) == len(targets) == len(order.spelled_order(sources)) > 2:
-        # Both sides are series, which leaves only the direction open.
+    if len(sources) == len(targets) == len(order.spelled_order(sources)) > 2 and order.climbs(targets):
+        # The stages of a decoder leave only the direction of their numbers open.
         return Tie(problem, [dict(map(_rename, sources, way)) for way in (targets, targets[::-1])])
     return Tie(problem, [dict([_rename(source, targets[0])]) for source in sources[:_MOST_CHOICES]])
 
