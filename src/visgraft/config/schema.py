@@ -55,6 +55,7 @@ class ModelSettings(_Section):
     rename: dict[str, str] = {}
     skip: Patterns = []
     keep_classes: list[Whole] | None = None
+    check: bool = True
     fit_head: bool | None = None
     batchnorm: Literal["hold", "update"] | None = None
     freeze: Patterns = []

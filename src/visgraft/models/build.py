@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -13,6 +15,7 @@ from visgraft.core.files import PathLike
 from visgraft.models import detector_head
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
+from visgraft.models.examples import Examples, as_inputs
 from visgraft.models.head import head_names
 from visgraft.models.output_scale import OutputScale
 from visgraft.models.outputs import give_units
@@ -99,6 +102,8 @@ def graft_model(
     trust_code: bool = False,
     task: str = Blueprint.task,
     new_head: bool = False,
+    examples: Examples | None = None,
+    earlier: WeightPlan | None = None,
     **load_options: Any,
 ) -> Graft:
     """As `build_model`, for training on classes of your own; it also gives the plan and the preprocessing.
@@ -109,6 +114,8 @@ def graft_model(
     Args:
         task: What the outputs are for.
         new_head: Keep no head at all, whatever its size and origin.
+        examples: Gives a few of the user's RGB images, for `images` of `load_weights`.
+        earlier: The plan of the same graft, made before. It is carried out again if it fits, and nothing is checked.
     """
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
     blueprint = _resolve(name, weights, given, trust_code, load_options)
@@ -127,7 +134,10 @@ def graft_model(
     if not picks_rows and (new_head or (own_classes and (weights is True or task_of(blueprint.weights) != task))):
         skip = load_options.get("skip") or []
         load_options["skip"] = [*([skip] if isinstance(skip, str) else skip), *head_names(module)]
-    plan = _load(module, blueprint, own=weights is True, load_options=load_options)
+    if examples is not None and channels == 3:
+        load_options["images"] = partial(as_inputs, examples, preprocessing)
+    plan = _load_again(module, blueprint, earlier, own=weights is True)
+    plan = plan or _load(module, blueprint, own=weights is True, load_options=load_options)
     classes = blueprint.classes if weights is True and not (own_classes or picks_rows or new_head) else None
     return Graft(module, plan, with_channels(preprocessing, channels), blueprint.name, blueprint.options, classes)
 
@@ -140,6 +150,8 @@ def graft_detector(
     image_size: int | None = None,
     options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
+    examples: Examples | None = None,
+    earlier: WeightPlan | None = None,
     **load_options: Any,
 ) -> Graft:
     """As `graft_model`, for a detector. `image_size` is the shorter side.
@@ -157,7 +169,11 @@ def graft_detector(
     blueprint = replace(blueprint, options=settings | {"num_classes": len(classes)})
     preprocessing = provider.preprocessing(blueprint, image_size)
     module = construct(blueprint.name, blueprint.options)
+    if earlier is not None:
+        load_options["check"] = False
     plan = _load_detector(module, blueprint, classes, own=weights is True, load_options=load_options)
+    if plan is not None and earlier is not None:
+        plan = replace(plan, evidence=earlier.evidence, grounds=earlier.grounds)
     return Graft(module, plan, preprocessing, blueprint.name, blueprint.options)
 
 
@@ -175,7 +191,8 @@ def _load_detector(
             f"keep_classes names {len(rows)} rows, but the data has {len(classes)} classes. Give one each."
         )
     tensors = detector_head.with_new_classes(checkpoint.tensors, rows, no_object=module.has_no_object_class)
-    checkpoint = replace(checkpoint, tensors=tensors)
+    # With a new head these are no longer the tensors that the config describes.
+    checkpoint = replace(checkpoint, tensors=tensors, read_config=dict)
     plan = load_weights(module, provider_of(blueprint.name).with_present_names(module, checkpoint), **load_options)
     note = f"The class head is new; {len(rows) - rows.count(None)} of its {len(rows)} classes keep an old row."
     return replace(plan, notes=(*plan.notes, note), transformed=True)
@@ -261,6 +278,13 @@ def _load(module: nn.Module, blueprint: Blueprint, *, own: bool, load_options: O
     if own:
         return provider.load_own(module, blueprint, checkpoint, load_options)
     return load_weights(module, provider.with_present_names(module, checkpoint), **load_options)
+
+
+def _load_again(module: nn.Module, blueprint: Blueprint, earlier: WeightPlan | None, *, own: bool) -> WeightPlan | None:
+    with suppress(WeightsError):
+        if earlier is not None and _load(module, blueprint, own=own, load_options={"plan": earlier}):
+            return earlier
+    return None
 
 
 def _features(module: nn.Module, blueprint: Blueprint, out_indices: Sequence[int] | None) -> nn.Module:

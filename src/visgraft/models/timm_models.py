@@ -65,7 +65,8 @@ class TimmModels(ModelProvider):
             return checked_preprocessing(_read_preprocessing(config.get("pretrained_cfg", config)))
 
     def load_own(self, module: nn.Module, blueprint: Blueprint, checkpoint: Checkpoint, options: Options) -> WeightPlan:
-        refusal = None
+        # timm knows how its own weights fit, and some lie beside the config of another library.
+        checkpoint, refusal = replace(checkpoint, read_config=dict), None
         heads = tuple(f"{name}." for name in head_names(module))
         if all(name in checkpoint.tensors or name.startswith(heads) for name, _ in module.named_parameters()):
             try:
@@ -149,7 +150,12 @@ def _create(name: str, options: Mapping[str, Any], **extra: Any) -> nn.Module:
         # Some models take only a number.
         arguments["img_size"] = size[0] if size[0] == size[1] else tuple(size)
     blocks = arguments.pop("pooled_blocks", None)
+    eps = arguments.pop("eps", None)
     model = timm.create_model(name, **arguments, **extra)
+    # Most of timm's models take an eps only inside a function, which neither a setting nor a model file can hold.
+    for module in model.modules() if eps is not None else ():
+        if isinstance(module, nn.LayerNorm | nn.BatchNorm2d | nn.GroupNorm | timm.layers.RmsNorm):
+            module.eps = eps
     # Feature maps and timm's conversion of weights have no use for the head.
     return with_pooled_blocks(model, name, blocks) if blocks and not extra else model
 

@@ -11,7 +11,9 @@ from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError
+from visgraft.core.sample import Pixels
 from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
 from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft
 from visgraft.models.spec import ModelSpec
@@ -27,12 +29,17 @@ from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loaders, Loop
 from visgraft.training.optimizers import schedule
 from visgraft.training.stepper import Stepper
+from visgraft.weights.plan import WeightPlan
 
 _LOAD_OPTIONS = {"weights_ema": "ema", "checksum": "checksum", "rename": "rename", "skip": "skip"}
+_EXAMPLES = 8
 
 
-def graft(config: Config, weights: Any, inputs: Inputs, trust_code: bool) -> Graft:
-    """The model with its starting weights. `weights` stands in for `model.weights` when it is a live mapping."""
+def graft(config: Config, weights: Any, inputs: Inputs, trust_code: bool, earlier: WeightPlan | None) -> Graft:
+    """The model with its starting weights.
+
+    `weights` stands in for `model.weights` when it is a live mapping. `earlier` is the plan of a run that goes on.
+    """
     settings = config.model
     source = weights if weights is not None else settings.weights or settings.pretrained
     options = {name: value for field, name in _LOAD_OPTIONS.items() if (value := getattr(settings, field))}
@@ -45,8 +52,15 @@ def graft(config: Config, weights: Any, inputs: Inputs, trust_code: bool) -> Gra
         "image_size": config.image_size,
         "options": settings.options,
         "trust_code": trust_code,
+        "check": settings.check,
+        "examples": partial(_examples, inputs.train),
+        "earlier": earlier,
     }
     return inputs.task.recipe.graft(config, inputs.train.classes, options)
+
+
+def _examples(dataset: Dataset) -> list[Pixels]:
+    return [dataset.image(index) for index in range(0, len(dataset), -(-len(dataset) // _EXAMPLES))]
 
 
 def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Loop:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from visgraft.config.load import Source, save_config
 from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
-from visgraft.core.errors import ConfigError, RunError
+from visgraft.core.errors import ConfigError, RunError, WeightsError
 from visgraft.core.files import PathLike, expanded, write_json
 from visgraft.core.world import World, setup
 from visgraft.models.build import Graft
@@ -29,8 +29,9 @@ from visgraft.training.loop import Loop
 from visgraft.training.plan import RunPlan
 from visgraft.training.reporting import write_run_report
 from visgraft.weights.download import DownloadError
+from visgraft.weights.plan import WeightPlan
 
-_COMPUTING = ("resize", "channels")
+_WEIGHT_PLAN = "weight_plan.json"
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trus
         task.refuse_unusable(request.settings)
         request = task.recipe.choose_model(request, world, has_own_weights=tensors is not None)
     try:
-        grafted = graft(request.settings, tensors, inputs, trust_code)
+        grafted = graft(request.settings, tensors, inputs, trust_code, _stored_weight_plan(folder) if stored else None)
     except DownloadError as error:
         if has_own_weights or request.settings.model.weights is None:
             raise
@@ -169,12 +170,17 @@ def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
     return Result(folder, metrics)
 
 
+def _stored_weight_plan(folder: Path) -> WeightPlan | None:
+    with suppress(WeightsError):
+        return WeightPlan.load(folder / _WEIGHT_PLAN)
+    return None
+
+
 def _model_fingerprints(grafted: Graft) -> dict[str, str]:
     """Of the tensors that were copied. Those that were drawn or computed may round otherwise on another machine."""
     made: set[str] = set()
     if grafted.plan is not None:
-        computed = (each for each in grafted.plan.entries if any(step.startswith(_COMPUTING) for step in each.steps))
-        made = {*grafted.plan.initialised, *(each.target for each in computed)}
+        made = {*grafted.plan.initialised, *(each.target for each in grafted.plan.entries if each.is_computed)}
     loaded = {name: value for name, value in grafted.module.state_dict().items() if name not in made}
     scaling = {name: torch.tensor(getattr(grafted.preprocessing, name)).float() for name in ("mean", "std")}
     return {"weights": fingerprint_tensors(loaded), "normalisation": fingerprint_tensors(scaling)}
@@ -212,7 +218,7 @@ def _open_folder(
     save_config(plan.settings, folder / "config.yaml")
     write_provenance(folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size)
     if grafted.plan is not None:
-        grafted.plan.save(folder / "weight_plan.json")
+        grafted.plan.save(folder / _WEIGHT_PLAN)
 
 
 def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft) -> None:

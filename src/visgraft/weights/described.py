@@ -34,7 +34,7 @@ def describes(config: Config, model: nn.Module) -> bool:
         built_as = getattr(model, "pretrained_cfg", {}).get("architecture")
         return built_as == config["architecture"] and not config.get("model_args")
     own: Any = next((module.config for module in model.modules() if hasattr(module, "config")), None)
-    if not hasattr(own, "to_dict") or config.get("model_type") != own.model_type:
+    if not hasattr(own, "to_dict") or config.get("model_type", "?") != own.model_type:
         return False
     return _is_same(config, own.to_dict(), type(own)().to_dict())
 
@@ -138,7 +138,7 @@ def _take_size(model: nn.Module, size: tuple[int, ...]) -> None:
                 raise CannotRun("it has positions for square images only")
             shape = (1, table.shape[1] - old + new, table.shape[2])
             module.position_embeddings = nn.Parameter(_at_size(table, shape), requires_grad=False)
-            patches.image_size, patches.num_patches = size, new  # type: ignore[union-attr, assignment]
+            module.image_size, patches.image_size, patches.num_patches = size, size, new  # type: ignore[union-attr, assignment]
 
 
 def _at_size(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -9,6 +9,8 @@ import torch
 from pydantic import ConfigDict
 from torch import Tensor
 
+_MOVING = ("join", "transpose", "permute", "flip", "reshape", "rows", "pick", "pad", "zeros", "ones")
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -23,6 +25,11 @@ class Entry:
     sources: tuple[str | None, ...]
     steps: tuple[str, ...] = ()
     reason: str = "name"
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether its values come from arithmetic, which may round otherwise on another machine."""
+        return any(_parsed(text)[0] not in _MOVING for text in self.steps)
 
     def value(self, tensors: Mapping[str, Tensor], like: Tensor | None) -> Tensor:
         """Compute it from a file's tensors. `like` gives the shape if all its sources are zeros."""

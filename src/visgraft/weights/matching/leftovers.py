@@ -118,7 +118,8 @@ def _require_like_structure(
         blocks = [module[:depth] for depth in range(len(root) + 1, len(module)) if counted(module[depth - 1])[1]]
         is_midway = head_loaded or any(block in followed for block in (*blocks, module))
         family = families.get((module[:-1], counted(module[-1])[0]), [])
-        if said & _BESIDE_THE_NETWORK and not blocks:
+        # A neck stands between the backbone and its head.
+        if said & (_BESIDE_THE_NETWORK - {"neck"} if head_loaded else _BESIDE_THE_NETWORK) and not blocks:
             continue
         if earlier.get(module) in paired or module in followed:
             repeats = module in earlier and _signatures(tree[earlier[module]]) == _signatures(layers)

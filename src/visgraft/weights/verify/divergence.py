@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from torch import nn
@@ -43,7 +44,7 @@ def explain(
         return "Every layer that both have agrees, so look at what follows the last", CAUSES
     own, other = first
     text = f"The first layer that diverges is {own.layer} ({other.layer} in {title})"
-    routes = [", ".join(run.flow[each.weights[0]].route) or "nothing" for run, each in ((ours, own), (theirs, other))]
+    routes = [_steps(run.flow[each.weights[0]].route) for run, each in ((ours, own), (theirs, other))]
     if not own.input.differs(other.input, tolerance / 10):
         text += ". Its input agrees and its output does not"
     elif routes[0] != routes[1]:
@@ -55,11 +56,16 @@ def explain(
     found = _differences(own, other) or elsewhere
     if not found:
         return text, CAUSES
-    return f"{text}: {describe(found[0], title)}", remedy(model, found[0])
+    return f"{text}; {describe(found[0], title)}", remedy(model, found[0])
+
+
+def _steps(route: Sequence[str]) -> str:
+    return ", ".join(name for name, _ in groupby(route)) or "nothing"
 
 
 def describe(difference: Difference, title: str) -> str:
-    return f"{title} has {difference.setting} {difference.theirs}, and the model {difference.ours}"
+    setting = "the head count" if difference.setting == "heads" else f"the {difference.setting}"
+    return f"{setting} is {difference.theirs} in {title} and {difference.ours} in the model"
 
 
 def remedy(model: nn.Module, difference: Difference) -> str:

@@ -77,8 +77,8 @@ class Witness:
             expected.compare(self._model, plan.entries, self._checkpoint.tensors, self._check, self._checks.tolerance)
             tested: Collection[str] = self._traced.flow or [entry.target for entry in plan.entries]
             return self._verdict(plan, "output", "the output is the one that `check` expects", tested)
-        if self._network is None and plan.status == "exact":
-            return self._verdict(plan, "names", "its layers have the model's own names")
+        if plan.status == "exact" and (self._network is None or describes(self._config, self._model)):
+            return self._verdict(plan, "names", "the source has the model's own names")
         if self._images is None:
             return self._verdict(plan, "names", "the model does not run on a batch of images alone")
         if verdict := self._by_network(plan):
@@ -134,10 +134,10 @@ class Witness:
 
     @cached_property
     def _config(self) -> Config:
-        """The one beside the weights, unless the model was built from it."""
+        """The one beside the weights, if it is timm's or transformers'."""
         with suppress(WeightsError):
             config = self._checkpoint.read_config()
-            return {} if described_network(config) is None or describes(config, self._model) else config
+            return {} if described_network(config) is None else config
         return {}
 
     @cached_property
