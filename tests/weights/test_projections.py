@@ -60,6 +60,12 @@ def test_a_gate_that_nothing_tells_is_a_tie(kind, names):
     assert error(model, source, images()) < 2e-5
 
 
+def test_w12_is_the_first_two_layers_and_not_the_twelfth():
+    source, model = randomise(gated("apart")), gated("gate first")
+    load_weights(model, {name.replace("fc2", "w3"): tensor for name, tensor in spelled(source, "w12").items()})
+    assert error(model, source, images()) < 2e-5
+
+
 def test_the_models_own_names_for_gate_and_value_hold_under_other_blocks():
     source, model = randomise(gated("gate last")), gated("gate last")
     load_weights(model, {name.replace("blocks", "layers"): tensor for name, tensor in shuffled(source).items()})
@@ -107,6 +113,10 @@ def test_a_bare_matrix_is_a_linear_layer_and_a_square_one_needs_a_check(width, i
         check = images(), output(source, images())
     assert load_weights(model, shuffled(source), check=check).initialised == ()
     assert error(model, source, images()) < 2e-5
+
+
+def test_a_bare_matrix_does_not_lose_a_bare_bias():
+    assert "offset" in refusal(small_resnet(), shuffled(Projected(10)) | {"offset": torch.randn(10)})
 
 
 def test_a_head_in_a_state_dict_of_its_own():

@@ -18,6 +18,7 @@ from visgraft.weights.matching.match import Match, Pair
 from visgraft.weights.matching.projections import key_rows
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.words import Path, template
+from visgraft.weights.patterns import split_name
 from visgraft.weights.steps import Entry, combined, step
 
 _ADVICE = "Use the model that the file was made for, or {} in a `transform`."
@@ -84,6 +85,11 @@ class Biases:
         missing = _rows_without(theirs) - _rows_without(ours)
         if not missing:
             return
+        if strays := self._strays(pair.source):
+            raise Refusal(
+                f"{pair.source.name} has no bias in the file, unless {first_few(strays)} is one",
+                "Give it the name of one with `rename`, or remove it in a `transform`.",
+            )
         self.notes["biases that the file's layers do not have are zero"] = None
         if missing <= set(key_rows(pair.target) or ()) or self._norm_after(pair.target):
             return
@@ -94,6 +100,23 @@ class Biases:
                 f"the file has nothing for {first_few(part.name for part in ours if part.name)}",
                 _ADVICE.format("add zeros"),
             )
+
+    def _strays(self, layer: Layer) -> list[str]:
+        """The file's lone vectors that stand beside the layer, have its length and went nowhere."""
+        parent = split_name(layer.tensor_names[0])[: -1 if layer.is_bare else -2]
+        return [
+            name
+            for name, path in self._unused.items()
+            if path[: len(parent)] == parent and self.tensors[name].shape == layer.shape[:1]
+        ]
+
+    @cached_property
+    def _unused(self) -> dict[str, Path]:
+        """Those of the file's tensors that are in no pair, and are no part of a layer with a weight."""
+        used = {name for pair in self.found.pairs for name in pair.source.tensor_names}
+        paths = {name: split_name(name) for name in self.tensors if name not in used}
+        owners = {path[:-1] for path in paths.values() if path[-1] in ("weight", "kernel")}
+        return {name: path for name, path in paths.items() if path[:-1] not in owners}
 
     def _key_of(self, pair: Pair, entry: Entry, rows: Tensor) -> dict[str, tuple[int, int]]:
         """The model's weight that makes the keys and its rows that do, if `rows` are among those."""

@@ -65,7 +65,9 @@ def _broken_order(partition: Partition) -> Iterator[tuple[str, list[Layer]]]:
     for one, other in pairwise(partition.target):
         model_depth, model_step = _step(one.path, other.path)
         file_depth, file_step = _step(partition.origin[one].path, partition.origin[other].path)
-        if model_step * file_step < 0 and not climbs([one, other]):
+        # The name of a gate and its value may hold both their numbers, as "w12" does.
+        is_stack = one.gate_first is not None and model_depth == len(one.path) - 1
+        if model_step * file_step < 0 and not is_stack and not climbs([one, other]):
             yield "that reverses their numbers", [one, other]
         if model_step and file_step:
             if previous and (model_depth - previous[0]) * (file_depth - previous[1]) < 0:
