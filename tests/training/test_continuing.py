@@ -6,7 +6,7 @@ import pytest
 import torch
 from pin_support import DETECTOR, FIXTURES, pretend_cuda, record_of, samples_with_boxes
 from safetensors.torch import save_file
-from training_support import snapshot, tiny, train
+from training_support import assert_same_run, snapshot, tiny, train, train_until
 
 import visgraft
 from visgraft import VisgraftError
@@ -112,3 +112,14 @@ def test_running_out_of_device_memory_names_the_ways_out(photos, tmp_path, monke
     monkeypatch.setattr(Stepper, "step", fail)
     with pytest.raises(VisgraftError, match=r"out of memory.*optim\.accumulate"):
         train(photos, tmp_path)
+
+
+def test_a_run_goes_on_with_the_pairs_that_it_began_with(photos, tmp_path, monkeypatch):
+    """A later release may match more strictly."""
+    weights = {name.replace("layer", "stage"): value for name, value in tiny().state_dict().items()}
+    whole = train(photos, tmp_path / "whole", *QUICK, weights=weights).folder
+    train_until(2, photos, tmp_path / "run", *QUICK, "checkpoint.every_steps=1", weights=weights)
+    monkeypatch.setattr("visgraft.weights.load.find_plan", None)
+    train(photos, tmp_path / "run", *QUICK, "checkpoint.every_steps=1", weights=weights)
+    assert_same_run(whole, tmp_path / "run")
+    assert "matched by name alone: the source does not say" in (tmp_path / "run" / "report.html").read_text()

@@ -34,9 +34,16 @@ def stored_case():
     return model, tensors | {"fc.weight": torch.arange(9.0).reshape(3, 3), "fc.bias": torch.arange(3.0)}
 
 
-def test_version_1_still_loads():
-    model, tensors = stored_case()
-    assert load_weights(model, tensors, plan=FIXTURE).initialised == ("extra.weight",)
+def test_a_checked_plan_of_version_1_stays_verified(tmp_path):
+    (tmp_path / "plan.json").write_text(FIXTURE.read_text().replace('"verified": false', '"verified": true'))
+    assert WeightPlan.load(tmp_path / "plan.json").status == "verified"
+
+
+@pytest.mark.parametrize(("version", "evidence"), [(1, "names"), (2, "consistent")])
+def test_each_version_loads(version, evidence):
+    (model, tensors), path = stored_case(), FIXTURE.with_name(f"weight_plan_v{version}.json")
+    assert WeightPlan.load(path).evidence == evidence
+    assert load_weights(model, tensors, plan=path).initialised == ("extra.weight",)
     assert model.qkv.weight.tolist() == [[1, 1], [0, 0], [2, 2]]
     assert model.head.weight.tolist() == [[6, 7, 8], [0, 1, 2]] and model.head.bias.tolist() == [2, 0]
 

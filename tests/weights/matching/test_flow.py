@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from weight_models import chain, refusal, small_resnet
+from weight_models import chain, refusal, small_resnet, small_vit
 from weight_oracle import error, images, randomise, shuffled
 
 from visgraft import load_weights
@@ -87,7 +87,17 @@ def test_modules_between_the_stages_are_no_spare_head(form, prefix, classes):
     for stage, width in enumerate((8, 16, 32)):
         gate = nn.Sequential(nn.Conv2d(width, 2, 1), *(conv(2, 2) for _ in range(4)), nn.Conv2d(2, width, 1))
         tensors |= {f"{form.format(stage)}.{name}": value for name, value in gate.state_dict().items()}
-    assert form.format(0) in refusal(small_resnet(classes=classes), tensors)
+    assert form[:4] in refusal(small_resnet(classes=classes), tensors)
+
+
+def test_one_gate_or_a_list_of_adapters_under_a_new_head():
+    def with_squeezes(model, width, *names):
+        squeeze = nn.Sequential(nn.Linear(width, 3), nn.Linear(3, width)).state_dict()
+        return shuffled(model) | {f"{name}.{key}": value for name in names for key, value in squeeze.items()}
+
+    assert "attend" in refusal(small_resnet(classes=3), with_squeezes(small_resnet(), 16, "attend"))
+    assert "extras.0" in refusal(small_vit(num_classes=0), with_squeezes(small_vit(), 24, "extras.0", "extras.1"))
+    assert load_weights(small_resnet(classes=3), with_squeezes(small_resnet(), 64, "projector")).unused
 
 
 @pytest.mark.parametrize("name", ["neck", "bottleneck"])

@@ -65,28 +65,39 @@ def require_harmless(
     left = [layer for layer in source if layer not in used]
     if inside := [layer for layer in left if layer.use and layer.use.turns & upstream]:
         raise _no_place(inside[0].path, inside, "runs inside")
-    stages = {layer.shape[0] for layer in origin if len(layer.shape) > 1}
-    if gates := _gates([layer for layer in left if not layer.use], subtrees(used), stages):
+    widths = [layer.shape[0] for layer in origin if len(layer.shape) == 1 or len(layer.shape) == 4]
+    if gates := _gates([layer for layer in left if not layer.use], used, widths):
         raise Refusal(
             f"the model has no place for {first_few(map(dotted, gates))}, which seem to act on its stages",
             _ADVICE.format("them", f"skip={[dotted(gate) for gate in gates]}"),
         )
 
 
-def _gates(left: Sequence[Layer], paired: Collection[Path], widths: Collection[int]) -> list[Path]:
-    """Modules that each take a stage's features and give as many back. A neck or a decoder changes the width."""
-    tree = subtrees(left)
+def _gates(left: Sequence[Layer], used: Collection[Layer], widths: Sequence[int]) -> list[Path]:
+    """Modules that take the features of a stage and give as many back. `widths` are the model's, as it runs."""
+    paired = subtrees(used)
+    blocks, root = set(map(template, paired)), common_depth([layer.path for layer in used])
     families: dict[Path, dict[Path, int]] = defaultdict(dict)
-    for module, layers in tree.items():
+    for module, layers in subtrees(left).items():
         # It stands beside the model's own modules, or in a list that does.
         is_beside = module[:-1] in paired or (module[:-2] in paired and module[-1].isdigit())
-        if module not in paired and is_beside and not words(module) & _BESIDE_THE_NETWORK:
-            # Even kernels are those that change the resolution.
-            weights = [layer.shape for layer in layers if layer.shape[1:] and all(side % 2 for side in layer.shape[2:])]
-            widest = max((max(shape[:2]) for shape in weights), default=0)
-            if widest in widths and all(any(shape[axis] == widest for shape in weights) for axis in (0, 1)):
-                families[template(module)][module] = widest
-    return next((sorted(gates) for gates in families.values() if len(set(gates.values())) > 1), [])
+        is_other = words(module) & {*_BESIDE_THE_NETWORK, "head"} or template(module) in blocks
+        if is_beside and not is_other and (width := _kept_width(layers)) in widths:
+            families[template(module)][module] = width
+    for family, gates in families.items():
+        is_among_them = len(family) > root and next(iter(gates))[:root] == next(iter(used)).path[:root]
+        # Further off, a detector's neck and heads keep one width too, which may be a stage's by chance.
+        if len(set(gates.values())) > 1 or (is_among_them and (len(gates) > 1 or widths[-1] not in gates.values())):
+            return sorted(gates)
+    return []
+
+
+def _kept_width(layers: Sequence[Layer]) -> int:
+    """The width that a module both takes and gives, or 0 if it has another output, as a head or a decoder has."""
+    # Even kernels are those that change the resolution.
+    weights = [layer.shape for layer in layers if layer.shape[1:] and all(side % 2 for side in layer.shape[2:])]
+    given, taken = ({shape[axis] for shape in weights} for axis in (0, 1))
+    return max(taken) if weights and given <= {1, *taken} and max(taken) in given else 0
 
 
 def _require_like_structure(
