@@ -2,7 +2,7 @@
 
     python benchmarks/weights_pairs.py [WORD ...]     only the pairs whose title holds one of the words
 
-It prints the table of docs/weights.md, and exits with 1 if any load was silently wrong.
+These are the full-sized pairs that the matcher was built against. It exits with 1 if any load was silently wrong.
 """
 
 import sys
@@ -102,7 +102,7 @@ REAL = [
 ]
 
 REGNET_Y = {"depths": [2, 6, 12, 2], "hidden_sizes": [128, 192, 512, 1088], "groups_width": 64}
-TUNED = [
+RANDOM = [
     *both_ways(tv("mobilenet_v3_large"), tm("mobilenetv3_large_100", bn_eps=1e-3)),
     *both_ways(tv("efficientnet_b0"), tm("efficientnet_b0")),
     *both_ways(tv("convnext_tiny"), tm("convnext_tiny")),
@@ -117,7 +117,7 @@ TUNED = [
 ]
 
 SMALL_VIT = {"hidden_size": 192, "num_attention_heads": 3, "intermediate_size": 768, "layer_norm_eps": 1e-6}
-OTHERS = [
+RANDOM += [
     *both_ways(tv("mobilenet_v2"), tm("mobilenetv2_100")),
     *both_ways(tv("mobilenet_v3_small"), tm("mobilenetv3_small_100", bn_eps=1e-3)),
     *both_ways(tv("efficientnet_v2_s"), tm("tf_efficientnetv2_s", pad_type="")),
@@ -146,7 +146,7 @@ OTHERS = [
 
 SMALL_TIMM = {"embed_dim": 192, "num_heads": 3}
 SMALL_DINO = {"hidden_size": 192, "num_attention_heads": 3, "image_size": 56, "patch_size": 14}
-OTHERS += [
+RANDOM += [
     *both_ways(hf("MobileNetV1", tf_padding=False, layer_norm_eps=1e-5), tm("mobilenetv1_100")),
     *both_ways(hf("MobileViTV2"), tm("mobilevitv2_100"), 128),
     *both_ways(
@@ -188,7 +188,7 @@ OTHERS += [
 ]
 
 EFFICIENTNET = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 64}
-OTHERS += [
+RANDOM += [
     *both_ways(hf("EfficientNet", **EFFICIENTNET), tm("tf_efficientnet_b0")),
     *both_ways(tv("efficientnet_b2"), tm("efficientnet_b2")),
     *both_ways(
@@ -210,7 +210,7 @@ OTHERS += [
 ]
 
 MOBILEVIT_XXS = {"hidden_sizes": [64, 80, 96], "neck_hidden_sizes": [16, 16, 24, 48, 64, 80, 320], "expand_ratio": 2.0}
-OTHERS += [
+RANDOM += [
     *both_ways(hf("EfficientNet", **EFFICIENTNET | {"depth_coefficient": 1.1}), tm("tf_efficientnet_b1")),
     *both_ways(hf("MobileViT", **MOBILEVIT_XXS), tm("mobilevit_xxs"), 128),
     *both_ways(tv("efficientnet_b1"), tm("efficientnet_b1")),
@@ -222,7 +222,7 @@ OTHERS += [
 ]
 
 SMALL_AIM = {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 3, "num_attention_heads": 2}
-OTHERS += [
+RANDOM += [
     *both_ways(hf("HGNetV2"), tm("hgnetv2_b4", head_hidden_size=None), 64, 2e-4),
     *on_features(hf("DINOv3ConvNext", "Model"), tm("convnext_tiny", num_classes=0), pooled, run_timm=output),
     *on_features(
@@ -236,8 +236,7 @@ OTHERS += [
 
 GROUPS = {
     "Real weights": REAL,
-    "Random weights, used while building the matcher": TUNED,
-    "Random weights, other architectures": OTHERS,
+    "Random weights": RANDOM,
 }
 
 

@@ -1,4 +1,4 @@
-"""The time of a match, its growth with depth, and the peak memory of a load.
+"""The time of a match, its growth with depth, the peak memory of a load, and the cost of checking it.
 
     python benchmarks/weights_speed.py [--quick]
 
@@ -65,6 +65,34 @@ def measure_load(name, path, loader):
     print(f"{(resident('VmHWM') - before) / Path(path).stat().st_size:.2f}")
 
 
+def measure_check(name, folder, check):
+    """Print the seconds of a load, which include importing transformers, and the peak memory of the process in MB."""
+    model = timm.create_model(name)
+    started = time.perf_counter()
+    plan = load_weights(model, folder, check=check == "True")
+    print(time.perf_counter() - started, resident("VmHWM") / 2**20, plan.evidence)
+
+
+def compare_checks(repeats):
+    print("\n| Model | Unchecked | Checked | Evidence | Added | Peak memory |\n|---|---|---|---|---|---|")
+    for name, build in (("resnet50", resnet), ("vit_base_patch16_224", vit)):
+        with tempfile.TemporaryDirectory() as folder:
+            theirs = build()[0]
+            theirs.config.layer_norm_eps = 1e-6
+            theirs.save_pretrained(folder)
+
+            def fastest(check, name=name, folder=folder):
+                command = [sys.executable, __file__, "--check", name, folder, str(check)]
+                runs = [subprocess.check_output(command, text=True).split() for _ in range(repeats)]
+                return min((float(seconds), float(peak), evidence) for seconds, peak, evidence in runs)
+
+            (plain, plain_peak, _), (checked, peak, evidence) = fastest(False), fastest(True)
+            figures = (
+                f"{plain:.2f} s | {checked:.2f} s | {evidence} | {checked - plain:.2f} s | {peak / plain_peak:.2f}x"
+            )
+            print(f"| {name} | {figures} |", flush=True)
+
+
 def main(quick):
     print("| Model | Blocks | Tensors | Match | Per 1,000 tensors |\n|---|---|---|---|---|")
     for title, build, depth in (("ResNet-50, third stage", resnet, 6), ("ViT-B", vit, 12)):
@@ -92,5 +120,8 @@ def main(quick):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         measure_load(*sys.argv[2:])
+    elif sys.argv[1:2] == ["--check"]:
+        measure_check(*sys.argv[2:])
     else:
         main("--quick" in sys.argv)
+        compare_checks(2 if "--quick" in sys.argv else 5)
