@@ -64,9 +64,7 @@ SPLIT_LABELS = {
 def test_a_table_for_each_split(make, name, train, val, test):
     root = make(SPLIT_IMAGES, {name.format("train"): train, name.format("val"): val, name.format("test"): test})
     assert read(shutil.make_archive(root.parent / "download", "zip", root.parent, "set")) == read(root)
-    found = read(root)
-    found["test"] = {key.replace("../", ""): label for key, label in found["test"].items()}
-    assert found == SPLIT_LABELS and open_dataset(root, "test").classes == ["cat", "dog"]
+    assert read(root) == SPLIT_LABELS and open_dataset(root, "test").classes == ["cat", "dog"]
 
 
 def test_tags_in_any_split_make_all_of_them_tags(make):
@@ -165,6 +163,7 @@ def test_a_missing_image_is_not_taken_from_another_split(make):
         ("train/a.png,train/b.png", {"train.csv": "a,cat / b,dog"}, "has no header"),
         ("train/1.png,test/2.png", {"train.csv": "key,label / x,a"}, "cannot find the images .* none of 'key'"),
         ("images/1.png", {"a.csv": "id,label / 1,a", "b.csv": "id,label / 1,b"}, r"a\.csv, b\.csv\. Name the table"),
+        ("cat/1.png,dog/2.png", {"train.csv": "path,label / cat/1.png,"}, "line 2 .*--format folder"),
         ("x_1/1.png,x_2/2.png", {"train.csv": "id,note / 1,a / 2,b"}, "no label column"),
         ("cat/1.png,cat/2.png,dog/3.png", {"labels.csv": "file,label / 1.png,cat / 2.png,dog / 3.png,dog"}, "2 ways"),
         ("seen/1.png,seen/2.png,new/3.png", {"labels.csv": "file,label / 1.png,cat / 2.png,dog"}, "--format table"),
@@ -196,6 +195,8 @@ def test_class_folders_stay_so_beside_a_table_that_adds_nothing(make, table):
         ("classes.csv", "id,class / 1,a / 2,b"),
         ("masks.csv", "image,label / 1.png,m/1.png / 2.png,m/2.png"),
         ("train.txt", "images/1.png Annotations/1.xml / images/2.png Annotations/2.xml"),
+        ("out.csv", "path,label,confidence / 1.png,cat,0.5 / 2.png,cat,0.6"),
+        ("out.csv", "path,labels,cat,dog / 1.png,cat,0.5,0.1 / 2.png,,0.1,0.2"),
         ("credits.csv", "file,author / 1.png,me / 2.png,you"),
     ],
 )
@@ -380,9 +381,9 @@ def test_a_table_of_boxes_never_labels_whole_images(make, columns, task):
     root = make("1.png,2.png", {"t.csv": f"file,class,{columns} / 1.png,a,1,1,5,5 / 1.png,a,2,2,6,6 / 2.png,b,1,1,5,5"})
     for path in (root, root / "t.csv"):
         try:
-            assert open_dataset(path, task=task).task in ("detect", "")
+            assert open_dataset(path, task=task).task == "detect"
         except DataError as error:
-            assert "boxes" in str(error)
+            assert "box" in str(error).replace(str(root), "")
 
 
 @pytest.mark.parametrize(
@@ -415,7 +416,7 @@ def test_every_layout_gives_the_same_samples(tmp_path_factory, samples, random):
     for name, header, row in layouts:
         root = make_files(tmp_path_factory.mktemp("set"), *expected["train"], *expected["val"])
         for split in expected:
-            (root / name).parent.mkdir(exist_ok=True) if "meta" in name else None
+            (root / name.format(split)).parent.mkdir(exist_ok=True)
             rows = [row(n, c) for n, (s, c) in samples if s == split]
             (root / name.format(split)).write_text("\n".join([header, *rows]))
         assert read(root) == expected

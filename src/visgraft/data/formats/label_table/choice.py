@@ -84,7 +84,7 @@ def _choose(cells: Cells, images: Images, options: DataOptions, taken: Sequence[
     if options.label_column:
         return _from_named(cells, layout.label, layout.label_count, options)
     free = [column for column in cells.columns if column not in taken]
-    if task in (None, "multilabel") and (listed := _predicted_tags(cells, free)):
+    if task in (None, "multilabel") and (listed := predicted_tags(cells, free)):
         return Choice([1], tag_cells, listed=listed)
     if not layout.label and (asked := asked_columns(cells, free)):
         return _from_form(cells, asked, options)
@@ -229,7 +229,7 @@ def _choose_tags(cells: Cells, free: list[int], tag_lists: list[int]) -> Choice:
     return Choice([column], tag_cells)
 
 
-def _predicted_tags(cells: Cells, free: list[int]) -> list[str]:
+def predicted_tags(cells: Cells, free: list[int]) -> list[str]:
     """Every tag of a table as `predict` writes it. For other tables, none."""
     if not cells.layout.starts_as_predictions:
         return []

@@ -10,6 +10,7 @@ from visgraft.data.formats.label_table.dataset import open_tables
 from visgraft.data.formats.label_table.in_folder import (
     TABLE_SUFFIXES,
     find_tables,
+    holds_predictions,
     may_hold_targets,
     split_of,
     table_of_each_split,
@@ -42,8 +43,13 @@ def open_table_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         raise DataError(f"there is no data format {options.format!r}. Use {NAME} or {LABELLED_ONLY}.")
     if not path.is_dir():
         return open_tables({None: path}, path, options, [])
-    tables, notes = table_of_each_split(path, options)
-    splits = open_tables(tables, path, options, notes)
+    try:
+        tables, notes = table_of_each_split(path, options)
+        splits = open_tables(tables, path, options, notes)
+    except DataError as fault:
+        if _is_chosen(options) or len({_class_folder(parent) for parent in _image_folders(path)} - {""}) < 2:
+            raise
+        raise DataError(f"{fault} If the folders are the classes, pass --format folder.") from fault
     first = next(iter(tables.values()))
     if not _is_chosen(options) and _contradicts_folders(path, splits, is_for_training=split_of(first, path) == "train"):
         raise DataError(
@@ -61,7 +67,7 @@ def _is_chosen(options: DataOptions) -> bool:
 
 def _folders_suffice(path: Path, tables: list[Path], options: DataOptions) -> bool:
     """Whether the tables only repeat the class folders, or tell something else about the images."""
-    parents = {key.rpartition("/")[0] for key in list_images(path)[0]}
+    parents = _image_folders(path)
     folders = {_class_folder(parent) for parent in parents}
     if all(split_of(table, path) in ("val", "test") for table in tables) and any(
         "train" in named_splits(parent) for parent in parents
@@ -89,7 +95,7 @@ def _folders_suffice(path: Path, tables: list[Path], options: DataOptions) -> bo
         renames = any(label != folder and not str(label).isdigit() for folder, label in pairs)
         is_for_training = any(split_of(table, path) == "train" for table in tables)
         return _lie_as_class_folders(splits) and not (renames and is_for_training)
-    return _is_predictions(tables, options)
+    return all(holds_predictions(table, options) for table in tables)
 
 
 def _contradicts_folders(path: Path, splits: Splits, *, is_for_training: bool) -> bool:
@@ -100,25 +106,17 @@ def _contradicts_folders(path: Path, splits: Splits, *, is_for_training: bool) -
     # A competition sorts its images by patient or by the first letters of their names.
     if is_for_training and len(folders) != len(labels):
         return False
-    return len(folders) > 1 or len({key.rpartition("/")[0] for key in list_images(path)[0]}) > 1
+    return len(folders) > 1 or len(_image_folders(path)) > 1
 
 
 def _is_meant_for_labels(table: Path, folder: Path, options: DataOptions) -> bool:
-    if _is_predictions([table], options):
+    if holds_predictions(table, options):
         return False
     try:
         layout = read_head(table, options).layout
     except DataError:
         return split_of(table, folder) == "train"
     return split_of(table, folder) == "train" or (layout.is_path_named and bool(layout.label))
-
-
-def _is_predictions(tables: list[Path], options: DataOptions) -> bool:
-    """Whether `predict` wrote them."""
-    try:
-        return all(read_head(table, options).layout.header[:3] == ["path", "label", "confidence"] for table in tables)
-    except DataError:
-        return False
 
 
 def _folders_and_labels(splits: Splits) -> set[tuple[str, str | None]]:
@@ -153,6 +151,10 @@ def _lie_as_class_folders(splits: Splits) -> bool:
             elif split is not None or (below and is_plain_folder(top)):
                 return False
     return True
+
+
+def _image_folders(path: Path) -> set[str]:
+    return {key.rpartition("/")[0] for key in list_images(path)[0]}
 
 
 def _class_folder(parent: str) -> str:

@@ -10,7 +10,7 @@ from visgraft.data.formats.delimited.layout import EmptyTableError, MissingColum
 from visgraft.data.formats.delimited.names import is_plain_folder, named_splits, table_split, words
 from visgraft.data.formats.delimited.paths import ImagesNotFoundError, find_paths
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.label_table.choice import TASKS, choose_targets
+from visgraft.data.formats.label_table.choice import TASKS, choose_targets, predicted_tags
 from visgraft.data.formats.label_table.flags import flag_share
 from visgraft.data.formats.label_table.headers import holds_boxes
 from visgraft.data.formats.label_table.numbers import MISSING
@@ -58,6 +58,15 @@ def table_of_each_split(folder: Path, options: DataOptions) -> tuple[dict[str | 
     notes += [f"{file}: left out, since it is a form for predictions." for file in filter(is_submission, candidates)]
     notes += [f"{file}: left out. To use it, name the file." for file in found if file not in tables.values()]
     return (tables if len(tables) > 1 else {None: tables["train"]}), notes
+
+
+def holds_predictions(file: Path, options: DataOptions) -> bool:
+    """Whether `predict` wrote a table of classes or tags."""
+    with suppress(DataError):
+        head = read_head(file, replace(options, label_column=None))
+        has_tags = bool(predicted_tags(head, list(head.columns)))
+        return has_tags or head.layout.header[:3] == ["path", "label", "confidence"]
+    return False
 
 
 def _candidates(folder: Path) -> list[Path]:
@@ -143,7 +152,8 @@ def _only(files: list[Path], folder: Path, options: DataOptions) -> Path:
     """The one table of a split. train.csv goes before train_metadata.csv, and labels before other facts."""
     if len(files) > 1:
         files = [file for file in files if split_name(file.stem)] or files
-        files = [file for file in files if not _names_classes(file, options)] or files
+        for is_other in (_names_classes, holds_predictions):
+            files = [file for file in files if not is_other(file, options)] or files
         if len(labelled := [file for file in files if may_hold_targets(file, options)]) == 1:
             return labelled[0]
     if len(files) > 1:
