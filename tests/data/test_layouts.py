@@ -44,6 +44,8 @@ def folders_of(expected):
         {"train": "trainset/a=a trainset/b=b", "val": "evalset/b=b"},
         {"train": "1-Training/a=a 1-Training/b=b", "val": "2-Validation/a=a 2-Validation/b=b"},
         {"train": "train/a=a train/b=b", "test": "test1="},
+        {"train": "train=", "test": "test1="},
+        {"train": "train/.22=.22 train/9mm=9mm", "val": "val/.22=.22"},
         {"train": "train/a=a train/b=b", "test": "test/unknown="},
         {"train": "train/a=a train/b=b", "val": "eval/a=a eval/b=b"},
         {"train": "x/y/train/a=a x/y/train/b=b", "val": "x/y/val/images/a=a"},
@@ -122,6 +124,13 @@ def test_every_image_that_is_left_out_is_counted(tmp_path):
     dataset = open_dataset(make_files(tmp_path, "cover.png"))
     assert (len(dataset), dataset.classes) == (4, ["a", "b"])
     assert "(5): copy/a/1.png" in dataset.notes[0] and "a dot (2): .NET/1.png, .NET/2.png" in dataset.notes[1]
+
+
+def test_data_beside_a_few_other_pictures_is_not_one_of_two_classes(tmp_path):
+    make_classes(tmp_path / "a/pets", 9), make(tmp_path, "a/docs b/x/train/p b/x/train/q b/x/valid/p b/test")
+    with pytest.raises(DataError, match="folder:inner: the classes are cat, dog"):
+        open_dataset(tmp_path / "a")
+    assert understood(tmp_path / "b") == {"train": "x/train/p=p x/train/q=q", "val": "x/valid/p=p"}
 
 
 def test_most_images_are_never_left_out_unasked(tmp_path):

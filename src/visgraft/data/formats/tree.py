@@ -99,13 +99,14 @@ def split_folders(tree: Tree) -> dict[str, list[str]]:
     by_rest = Counter(rest for _, rest in {(word.split, word.rest.lower()) for word in words.values()})
     by_inner = Counter(each for _, each in {(words[name].split, each) for name in words for each in inner[name]})
     are_common = 3 * len(words) >= len(tree.children) and any(len(names) > 1 for names in inner.values())
+    are_all = len(words) == len(tree.children) and any(map(split_name, words))
     plain: dict[str, list[str]] = {}
     adorned: dict[str, list[str]] = {}
     for name, word in words.items():
         shares_folders = 2 * sum(by_inner[each] > 1 for each in inner[name]) > len(inner[name]) > 1
         if split_name(name):
             plain.setdefault(word.split, []).append(name)
-        elif by_rest[word.rest.lower()] > 1 or shares_folders or (word.is_whole and are_common):
+        elif by_rest[word.rest.lower()] > 1 or shares_folders or (word.is_whole and (are_common or are_all)):
             adorned.setdefault(word.split, []).append(name)
     return adorned | plain
 

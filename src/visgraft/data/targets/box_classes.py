@@ -1,7 +1,5 @@
 """The class list of a dataset with boxes, whose names people may have typed in several ways."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -9,18 +7,10 @@ import numpy as np
 
 from visgraft.core.errors import first_few
 from visgraft.data.targets.annotation import AnnotationTable
-from visgraft.data.targets.class_column import found_classes
+from visgraft.data.targets.class_column import found_classes, spelling_key
 
 # The variant of a format that changes nothing of what its files say.
 LITERAL = "literal"
-
-_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])|\s+")
-
-
-def name_key(name: str) -> str:
-    """What the spellings of a name share. A lone letter keeps its case, since it may be the very thing to find."""
-    visible = "".join(mark for mark in unicodedata.normalize("NFC", name) if unicodedata.category(mark) != "Cf")
-    return " ".join(word.casefold() if len(word) > 1 else word for word in _WORD_BREAK.split(visible.strip()))
 
 
 def settle_classes(
@@ -38,8 +28,8 @@ def settle_classes(
         counts.update(dict(zip(table.names.first_places, np.bincount(table.names.codes).tolist(), strict=True)))
     chosen: dict[str, str] = {}
     for name in (*known, *sorted(counts, key=lambda name: (-counts[name], not name.isascii(), name))):
-        chosen.setdefault(name_key(name), name)
-    respelt = {name: chosen[name_key(name)] for name in counts.keys() - known} if way_out else {}
+        chosen.setdefault(spelling_key(name), name)
+    respelt = {name: chosen[spelling_key(name)] for name in counts.keys() - known} if way_out else {}
     respelt = {old: new for old, new in sorted(respelt.items()) if old != new}
     for table in tables.values():
         table.rename(respelt)

@@ -12,7 +12,7 @@ from visgraft.core.errors import DataError, suggest
 
 FEW_CLASSES = 20
 # A hyphen elsewhere may be a sign or a range.
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]{2})[\s_-]+(?=[^\W\d_])|(?<=[^\W_])[\s_]+(?=[^\W_])")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]{2})[\s_-]+(?=[^\W\d_])|\s+")
 
 
 class ClassColumn:
@@ -67,8 +67,10 @@ def spelling_key(name: str) -> str:
 
     A single letter stays as it is, since sets of characters have both "A" and "a".
     """
-    words = _composed(name).strip()
-    return _composed(name) if len(words) == 1 else _BETWEEN_WORDS.sub(" ", words.casefold())
+    visible = "".join(mark for mark in _composed(name) if unicodedata.category(mark) != "Cf")
+    if len(visible.strip()) == 1:
+        return visible
+    return " ".join(word.casefold() if len(word) > 1 else word for word in _BETWEEN_WORDS.split(visible.strip()))
 
 
 def spelt_twice(names: Iterable[str]) -> tuple[str, str] | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from visgraft.data.targets.box_classes import name_key
+from visgraft.data.targets.class_column import spelling_key
 
 Id = int | str
 
@@ -15,7 +15,7 @@ class Category(NamedTuple):
 
     @property
     def key(self) -> tuple[str, str]:
-        return name_key(self.name), name_key(self.parent)
+        return spelling_key(self.name), spelling_key(self.parent)
 
 
 def class_names(

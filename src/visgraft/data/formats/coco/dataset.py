@@ -19,8 +19,9 @@ from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import split_name
 from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
-from visgraft.data.targets.box_classes import LITERAL, name_key, settle_classes
+from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.class_column import spelling_key
 
 MAX_JSON_BYTES = 8 * 2**30
 
@@ -103,10 +104,10 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
             truth = Boxes.from_table(content.table, classes, f"the categories of {contents[first].path}")
         images = _CocoImages(content, as_written=is_literal)
         splits[split] = dataset = CocoDataset(images, truth, classes=classes, notes=notes)
-        id_of = {name_key(name): number for number, name in names[split].items()}
+        id_of = {spelling_key(name): number for number, name in names[split].items()}
         id_of |= {name: number for number, name in names[split].items()}
         dataset.image_ids = content.image_ids
-        dataset.category_ids = [id_of.get(name, id_of.get(name_key(name))) for name in classes]
+        dataset.category_ids = [id_of.get(name, id_of.get(spelling_key(name))) for name in classes]
     return splits
 
 

@@ -144,18 +144,25 @@ def _targets(
 def _hidden_images(root: Path, tree: Tree) -> dict[str, list[str]]:
     """The images of each hidden folder that lies beside other folders of images."""
     found = {}
-    for node in (node for node in tree.walk() if node.children or node is tree):
-        for folder in sorted(each for each in (root / node.path).iterdir() if each.name.startswith(".")):
+    levels = [node.path for node in tree.walk() if node.children or node is tree]
+    # A split may have only such classes.
+    levels += [f"{name}/" for name in _subfolders(root) if split_name(name) and name not in tree.children]
+    for level in levels:
+        for folder in sorted(each for each in (root / level).iterdir() if each.name.startswith(".")):
             # A repository or an environment is not searched, nor is a folder that cannot be listed.
             try:
                 if folder.name[1].isdigit() or any(
                     each.name.lower().endswith(IMAGE_SUFFIXES) for each in visible_entries(folder)
                 ):
-                    path = node.path + folder.name
+                    path = level + folder.name
                     found[path] = [f"{path}/{key}" for key in list_images(folder)[0]]
             except DataError:
                 continue
     return found
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in visible_entries(folder) if entry.is_dir()]
 
 
 def _empty_folders(root: Path, tree: Tree, layout: Layout, files: list[str]) -> list[str]:
@@ -163,10 +170,5 @@ def _empty_folders(root: Path, tree: Tree, layout: Layout, files: list[str]) -> 
     filled = Tree.of_images(files).walk()
     taken = {node.path for node in (*filled, *tree.walk())}
     levels = {"", *(folder.path for folder in layout.values())}
-    return sorted(
-        node.path + entry.name
-        for node in tree.walk()
-        if node.path in levels
-        for entry in visible_entries(root / node.path)
-        if entry.is_dir() and f"{node.path}{entry.name}/" not in taken
-    )
+    present = (level + name for level in levels for name in _subfolders(root / level))
+    return sorted(folder for folder in present if f"{folder}/" not in taken)

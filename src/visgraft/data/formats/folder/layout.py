@@ -27,7 +27,7 @@ def find_layout(root: Path, tree: Tree, variant: str, known: Collection[str]) ->
         return _one_level_down(layout) if variant == "inner" else layout
     readings: dict[str, Layout] = {} if is_sure else {"classes": {None: base}}
     readings["classes" if None in layout else "splits"] = layout
-    if _have_the_same_subfolders(leading(layout)):
+    if _have_the_same_subfolders(leading(layout)) or _is_nearly_one_folder(leading(layout)):
         readings["inner"] = _one_level_down(layout)
     fitting = [each for each in readings.values() if all(spelling_key(name) in known for name in _classes(each))]
     if len(choices := fitting or list(readings.values())) == 1:
@@ -56,7 +56,7 @@ def _base(tree: Tree, known: Collection[str]) -> Tree:
     if all(spelling_key(name) in known for name in tree.children):
         return tree
     holders = [child for child in tree.children.values() if _holds_splits_of_classes(child.unwrapped())]
-    if len(holders) == 1 and 2 * holders[0].count > tree.count and not any(map(split_name, tree.children)):
+    if len(holders) == 1 and 2 * holders[0].count > tree.count and "train" not in map(split_name, tree.children):
         return holders[0].unwrapped()
     if (child := tree.wrapped()) is None:
         return tree
@@ -167,6 +167,12 @@ def _have_the_same_subfolders(tree: Tree) -> bool:
     shared = {name for name, count in counts.items() if count > max(len(inner) / 2, 1)}
     held = sum(child.count for children in inner for name, child in children.items() if spelling_key(name) in shared)
     return len(shared) > 1 and 2 * held > tree.count
+
+
+def _is_nearly_one_folder(tree: Tree) -> bool:
+    """As pets/, with cat/ and dog/ in it, is beside a few pictures in docs/."""
+    divided = [child.unwrapped() for child in tree.children.values() if len(child.inner_names()) > 1]
+    return len(divided) == 1 < len(tree.children) and divided[0].count - len(divided[0].own) >= 0.9 * tree.count
 
 
 def _one_level_down(layout: Layout) -> Layout:
