@@ -21,7 +21,7 @@ def test_a_new_tie_does_not_stop_a_run_or_its_evaluation(tmp_path):
     with pytest.raises(DataError, match="2 ways"):
         visgraft.open_dataset(data)
     assert train(data, out, "epochs=1") == first
-    assert visgraft.load(out).evaluate(data)["accuracy"] == first.metrics["accuracy"]
+    assert visgraft.load(out, trust_code=True).evaluate(data)["accuracy"] == first.metrics["accuracy"]
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,16 @@ def test_version_1_reads_folders_as_the_first_release_did(tmp_path, folders, cla
     assert (training.classes, len(training) + len(validation)) == (classes, count)
 
 
+def test_new_pictures_beside_the_training_folder_are_no_tie_for_its_run(tmp_path):
+    make_classes(tmp_path / "train")
+    before = [part.labels.tolist() for part in open_splits(tmp_path)]
+    with pytest.raises(DataError, match="2 ways"):
+        open_splits(make_files(tmp_path, "drawn/1.png"))
+    assert [part.labels.tolist() for part in open_splits(tmp_path, **as_read_before(2, "folder"))] == before
+
+
 def test_a_run_on_several_folders_continues(tmp_path):
     data = [make_classes(tmp_path / "first", 3), make_classes(tmp_path / "second", 3, ["dog", "eel"])]
     first = train(data, tmp_path / "run", "epochs=1")
-    assert visgraft.load(tmp_path / "run").classes == ["cat", "dog", "eel"]
+    assert visgraft.load(tmp_path / "run", trust_code=True).classes == ["cat", "dog", "eel"]
     assert train(data, tmp_path / "run", "epochs=1") == first

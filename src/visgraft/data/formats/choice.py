@@ -25,8 +25,11 @@ def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptio
         if (reading := _one_of(path, [by_name[name]], options)) is None:
             raise DataError(f"{path} is not {by_name[name].description}. Give such data, or leave --format out.")
         return reading
-    for name in options.prefer:
-        for reading in read_at(path, [by_name[name]], options) if name in by_name else ():
+    for name in filter(by_name.__contains__, options.prefer):
+        readings = read_at(path, [by_name[name]], options)
+        if not readings and options.version > 1 and path.is_dir():
+            readings = read_below(path, [by_name[name]], options)
+        for reading in readings:
             # A folder may have been replaced by its pack, and boxes were never a classifier's data.
             if not (reading.fault and (name == FOLDER or options.task == ClassLabels.task)):
                 return _sound(reading)

@@ -48,7 +48,13 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         found = f" It holds {first_few(others)}." if others else ""
         raise DataError(f"{root} holds no images.{found} Put the images of each class into a folder of its own.")
 
-    layout = _layout(root, tree, images, variant, options) if is_new else version_1_layout(root, tree)
+    try:
+        layout = _layout(root, tree, images, variant, options) if is_new else version_1_layout(root, tree)
+    except DataError:
+        if not (is_new and "folder" in options.prefer):
+            raise
+        # The doubt is newer than the run, whose fingerprint tells whether this is still its data.
+        layout = _layout(root, tree, images, variant or "splits", options)
     labels = {split: _labels(folder) for split, folder in layout.items()}
     names = class_list(leading(layout).children)
     for split, folder in layout.items():
