@@ -181,6 +181,7 @@ def test_a_flat_split_takes_its_classes_from_its_list(tmp_path, file, text):
     ("text", "message"),
     [
         ("1.png,0\n2.png,7", "line 2: no training folder is called '7'"),
+        ("1.png,0\n2.png,1\t1", "line 2: no training folder"),
         ("1.png,0\n1.png,1", "line 2: val/1.png is '1' here"),
         ("1.png,0,1\n2.png,1,0", "columns 2 and 3"),
     ],

@@ -53,5 +53,5 @@ def test_new_pictures_beside_the_training_folder_are_no_tie_for_its_run(tmp_path
 def test_a_run_on_several_folders_continues(tmp_path):
     data = [make_classes(tmp_path / "first", 3), make_classes(tmp_path / "second", 3, ["dog", "eel"])]
     first = train(data, tmp_path / "run", "epochs=1")
-    assert visgraft.load(tmp_path / "run", trust_code=True).classes == ["cat", "dog", "eel"]
+    assert visgraft.load(tmp_path / "run", trust_code=True).spec.classes == ["cat", "dog", "eel"]
     assert train(data, tmp_path / "run", "epochs=1") == first

@@ -74,9 +74,10 @@ def _read(path: Path, images: dict[str, str], classes: Collection[str]) -> dict[
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    lines = list(read_lines(path))
+    separator = next((each for each in "\t;|," if 2 * sum(each in line for _, line in lines) > len(lines)), " ")
     try:
-        for number, line in read_lines(path):
-            separator = next((each for each in "\t;|," if each in line), " ")
+        for number, line in lines:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             yield number, [cell.strip() for cell in cells]
     except csv.Error as error:
