@@ -55,15 +55,38 @@ def voc(root):
         write(root / f"Annotations/{row}.xml", f"<annotation>{box}</annotation>")
 
 
+def yolo(root):
+    for split in ("train", "valid"):
+        make_files(root / split / "images", *NAMES)
+        for row in range(10):
+            write(root / split / f"labels/{row}.txt", "0 0.5 0.5 0.4 0.4")
+    write(root / "data.yaml", "train: ../train/images", "val: ../valid/images", "names: [disc]")
+
+
+def box_table(root):
+    make_files(root / "images", *NAMES)
+    write(root / "boxes.csv", "filename,class,xmin,ymin,xmax,ymax", *(f"{name},disc,1,2,9,8" for name in NAMES))
+
+
+def competition(root):
+    make_files(root / "train_images", *NAMES)
+    write(root / "train.csv", "id,label", *(f"{row},{'ab'[row % 2]}" for row in range(10)))
+
+
+def path_lists(root):
+    for split in ("train", "val"):
+        make_files(root / split, *NAMES)
+        write(root / f"meta/{split}.txt", *(f"{name} {row % 2}" for row, name in enumerate(NAMES)))
+
+
 def packed_tsv(root):
     pack_dataset(make_classes(root.parent / "loose"), root)
 
 
-LAYOUTS = [make_classes, split_folders, label_table, coco, voc, packed_tsv]
+LAYOUTS = [make_classes, split_folders, label_table, competition, path_lists, coco, voc, yolo, box_table, packed_tsv]
 
 
-@pytest.mark.parametrize("top", ["packed", "", "home/me/packed"])
-@pytest.mark.parametrize("packing", PACKINGS)
+@pytest.mark.parametrize(("packing", "top"), [("zip", "packed"), ("stored.zip", ""), ("tar", "home/me/a"), ("tar", "")])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_archive_reads_as_its_folder(tmp_path, layout, packing, top):
     layout(folder := tmp_path / "data")
@@ -164,6 +187,21 @@ def test_zip_members_that_are_refused(tmp_path, field, value, cause):
         setattr(archive.filelist[0], field, value)
     with pytest.raises(DataError, match=cause):
         open_dataset(tmp_path / "a.zip")
+
+
+def test_a_folder_of_archives_says_to_give_one(tmp_path):
+    write_zip(tmp_path / "train.zip", {"cat/1.png": PHOTO})
+    with pytest.raises(DataError, match=r"Give an archive itself, such as .*train\.zip"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [tarfile.XHDTYPE, tarfile.GNUTYPE_LONGNAME])
+def test_a_header_that_claims_a_huge_size_is_not_read(tmp_path, kind):
+    info = tarfile.TarInfo("a")
+    info.type, info.size = kind, 2**50
+    (tmp_path / "a.tar").write_bytes(info.tobuf(tarfile.GNU_FORMAT) + bytes(10240))
+    with pytest.raises(DataError, match="header is past the limit"):
+        open_dataset(tmp_path / "a.tar")
 
 
 def test_the_number_of_members_is_limited(tmp_path, monkeypatch):

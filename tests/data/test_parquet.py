@@ -183,7 +183,7 @@ def test_a_table_among_images_is_no_shard_and_two_readings_are_refused(tmp_path)
     with pytest.raises(DataError, match=r"no column with an image.*CSV"):
         open_dataset(tmp_path / "notes.parquet")
     write_parquet(tmp_path / "notes.parquet", [1, 2], label=["a", "b"])
-    with pytest.raises(DataError, match="--format parquet or --format folder"):
+    with pytest.raises(DataError, match=r"--format folder.*\n.*--format parquet"):
         open_dataset(tmp_path)
     assert [len(open_dataset(tmp_path, format=name)) for name in ("parquet", "folder")] == [2, 10]
 

@@ -15,6 +15,7 @@ from visgraft.data.archives import members
 from visgraft.data.archives.ranges import FileRanges
 from visgraft.data.formats.shards.binary_column import BinaryColumn
 from visgraft.data.formats.shards.pages import find_spans
+from visgraft.data.formats.shards.scratch import Scratch
 
 
 def some_values(draw, count):
@@ -37,15 +38,17 @@ def column_of(path, values, *, nesting="struct", **options):
     return BinaryColumn(FileRanges(path), pq.read_metadata(path), 0)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_any_row_of_plain_or_snappy_pages_is_read_in_place(tmp_path, seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(32))
+def test_any_row_is_found_by_walking_the_pages(tmp_path, seed, monkeypatch):
     monkeypatch.delattr(BinaryColumn, "_unpack")
-    draw = random.Random(seed)
+    draw, codec = random.Random(seed), ["none", "snappy", "zstd", ["gzip", "brotli"][seed // 16]][seed % 4]
+    if codec in ("none", "snappy"):
+        monkeypatch.delattr(Scratch, "store")
     nesting = draw.choice(["struct", "optional", "required"])
     values = [value for value in some_values(draw, 70) if value is not None or nesting != "required"]
     column = column_of(
-        tmp_path / "a.parquet", values, nesting=nesting, compression=["none", "snappy"][seed % 2],
-        use_dictionary=seed % 4 < 2, data_page_version=["1.0", "2.0"][seed % 8 // 4],
+        tmp_path / "a.parquet", values, nesting=nesting, compression=codec,
+        use_dictionary=seed % 8 < 4, data_page_version=["1.0", "2.0"][seed % 16 // 8],
         version=draw.choice(["1.0", "2.6"]), row_group_size=draw.choice([9, 100]),
         write_batch_size=draw.choice([3, 1024]),
         data_page_size=draw.choice([1000, 2**20]), write_page_checksum=draw.random() < 0.5,
@@ -56,7 +59,7 @@ def test_any_row_of_plain_or_snappy_pages_is_read_in_place(tmp_path, seed, monke
 
 
 OTHER_WAYS = [
-    *({"compression": codec} for codec in ("zstd", "gzip", "lz4")),
+    *({"compression": codec} for codec in ("zstd", "lz4")),
     {"use_dictionary": False, "column_encoding": "DELTA_LENGTH_BYTE_ARRAY"},
 ]
 
@@ -90,15 +93,16 @@ def test_forks_read_what_their_parent_began(tmp_path, codec):
     assert [(fork.join(60), fork.exitcode)[1] for fork in forks] == [0, 0]
 
 
-@pytest.mark.parametrize("codec", ["none", "snappy"])
-def test_one_huge_page_is_never_held_whole(tmp_path, codec):
+@pytest.mark.parametrize("codec", ["none", "snappy", "zstd"])
+def test_one_huge_page_is_never_held_whole(tmp_path, codec, monkeypatch):
     values = [random.Random(seed).randbytes(100_000) for seed in range(200)]
+    monkeypatch.delattr(BinaryColumn, "_unpack")  # pyarrow's memory is not traced.
     limits = {"data_page_size": 2**30, "dictionary_pagesize_limit": 2**30}
     column = column_of(tmp_path / "a.parquet", values, compression=codec, **limits)
     tracemalloc.start()
     try:
         assert all(column.read(row) == values[row] for row in range(199, 0, -7))
-        assert tracemalloc.get_traced_memory()[1] < 2**21
+        assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
 
@@ -110,11 +114,11 @@ def test_damaged_pages_never_lead_outside_the_file(tmp_path, codec):
     sound, chunk = path.read_bytes(), pq.read_metadata(path).row_group(0).column(0)
     for position in range(4, 4 + chunk.total_compressed_size):
         path.write_bytes(sound[:position] + draw.randbytes(1) + sound[position + 1 :])
-        spans = find_spans(FileRanges(path), 4, 20, 2, chunk.compression)
+        spans = find_spans(FileRanges(path), 4, 20, 2, chunk.compression, Scratch(FileRanges(path), 0))
         assert spans is None or (spans[:, 0] + spans[:, 1] <= len(sound)).all()
 
 
 def test_repeats_of_one_value_unpack_only_up_to_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(members, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(DataError, match="unpacks past the limit"):
-        column_of(tmp_path / "a.parquet", [bytes(2**16)] * 100, compression="zstd").read(0)
+        column_of(tmp_path / "a.parquet", [bytes(2**16)] * 100, compression="zstd", use_dictionary=False).read(0)

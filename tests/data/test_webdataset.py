@@ -1,5 +1,6 @@
 """WebDataset, and the finding of shards, which is the same for Parquet."""
 
+import gzip
 import pickle
 
 import pytest
@@ -113,6 +114,7 @@ def test_a_packed_folder_with_files_beside_its_images_is_no_shard(tmp_path):
         ("imagenet1k-train-0", "imagenet1k-train-1", "imagenet1k-validation-0", "imagenet1k-test-0"),
         ("Train/0", "Train/1", "valid/0"),
         ("train_a", "train_b", "dev"),
+        ("trainset0", "trainset1", "eval0"),
         ("data/train-00000-of-00002-ab12", "data/train-00001-of-00002-cd34", "data/val-00000-of-00001", "data/extra-0"),
         ("default/partial-train/0000", "default/partial-train/0001", "default/partial-val/0000"),
         ("train-0", "train-1", "val-0", "val_hard-0", "trainval-0"),
@@ -158,3 +160,9 @@ def test_patterns(tmp_path, pattern, numbers):
 def test_patterns_that_are_refused(tmp_path, pattern, cause):
     with pytest.raises(DataError, match=cause):
         open_dataset(shards(tmp_path, "s-0") / f"{pattern}.tar")
+
+
+def test_compressed_shards_say_what_to_do(tmp_path):
+    (tmp_path / "s-0.tar.gz").write_bytes(gzip.compress((SHARDS / "shard.tar").read_bytes()))
+    with pytest.raises(DataError, match=r"s-0\.tar\.gz is a compressed tar"):
+        open_dataset(tmp_path / "s-*.tar.gz")

@@ -14,6 +14,7 @@ from visgraft.core.errors import DataError
 
 MAX_MEMBERS = 50_000_000
 MAX_DEPTH = 100
+MAX_HEADER_BYTES = 2**15
 # Either alone is harmless: text packs well, and a large set of photos does not shrink.
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 2**30, 200
 
@@ -124,8 +125,20 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return info.filename
 
 
+class _Headers:
+    """A file for tarfile, which would read an extended header of whatever size that claims."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+
+    def read(self, count: int) -> bytes:
+        if not 0 <= count <= MAX_HEADER_BYTES:
+            raise ValueError("a member's header is past the limit of 32 KiB")
+        return self._file.read(count)
+
+
 def _tar_members(file: BinaryIO, path: str) -> Iterator[Member]:
-    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+    with tarfile.open(fileobj=_Headers(file), mode="r:", encoding="utf-8") as archive:  # type: ignore[call-overload]
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep a kilobyte for each.
             name = _plain_name(info.name, path, is_folder=info.isdir())

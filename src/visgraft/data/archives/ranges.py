@@ -59,9 +59,9 @@ class FileRanges:
         except zlib.error as error:
             raise self._unreadable("Its bytes in the archive are damaged") from error
 
-    def as_file(self) -> io.RawIOBase:
-        """For a reader that wants a file. It has a position of its own."""
-        return _RangesFile(self)
+    def as_file(self, start: int = 0, count: int | None = None) -> io.RawIOBase:
+        """All or a range, for a reader that wants a file. It has a position of its own."""
+        return _RangesFile(self, start, self.size - start if count is None else count)
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_states": []}
@@ -94,8 +94,8 @@ class FileRanges:
 
 
 class _RangesFile(io.RawIOBase):
-    def __init__(self, ranges: FileRanges) -> None:
-        self._ranges, self._position = ranges, 0
+    def __init__(self, ranges: FileRanges, start: int, size: int) -> None:
+        self._ranges, self._start, self._size, self._position = ranges, start, size, 0
 
     def readable(self) -> bool:
         return True
@@ -104,11 +104,12 @@ class _RangesFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._ranges.size)[whence], 0)
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        content = self._ranges.read(self._position, self._ranges.size if size < 0 else size)
+        left = self._size - self._position
+        content = self._ranges.read(self._start + self._position, left if size < 0 else min(size, left))
         self._position += len(content)
         return content
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from visgraft.core.errors import ConfigError, DataError, first_few, suggest
+from visgraft.data.archives.members import ARCHIVE_SUFFIXES
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.folder.copies import find_copies
 from visgraft.data.formats.folder.flat_split import listed_classes
@@ -46,6 +47,8 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         tree = Tree.of_images(images := sorted(images + numbers))
     if not images:
         found = f" It holds {first_few(others)}." if others else ""
+        if archives := [file for file in others if file.lower().endswith(ARCHIVE_SUFFIXES)]:
+            raise DataError(f"{root} holds no images.{found} Give an archive itself, such as {root / archives[0]}.")
         raise DataError(f"{root} holds no images.{found} Put the images of each class into a folder of its own.")
 
     try:

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from braceexpand import braceexpand
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.archives.path import ArchivePath, exists, is_file, locate
+from visgraft.data.formats.tree import split_word
 from visgraft.data.images.listing import IMAGE_SUFFIXES, is_litter, packed_folder, visible_entries
 from visgraft.data.splits import split_name
 
@@ -27,22 +28,22 @@ _NUMBERED = re.compile(r"(.*?)[-_.]*(\d+)-of-(\d+)")
 
 @dataclass
 class Found:
-    """The shards under `root`, sorted, and the folders there that have loose images."""
+    """The shards under `root`, sorted, and whether loose images lie there too."""
 
     root: Path
     shards: list[Path]
-    image_folders: list[Path] = field(default_factory=list)
+    has_images: bool = False
 
 
 def is_pattern(path: Path) -> bool:
     """Whether `path` stands for shards as `train-{000..099}.tar` or `train-*.parquet` do."""
-    return path.suffix.lower() in (".tar", ".parquet") and bool({"{", "*"} & set(str(path))) and not exists(path)
+    return _pattern_suffix(path) in (".tar", ".parquet") and bool({"{", "*"} & set(str(path))) and not exists(path)
 
 
 def find_shards(path: Path, suffix: str) -> Found:
     """The shards that a file, a folder or a pattern gives. A tar is a shard though it has been opened as a folder."""
     if is_pattern(path):
-        return _expand(path) if path.suffix.lower() == suffix else Found(path, [])
+        return _expand(path) if _pattern_suffix(path) == suffix else Found(path, [])
     if suffix == ".tar" and isinstance(path, ArchivePath) and (place := locate(path)):
         file = next(each for each in map(Path, (path, *path.parents)) if is_file(each))
         is_whole_tar = place.archive.kind == "tar" and path in (file, packed_folder(ArchivePath(file)))
@@ -111,8 +112,10 @@ def _is_plain(folder: str, name: str) -> bool:
 
 
 def _split_in(name: str) -> str | None:
-    splits = set(map(split_name, re.findall("[A-Za-z]+", name))) - {None}
-    return splits.pop() if len(splits) == 1 else None
+    """None too for a name of two splits, such as "train_val" or "trainval"."""
+    if (word := split_word(name)) is None or ((other := split_word(word.rest)) and other.split != word.split):
+        return None
+    return word.split if word.is_whole or re.fullmatch("(?i)set|data|images", word.rest) else None
 
 
 def _one_series(candidates: list[_Series], series: dict[_Series, list[Path]], path: Path) -> list[_Series]:
@@ -143,9 +146,14 @@ def _search(folder: Path, suffix: str, depth: int, found: Found) -> None:
             shards, folders = [], []
             break
     found.shards += shards
-    found.image_folders += [folder] * bool(images)
+    found.has_images |= bool(images)
     for inner in sorted(folders) if depth else ():
         _search(folder / inner, suffix, depth - 1, found)
+
+
+def _pattern_suffix(path: Path) -> str:
+    # Compressed shards are found too, to be refused for what they are.
+    return ".tar" if path.name.lower().endswith((".tgz", ".tar.gz", ".tar.zst")) else path.suffix.lower()
 
 
 def _expand(pattern: Path) -> Found:

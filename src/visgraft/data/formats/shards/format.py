@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from visgraft.core.errors import DataError, first_few
+from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
 from visgraft.data.archives.path import ArchivePath, is_file, through_archive
 from visgraft.data.dataset import Paired
+from visgraft.data.formats.box_table.geometry import CONVENTIONS
 from visgraft.data.formats.format import NO_OPTIONS, DataFormat, DataOptions, Splits
 from visgraft.data.formats.shards.cells import read_targets
 from visgraft.data.formats.shards.columns import box_columns, split_column, target_columns
-from visgraft.data.formats.shards.find import Found, by_split, find_shards
+from visgraft.data.formats.shards.find import by_split, find_shards
 from visgraft.data.formats.shards.objects import read_boxes
 from visgraft.data.formats.shards.parquet import ParquetShard, holds_images
 from visgraft.data.formats.shards.shard import Shard, ShardImages, distinct_names
@@ -51,13 +52,13 @@ class _Kind:
                 if not any(self.is_one(shard, options) for shard in tried):
                     return None
             except DataError:  # The fault is worth telling, unless the images lie beside that file.
-                if found.image_folders:
+                if found.has_images:
                     return None
         return f"{len(found.shards)} {self.title} shard{'s' * (len(found.shards) > 1)}"
 
     def open(self, path: Path, options: DataOptions) -> Splits:
         found, notes = find_shards(path, self.suffix), list[str]()
-        self._account_for_images(found, path, options, notes)
+        order = options.variant(self.name, *CONVENTIONS)
         files = by_split(found, path, notes)
         shards = [(split, self.shard(file, options)) for split in (*SPLITS, None) for file in files.get(split, ())]
         if not (shards := [(split, shard) for split, shard in shards if len(shard)]):
@@ -72,21 +73,13 @@ class _Kind:
         if columns:
             has_boxes = columns[0] in box_columns(first)
             truth, labelled = (
-                read_boxes(images, columns[0], options) if has_boxes else read_targets(images, columns, options)
+                read_boxes(images, columns[0], self.name, order)
+                if has_boxes
+                else read_targets(images, columns, options)
             )
         if isinstance(truth, ClassLabels) and not first.columns[columns[0]]:
             truth = _with_listed_names(truth, found.root)
         return _datasets(images, splits, truth, labelled, notes)
-
-    def _account_for_images(self, found: Found, path: Path, options: DataOptions, notes: list[str]) -> None:
-        folders = first_few(folder.relative_to(path) for folder in found.image_folders)
-        if len(found.image_folders) > 1 and options.format is None and self.name not in options.prefer:
-            raise DataError(
-                f"{path} has both shards, such as {found.shards[0].relative_to(path)}, and folders of images: "
-                f"{folders}. Choose with --format {self.name} or --format folder (`format=` in Python)."
-            )
-        if folders:
-            notes.append(f"{path}: left out the images that lie outside the shards, in {folders}.")
 
 
 _PARQUET = _Kind("parquet", "Parquet", ".parquet", ParquetShard, holds_images)
@@ -106,9 +99,9 @@ def images_at(given: PathLike) -> tuple[list[Images], bool]:
     path = through_archive(path)
     for kind in (_PARQUET,) if isinstance(path, ArchivePath) else (_PARQUET, _WEBDATASET):
         found = find_shards(path, kind.suffix)
-        if found.shards and (not found.image_folders or kind.claims(path, NO_OPTIONS)):
+        if found.shards and (not found.has_images or kind.claims(path, NO_OPTIONS)):
             images.append(ShardImages(path, None, [kind.shard(file, NO_OPTIONS) for file in found.shards]))
-            has_files |= bool(found.image_folders)
+            has_files |= found.has_images
     return images, has_files or not images
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError, first_few
-from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.box_table.geometry import CONVENTIONS, as_corners
 from visgraft.data.formats.shards.cells import class_name, names_of
 from visgraft.data.formats.shards.columns import is_label_name, last_name
 from visgraft.data.formats.shards.shard import ShardImages
@@ -14,21 +14,17 @@ from visgraft.data.images.header import Size
 from visgraft.data.targets.annotation import AnnotationTable, is_set
 from visgraft.data.targets.boxes import Boxes
 
-# From the four numbers to x1, y1, x2, y2.
-_ORDERS = {
-    "xywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]]),
-    "xyxy": np.eye(4),
-    "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
-    "yxyx": np.eye(4)[[1, 0, 3, 2]],
-}
 _IMAGES_TRIED = 500
 _MOST_MISFITS = 0.05
 
 _Numbers = NDArray[np.float64]
 
 
-def read_boxes(images: ShardImages, column: str, options: DataOptions) -> tuple[Boxes | None, NDArray[np.intp]]:
-    """The boxes of the images that have a list of them, if an empty one, and the indices of those images."""
+def read_boxes(images: ShardImages, column: str, format_name: str, order: str) -> tuple[Boxes | None, NDArray[np.intp]]:
+    """The boxes of the images that have a list of them, if an empty one, and the indices of those images.
+
+    `order` is the meaning that the user gave to the numbers, or empty.
+    """
     parent = column[: column.rfind(".") + 1]
     siblings = [each for each in images.shards[0].columns if each[: each.rfind(".") + 1] == parent]
     by_name = {last_name(each).replace(" ", ""): each for each in siblings}
@@ -40,13 +36,13 @@ def read_boxes(images: ShardImages, column: str, options: DataOptions) -> tuple[
         _one_a_box(images, each, boxes) for each in (label, by_name.get("area"), by_name.get("iscrowd"))
     )
     are_shares = max(each.max(initial=0) for each in boxes.values()) <= 2
-    order = _given_order(options) or _only_order(images, column, boxes, areas, are_shares=are_shares)
+    order = order or _only_order(images, column, format_name, boxes, areas, are_shares=are_shares)
     declared, table = images.declared(label) if label else [], AnnotationTable()
     for row, numbers in boxes.items():
         place = images.location(row)
         size = images.image_size(row) if are_shares and len(numbers) else (0, 0)
         table.add_image(place, *size)
-        corners = numbers @ _ORDERS[order] * (np.tile(size[::-1], 2) if are_shares else 1)
+        corners = as_corners(numbers, order) * (np.tile(size[::-1], 2) if are_shares else 1)
         for box, name, crowd in zip(corners.tolist(), names[row], crowds[row], strict=True):
             if label and name is None:
                 raise DataError(f"{place} has a box without a class in {label!r}. Give it one, or remove the box.")
@@ -93,15 +89,14 @@ def _one_a_box(images: ShardImages, column: str | None, boxes: dict[int, _Number
     return lists
 
 
-def _given_order(options: DataOptions) -> str:
-    order = (options.format or "").partition(":")[2]
-    if order and order not in _ORDERS:
-        raise DataError(f"there is no order of a box's numbers called {order!r}. Use {', '.join(_ORDERS)}.")
-    return order
-
-
 def _only_order(
-    images: ShardImages, column: str, boxes: dict[int, _Numbers], areas: dict[int, list[object]], *, are_shares: bool
+    images: ShardImages,
+    column: str,
+    format_name: str,
+    boxes: dict[int, _Numbers],
+    areas: dict[int, list[object]],
+    *,
+    are_shares: bool,
 ) -> str:
     """The one order under which the boxes lie in their images, and have the areas that are stated."""
     rows = [row for row, numbers in boxes.items() if len(numbers)]
@@ -115,14 +110,14 @@ def _only_order(
     stated = np.array([each if isinstance(each, int | float) else np.nan for row in sizes for each in areas[row]])
     slack = 0.01 * limits + (0 if are_shares else 1)
     misfits, has_areas = {}, []
-    for order, matrix in _ORDERS.items():
-        near, far = np.split(numbers @ matrix, 2, axis=1)
+    for order in CONVENTIONS:
+        near, far = np.split(as_corners(numbers, order), 2, axis=1)
         misfits[order] = ((near < -slack) | (far < near) | (far > limits + slack)).any(axis=1).mean()
         sides = far - near
         if not are_shares and (abs(sides.prod(axis=1) - stated) <= abs(sides).sum(axis=1)).mean() > 0.9:
             has_areas.append(order)
     # An area that is width times height is COCO's way, which starts from a corner.
-    candidates = ["xywh"] if has_areas == ["xywh", "cxcywh"] and not misfits["xywh"] else has_areas or list(_ORDERS)
+    candidates = ["xywh"] if has_areas == ["xywh", "cxcywh"] and not misfits["xywh"] else has_areas or list(CONVENTIONS)
     least = min(misfits[order] for order in candidates)
     # A few boxes may be slips, so an order must be far behind to be ruled out.
     fitting = [order for order in candidates if misfits[order] <= 3 * least + max(0.01, 2.5 / len(numbers))]
@@ -130,9 +125,11 @@ def _only_order(
     fitting = [order for order in fitting if order != "yxyx" or are_shares or "xyxy" not in fitting]
     if len(fitting) == 1 and least <= _MOST_MISFITS:
         return fitting[0]
-    format_name = "webdataset" if images.shards[0].path.suffix.lower() != ".parquet" else "parquet"
-    offers = " or ".join(f"--format {format_name}:{order}" for order in (fitting if len(fitting) > 1 else _ORDERS))
+    offers = (
+        f"--format {format_name}:{each} for {CONVENTIONS[each]}"
+        for each in (fitting if len(fitting) > 1 else CONVENTIONS)
+    )
     raise DataError(
         f"{images.location(rows[0])} has the box {boxes[rows[0]][0].tolist()} in {column!r}, and the data does not "
-        f"show what its numbers mean. Pass {offers}. (x and y are a corner, cx and cy the centre, w and h the size.)"
+        f"show what its numbers mean. Pass {', or '.join(offers)}."
     )

@@ -2,17 +2,19 @@
 
 pyarrow unpacks a whole row group to give one row, and a shuffled epoch asks for each row alone. But the bytes of an
 image lie in one piece, either as they are or in blocks of Snappy that each stand alone. So the pages of a row group are
-walked once, and from then on an image costs one read.
+walked once, and from then on an image costs one read. Pages of other codecs are first unpacked onto disk.
 """
 
 import io
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.data.archives.ranges import FileRanges
+from visgraft.data.formats.shards.scratch import Scratch, ScratchFile
 
 # Offset and size in the file, the size once unpacked or 0 if it is not packed, and the value's start and size in that.
 Span = tuple[int, int, int, int, int]
@@ -20,34 +22,49 @@ NO_VALUE: Span = (0, 0, 0, 0, -1)
 
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+_ENCODINGS = (_PLAIN, _PLAIN_DICTIONARY, _RLE_DICTIONARY)
+_IN_PLACE, _STREAMED = ("UNCOMPRESSED", "SNAPPY"), ("ZSTD", "GZIP", "BROTLI")
 _BLOCK_BYTES, _MOST_PACKED_BYTES = 2**16, 2**16 + 2**14
 # For each Snappy tag but those of long literals: the bytes that it takes, and those that it makes.
 _TAKEN = [((tag >> 2) + 2, 2, 3, 5)[tag & 3] for tag in range(256)]
 _MADE = [(tag >> 2 & 7) + 4 if tag & 3 == 1 else (tag >> 2) + 1 for tag in range(256)]
 
 _Fields = dict[int, int]
+_Source = FileRanges | ScratchFile
 
 
-def find_spans(ranges: FileRanges, offset: int, rows: int, top_level: int, codec: str) -> NDArray[np.int64] | None:
-    """A `Span` for each row of the column chunk at `offset`, or None if it is stored in any other way, or damaged.
+def find_spans(
+    ranges: FileRanges, offset: int, rows: int, top_level: int, codec: str, scratch: Scratch
+) -> NDArray[np.int64] | None:
+    """A `Span` for each row of the column chunk at `offset`, or None if it is stored in a rare way, or damaged.
 
-    `top_level` is the definition level of a row that has a value.
+    `top_level` is the definition level of a row that has a value. If `scratch` gets a file, the spans are in that.
     """
-    if codec not in ("UNCOMPRESSED", "SNAPPY"):
+    if codec not in (*_IN_PLACE, *_STREAMED):
         return None
+
+    def page(start: int, packed_size: int, size: int, *, is_packed: bool = True) -> _Page:
+        _require(size >= 0 and packed_size >= 0)
+        if codec in _IN_PLACE:
+            return _Page(ranges, start, packed_size, size, is_packed and codec == "SNAPPY")
+        pieces = _streamed(ranges.as_file(start, packed_size), size, codec if is_packed else None)
+        return _Page(*scratch.store(pieces), size, size, False)
+
     try:
-        return _walk(ranges, offset, rows, top_level, is_packed=codec == "SNAPPY")
+        return _walk(ranges, offset, rows, top_level, page)
     except (ValueError, LookupError, OSError, RecursionError):
         return None
 
 
-def read_span(ranges: FileRanges, span: Span) -> bytes:
+def read_span(source: _Source, span: Span) -> bytes:
     offset, packed_size, unpacked_size, start, size = span
-    content = ranges.read(offset, packed_size)
+    content = source.read(offset, packed_size)
     return bytes(_unpack(content, unpacked_size)[start : start + size]) if unpacked_size else content
 
 
-def _walk(ranges: FileRanges, offset: int, rows: int, top_level: int, *, is_packed: bool) -> NDArray[np.int64]:
+def _walk(
+    ranges: FileRanges, offset: int, rows: int, top_level: int, open_page: Callable[..., "_Page"]
+) -> NDArray[np.int64]:
     spans, row = np.tile(NO_VALUE, (rows, 1)), 0
     dictionary = spans[:0]
     headers = io.BufferedReader(ranges.as_file(), 2**12)
@@ -60,22 +77,23 @@ def _walk(ranges: FileRanges, offset: int, rows: int, top_level: int, *, is_pack
         _require(0 <= count <= (size // 4 if kind == _DICTIONARY_PAGE else rows - row) and offset <= ranges.size)
         if kind == _DICTIONARY_PAGE:
             _require(details[2] in (_PLAIN, _PLAIN_DICTIONARY))
-            dictionary = _Page(ranges, start, packed_size, size, is_packed).plain_values(0, count)
+            dictionary = open_page(start, packed_size, size).plain_values(0, count)
             continue
         if kind == _DATA_PAGE_V2:  # Its levels lie before the packed part.
             levels, encoding, at = ranges.read(start, details[5]), details[4], 0
-            is_this_packed = is_packed and details.get(7, 1) == 1
-            page = _Page(ranges, start + len(levels), packed_size - len(levels), size - len(levels), is_this_packed)
+            _require(encoding in _ENCODINGS)
+            skip = len(levels)
+            page = open_page(start + skip, packed_size - skip, size - skip, is_packed=details.get(7, 1) == 1)
         else:
-            _require(details[3] == _RLE or not top_level)
-            page, encoding = _Page(ranges, start, packed_size, size, is_packed), details[2]
+            _require(details[2] in _ENCODINGS and (details[3] == _RLE or not top_level))
+            page, encoding = open_page(start, packed_size, size), details[2]
             levels = page.read(4, int.from_bytes(page.read(0, 4), "little")) if top_level else b""
             at = 4 + len(levels) if top_level else 0
         filled = np.flatnonzero(_numbers(levels, top_level.bit_length(), count) == top_level)
         if encoding == _PLAIN:
             spans[row + filled] = page.plain_values(at, len(filled))
         elif len(filled):
-            _require(encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) and page.size <= 2**10 + 8 * count)
+            _require(page.size <= 2**10 + 8 * count)
             indices = page.read(at, page.size - at)
             spans[row + filled] = dictionary[_numbers(indices[1:], indices[0], len(filled))]
         row += count
@@ -85,8 +103,8 @@ def _walk(ranges: FileRanges, offset: int, rows: int, top_level: int, *, is_pack
 class _Page:
     """The bytes of a page as they are once unpacked. It holds one block of them at a time."""
 
-    def __init__(self, ranges: FileRanges, offset: int, packed_size: int, size: int, is_packed: bool) -> None:
-        _require(size >= 0 and packed_size >= 0 and (is_packed or size == packed_size))
+    def __init__(self, ranges: _Source, offset: int, packed_size: int, size: int, is_packed: bool) -> None:
+        _require(is_packed or size == packed_size)
         self.size, self._ranges, self._offset, self._is_packed = size, ranges, offset, is_packed
         if not (is_packed and size):
             return
@@ -127,6 +145,17 @@ class _Page:
         starts, offsets = self._starts, self._offsets
         first, stop = bisect_right(starts, start) - 1, bisect_left(starts, start + size)
         return offsets[first], offsets[stop] - offsets[first], starts[stop] - starts[first], start - starts[first], size
+
+
+def _streamed(file: io.RawIOBase, size: int, codec: str | None) -> Iterator[bytes]:
+    """A page piece by piece. It may hold a thousand photos."""
+    import pyarrow
+
+    with pyarrow.input_stream(file, codec and codec.lower()) as stream:
+        while size:
+            _require(bool(piece := stream.read(min(size, 2**20))))
+            size -= len(piece)
+            yield piece
 
 
 def _block_length(packed: bytes, size: int) -> int:

@@ -13,7 +13,8 @@ from visgraft.data.archives.members import MAX_MEMBERS, unpacked_limit
 from visgraft.data.archives.path import is_file
 from visgraft.data.archives.ranges import FileRanges
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.shards.binary_column import BinaryColumn, open_parquet, read_leaf, too_large
+from visgraft.data.formats.shards.binary_column import BinaryColumn, open_parquet, read_leaf
+from visgraft.data.formats.shards.scratch import too_large
 from visgraft.data.formats.shards.shard import Shard, distinct_names
 from visgraft.data.images.decode import read_encoded
 from visgraft.data.images.listing import starts_as_image
