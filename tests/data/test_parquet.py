@@ -11,6 +11,7 @@ from image_sets import make_classes, make_files
 from shard_support import SHARDS, class_label, picture, targets, write_parquet
 
 from visgraft.core.errors import DataError
+from visgraft.data.formats.shards import parquet
 from visgraft.data.open import open_dataset, open_for_evaluation, open_splits
 from visgraft.data.screening import fingerprint, screen
 
@@ -153,6 +154,16 @@ def test_boxes_are_read_in_their_order_or_it_is_asked_for(tmp_path, order, scale
             open_dataset(path)
     data = open_dataset(path) if is_shown else open_dataset(path, format=f"parquet:{order}")
     assert targets(data) == {1: [("a", *box) for box in boxes]}
+
+
+def test_a_column_that_does_not_fill_its_rows_is_refused(tmp_path, monkeypatch):
+    path = write_parquet(tmp_path / "a.parquet", range(6), label=list("ababab"))
+    read = parquet.read_leaf
+    monkeypatch.setattr(
+        parquet, "read_leaf", lambda file, leaf, rows: read(file, leaf, rows, 1 if leaf == "label" else None)
+    )
+    with pytest.raises(DataError, match="'label' has 2 of its 6 rows"):
+        open_dataset(path)
 
 
 def test_bare_bytes_are_told_from_other_bytes(tmp_path):

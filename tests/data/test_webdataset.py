@@ -52,6 +52,12 @@ def test_labels_in_each_kind_of_member(tmp_path, fields, expected, opened):
     assert fingerprint(open_dataset(tmp_path / opened, task=data.task)) == fingerprint(data)
 
 
+def test_a_shard_without_a_single_box_is_background(tmp_path):
+    write_shard(tmp_path / "0.tar", [1], json=[{"objects": [{"bbox": [8, 4, 40, 20], "label": "a"}]}])
+    write_shard(tmp_path / "1.tar", [2], json=[{"objects": []}])
+    assert targets(open_dataset(tmp_path, format="webdataset:xyxy")) == {1: [("a", 8, 4, 40, 20)], 2: []}
+
+
 def test_class_numbers_sort_as_numbers_or_take_the_names_beside_them(tmp_path):
     write_shard(tmp_path / "train/0.tar", [1, 2, 3], cls=[10, 2, 0])
     assert open_dataset(tmp_path).classes == ["0", "2", "10"]
@@ -74,7 +80,7 @@ def test_members_in_any_order_with_dots_and_litter(tmp_path):
     ("members", "cause"),
     [
         ({"1.txt": "a photo of a cat"}, "has captions"),
-        ({"1.cls": "0", "1.json": "{"}, r"cannot read the \.json of .*a\.tar/1\.png"),
+        ({"1.json": "{"}, r"cannot read the \.json of .*a\.tar/1\.png"),
         ({"1.cls": "0", "1.json": "[" * 100_000}, r"cannot read the \.json"),
         ({"1.cls": b"\xff"}, r"cannot read the \.cls"),
         ({"1.cls": "0", "1.jpg": picture(2)}, "'png', 'jpg'.*path_column"),

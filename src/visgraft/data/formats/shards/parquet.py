@@ -39,7 +39,7 @@ class ParquetShard(Shard):
             self._leaves = {_LIST_LEVEL.sub("", leaf.path): leaf.path for leaf in leaves}
             binary = _binary_columns(file, features)
             columns = {name: BinaryColumn(self.ranges, file.metadata, number) for name, number in binary.items()}
-            rows = file.metadata.num_rows
+            rows = self._rows = file.metadata.num_rows
             lacks_bytes = {name: _has_nulls(file.metadata, number) for name, number in binary.items()}
         images = [name for name in columns if self._is_image(name, features) or _holds_images(columns[name], rows)]
         name = self._image_column(images, options.path_column)
@@ -47,8 +47,6 @@ class ParquetShard(Shard):
         taken = {each + field for each in columns for field in ("", ".bytes", ".path")}
         self.columns = {each: _class_names(features.get(each)) for each in self._leaves if each not in taken}
         files = self.cells(f"{name}.path") if f"{name}.path" in self._leaves else [None] * rows
-        if len(files) != rows:
-            raise DataError(f"{path} is damaged: it has {len(files)} of its {rows} rows. Download or write it again.")
         self.set_keys([f"{row}/{_file_name(file)}".removesuffix("/") for row, file in enumerate(files)])
         # `Dataset.to_parquet` leaves images that are files where they are.
         self._links = files if lacks_bytes[name] else None
@@ -73,9 +71,15 @@ class ParquetShard(Shard):
         return super().stamp(index)
 
     def cells(self, column: str, limit: int | None = None) -> list[object]:
+        if column not in self._leaves:
+            return [None] * len(range(len(self))[:limit])
         with open_parquet(self.ranges) as file:
             batches = read_leaf(file, self._leaves[column], limit or _ROWS_AT_ONCE)
             cells = list(islice(chain.from_iterable(values.to_pylist() for values in batches), limit))
+        if limit is None and len(cells) != self._rows:
+            raise DataError(
+                f"{self.path} is damaged: {column!r} has {len(cells)} of its {self._rows} rows. Download it again."
+            )
         if self._leaves[column] != column:
             cells = list(map(_out_of_structs, cells))
         if names := self.columns.get(column):

@@ -50,7 +50,7 @@ class Shard(Images):
 
     @abstractmethod
     def cells(self, column: str, limit: int | None = None) -> list[object]:
-        """A column's cells, or its first `limit`. Declared classes come as names, and missing cells as None."""
+        """A column's cells, or its first `limit`. Declared classes come as names, and what it lacks as None."""
 
 
 class ShardImages(Images):
@@ -87,12 +87,8 @@ class ShardImages(Images):
         return self.shards[number].location(row)
 
     def cells(self, column: str) -> list[object]:
-        """A column of all shards. A test split may lack it."""
-        return [
-            cell
-            for each in self.shards
-            for cell in (each.cells(column) if column in each.columns else [None] * len(each))
-        ]
+        """A column of all shards."""
+        return [cell for shard in self.shards for cell in shard.cells(column)]
 
     def declared(self, column: str) -> list[str]:
         """The class names that any shard declares for a column, in their order."""

@@ -5,7 +5,6 @@ import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -68,7 +67,11 @@ class TarShard(Shard):
         return self.ranges.read(offset, size)
 
     def cells(self, column: str, limit: int | None = None) -> list[object]:
-        field, keys = self._places[column]
+        # The samples that were tried for `columns` may all have lacked it.
+        guess = (column, ()) if column in self._labels else ("json", tuple(column.split(".")))
+        field, keys = self._places.get(column, guess)
+        if field not in self._labels:
+            return [None] * len(range(len(self))[:limit])
         return [_pluck(self._content(field, index), keys) for index in range(len(self))[:limit]]
 
     def _content(self, field: str, index: int) -> object:
@@ -104,7 +107,7 @@ def holds_samples(path: Path, options: DataOptions) -> bool:
     if 4 * sum(member.name.lower().endswith(".cls") for member in members) > len(images):
         return True
     is_flat = len({name.rpartition("/")[0] for name in images}) == 1
-    with suppress(DataError):
+    try:
         shard = TarShard(path, options, members)
         for column in sorted(shard.columns, key=lambda column: column != "txt"):
             cells = [cell for cell in shard.cells(column, _SAMPLES_TRIED) if cell is not None]
@@ -113,6 +116,8 @@ def holds_samples(path: Path, options: DataOptions) -> bool:
             is_common = 2 * len(cells) > min(len(shard), _SAMPLES_TRIED)
             if is_common and (is_flat or options.label_column or is_label_name(column)):
                 return True
+    except DataError:  # Opening it tells the fault.
+        return is_flat and 2 * sum(member.name.lower().endswith(_LABEL_SUFFIXES) for member in members) > len(images)
     return False
 
 
