@@ -228,7 +228,7 @@ def test_predictions_are_data_only_if_they_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("header", "row", "cause"),
     [
-        (HEADER, "a.png,disc,8,4,,20", "line 2 of .*boxes.csv"),
+        (HEADER, "a.png,disc,8,4,,20", "line 2 of .*boxes.csv has no 'xmax'"),
         (HEADER, "a.png,disc,8,4,wide,20", "line 2 of .*boxes.csv"),
         (HEADER, "a.png,,8,4,40,20", "line 2 of .*boxes.csv has a box of class ''"),
         (HEADER, "a.png,disc,8,4,40,20,1", "line 2 of .*boxes.csv has 7 cells"),

@@ -35,6 +35,7 @@ EXPORTS = {
     | {"obj.data": "classes = 2\ntrain = data/train.txt\nvalid = data/valid.txt\nnames = data/obj.names\n"}
     | {"obj.names": "ring\ndisc", "train.txt": "data/train_data/a.png", "valid.txt": "data/valid_data/b.png"},
     "roboflow's darknet": BESIDE | {"train/_darknet.labels": "ring\ndisc", "valid/_darknet.labels": "ring\ndisc"},
+    "old line endings": NESTED | {"data.yaml": f"train: images/train\rval: images/val\r{NAMES}"},
     "only names": NESTED | {"data.yaml": NAMES},
     "no yaml": NESTED | {"classes.txt": "\ufeffring\r\ndisc\r\n"},
     "numbered names": BY_SPLIT | {"classes.txt": "1: disc\n0: ring\n"},

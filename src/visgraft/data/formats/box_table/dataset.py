@@ -160,7 +160,13 @@ class _Table:
         return table
 
     def _is_blank(self, row: int) -> bool:
-        return all(self.cells.columns[column][row].casefold() in MISSING for column in self.box.columns)
+        blank = [column for column in self.box.columns if self.cells.columns[column][row].casefold() in MISSING]
+        if 0 < len(blank) < len(self.box.columns):
+            raise DataError(
+                f"{self.cells.place(row)} has no {self.cells.listed(blank)}. Complete the box, or leave all of its "
+                "numbers out for an image without objects."
+            )
+        return bool(blank)
 
     def _refuse_turned_boxes(self) -> None:
         turns = self.texts(_TURN)
@@ -187,7 +193,8 @@ class _Table:
         cells = self.cells
         if not (columns := size_columns({n: cells.name(n) for n in cells.columns if n not in self.box.columns})):
             return None
-        rows = [row for row in range(len(self.keys)) if cells.columns[columns[0]][row].casefold() not in MISSING]
+        pairs = enumerate(zip(*(cells.columns[column] for column in columns), strict=True))
+        rows = [row for row, pair in pairs if MISSING.isdisjoint(map(str.casefold, pair))]
         sizes = np.zeros((len(self.keys), 2))
         sizes[rows] = read_numbers(cells.part(rows, columns)) if rows else 0
         given = sizes[self.rows, ::-1]

@@ -26,7 +26,7 @@ _YAML_SUFFIXES = (".yaml", ".yml")
 _IMG_KEY = re.compile(rb"""(?:^|[{,]|\xef\xbb\xbf)[ "']*img["']? *:[^\n#]*[A-Za-z]""", re.MULTILINE)
 # A file that the user names counts with a misspelt or missing `img` too, so that the mistake is reported.
 _OWN_KEY = re.compile(
-    rb"""(?:^|[{,\xbf\xfe\xff])[ "']*(?:img|hw|line.?list|label.?map|visgraft_format)s?["']?[ \t]*:""",
+    rb"""(?:^|[{,\r\xbf\xfe\xff])[ "']*(?:img|hw|line.?list|label.?map|visgraft_format)s?["']?[ \t]*:""",
     re.MULTILINE | re.IGNORECASE,
 )
 # A cell that starts as the base64 of a JPEG, PNG, GIF, WebP, BMP or TIFF file does, or is too long to be a path.

@@ -15,7 +15,7 @@ from visgraft.data.splits import split_name
 Names = dict[int, str]
 
 _SUFFIXES = (".yaml", ".yml", ".data")
-_NAMES_KEY = re.compile(rb"""(?:^|[{,\xbf\xfe\xff])[ "']*(?:names|nc)["']?[ \t]*[:=]""", re.MULTILINE | re.IGNORECASE)
+_NAMES_KEY = re.compile(rb"""(?:^|[{,\r\xbf\xfe\xff])[ "']*(?:names|nc)["']?[ \t]*[:=]""", re.MULTILINE | re.IGNORECASE)
 # In the order of preference. Roboflow writes _darknet.labels, and Label Studio notes.json.
 _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "notes.json")
 _NOTHING = (None, "~", "null", "None")
