@@ -83,7 +83,7 @@ CONTENTS = {
         Given("data.Dataset", "task classes labels notes pixel_rules __len__ __getitem__ annotation"),
         Name("data.PixelRules"),
         Name("Sample", "keep_boxes"),
-        Returned("Annotation", "boxes box_labels crowd difficult areas size"),
+        Returned("Annotation", "boxes box_labels crowd difficult areas size in_shares in_pixels"),
         Name("data.check_data"),
         Given("data.DataReport", "source classes splits sizes damaged duplicates notes errors"),
         Name("data.aspect_ratios"),

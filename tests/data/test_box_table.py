@@ -62,6 +62,7 @@ TABLES = {
         "Boxes\n\nFile;Label;Left;Top;Right;Bottom",
         "{id}.png;{name};{x1},1;{y1};{x2};{y2}",
     ),
+    "a shared word": ("image,label,Car xmin,Car ymin,Car xmax,Car ymax", ROW),
     "centres": ("image,x_center,y_center,width,height,cls", "{id}.png,{CX},{CY},{W},{H},{name}"),
     "x and y": ("image,width,height,x,y,w,h,class_id,class_name", "{id}.png,80,40,{x1},{y1},{w},{h},{number},{name}"),
     "the size of the box too": (
@@ -236,6 +237,7 @@ def test_predictions_are_data_only_if_they_are_named(tmp_path):
         ("image,bbox", 'a.png,"[8, 4, 32, 16, 1]"', "line 2 of .* is no box"),
         ("image,bbox", 'a.png,"[500, 400, 300, 200]"', "do not fit their images"),
         ("image,boxes", "a.png,\"[{{'x': 1, 'y': 1, 'w': 2, 'h': print(2)}}]\"", "line 2 of .* is no box"),
+        ("image,label,links,oben,rechts,unten", ROW + "\na.png,ring,1,2,3,5", "seems to hold boxes.*Call the columns"),
         ("image,width,height,x,y", "a.png,80,40,8,4", "points and not boxes.*--task regress"),
     ],
 )

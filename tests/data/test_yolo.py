@@ -93,6 +93,7 @@ def test_images_without_labels_are_background_and_labels_without_images_are_coun
 def test_only_a_test_split_may_lack_every_label(tmp_path):
     write_files(tmp_path, EXPORTS["roboflow"] | {"test/images/c.png": IMAGE})
     assert visgraft.open_dataset(tmp_path, "test").truth is None
+    assert visgraft.open_dataset(write_files(tmp_path, {"test/labels/c.txt": ""}), "test").truth is None
     (tmp_path / "valid/labels/b.txt").unlink()
     with pytest.raises(DataError, match=r"no image in .*valid.images has a label file"):
         visgraft.open_dataset(tmp_path)

@@ -10,7 +10,7 @@ from visgraft.cli.options import FormatName
 
 
 def pack(
-    data: Annotated[Path, typer.Argument(help="Any dataset: a folder, a label table, TSV, COCO or VOC.")],
+    data: Annotated[Path, typer.Argument(help="Any dataset: a folder, a table, TSV, COCO, VOC or YOLO.")],
     out: Annotated[Path, typer.Option(help="The folder to write. An earlier pack in it is replaced.")],
     shards: Annotated[int, typer.Option(help="Spread each split over this many files.")] = 1,
     max_side: Annotated[int | None, typer.Option(help="Shrink images whose longer side is above this.")] = None,

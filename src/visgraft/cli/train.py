@@ -12,7 +12,7 @@ from visgraft.cli.options import FormatName, TaskName, TrustCode, Workers, descr
 def train(
     data: Annotated[
         str | None,
-        typer.Argument(metavar="DATA", help="An image folder, a label table, TSV, COCO or VOC data, or demo."),
+        typer.Argument(metavar="DATA", help="An image folder, a table, TSV, COCO, VOC or YOLO data, or demo."),
     ] = None,
     task: TaskName = None,
     data_format: FormatName = None,

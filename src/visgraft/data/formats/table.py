@@ -25,7 +25,7 @@ from visgraft.data.formats.shards.find import is_pattern
 from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 from visgraft.data.formats.voc import is_voc, open_voc_splits
-from visgraft.data.formats.yolo.dataset import is_yolo, open_yolo_splits
+from visgraft.data.formats.yolo.dataset import YOLO_SUFFIXES, is_yolo, open_yolo_splits
 from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.images.survey import Survey
 from visgraft.data.splits import SPLITS
@@ -44,7 +44,7 @@ FORMATS = [
 
     DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
     DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),
-    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, (".txt", ".json", ".yaml", ".yml")),
+    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, YOLO_SUFFIXES),
 
     DataFormat(
         "tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits,

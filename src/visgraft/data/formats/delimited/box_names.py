@@ -1,10 +1,12 @@
 """Which columns of a table hold a box, as far as their names tell."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from visgraft.data.formats.delimited.layout import plain_name
+from visgraft.data.formats.delimited.names import words
 
 CORNERS, FROM_CORNER, FROM_CENTRE = "xyxy", "xywh", "cxcywh"
 NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -69,11 +71,16 @@ def is_box_cell(name: str, text: str) -> bool:
 
 
 def box_columns(names: Mapping[int, str]) -> BoxColumns | None:
-    roles = {**_roles(names, ""), **_roles(names, "box")}
-    for wanted, conventions in _FORMS:
-        if roles.keys() >= set(wanted):
-            return BoxColumns([roles[role] for role in wanted], conventions)
-    return None
+    """By their own names, or else without words that they share, as car_xmin and car_ymin do."""
+    if found := _first_form({**_roles(names, ""), **_roles(names, "box")}):
+        return found
+    groups: dict[str, dict[int, str]] = defaultdict(dict)
+    for column, name in names.items():
+        parts = words(name[:60])
+        for cut in range(1, len(parts)):
+            groups[" ".join(parts[:cut]) + " "][column] = "".join(parts[cut:])
+            groups[" " + " ".join(parts[cut:])][column] = "".join(parts[:cut])
+    return next(filter(None, (_first_form(_roles(group, "")) for group in groups.values() if len(group) >= 4)), None)
 
 
 def size_columns(names: Mapping[int, str]) -> list[int]:
@@ -84,6 +91,13 @@ def size_columns(names: Mapping[int, str]) -> list[int]:
 
 def is_coordinate(name: str) -> bool:
     return any(_roles({0: name}, owner) for owner in _OWNERS)
+
+
+def _first_form(roles: Mapping[str, int]) -> BoxColumns | None:
+    for wanted, conventions in _FORMS:
+        if roles.keys() >= set(wanted):
+            return BoxColumns([roles[role] for role in wanted], conventions)
+    return None
 
 
 def _roles(names: Mapping[int, str], owner: str) -> dict[str, int]:

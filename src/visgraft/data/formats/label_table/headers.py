@@ -5,6 +5,7 @@ import re
 from visgraft.data.formats.delimited.box_names import box_columns, is_box_cell
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import plain_name
+from visgraft.data.formats.label_table.numbers import number_counts
 
 # These match a header's words, in lower case and joined by spaces.
 TAG_LIST = re.compile(r"(image )?tags?")
@@ -28,4 +29,19 @@ def holds_boxes(head: Cells) -> bool:
     # Several points without a class are landmarks.
     if {"x3", "y3"} <= {plain_name(head.name(column)) for column in head.columns} and not head.layout.label:
         return False
-    return box_columns({column: head.name(column) for column in head.columns}) is not None
+    return box_columns({column: head.name(column) for column in head.columns}) is not None or _has_object_rows(head)
+
+
+def _has_object_rows(head: Cells) -> bool:
+    """Whatever their names, four or five numbers that change among the rows of one image are a box."""
+    if not head.layout.is_path_named or len(set(paths := head.columns[head.layout.path[0]])) == len(paths):
+        return False
+    changing = [
+        column
+        for column, texts in head.columns.items()
+        if column not in head.layout.label
+        and not NEVER_A_TARGET.fullmatch(header_words(head, column))
+        and set(number_counts(texts) or ()) - {-1, 0, 1}
+        and len(set(zip(paths, texts, strict=True))) > len(set(paths))
+    ]
+    return len(changing) in (4, 5)

@@ -35,6 +35,9 @@ from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
 
+# Ultralytics leaves a .cache file beside the labels.
+YOLO_SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".data", ".names", ".labels", ".cache")
+
 _VARIANTS = (POLYGONS, KEYPOINTS, LITERAL)
 _FOLDERS_TRIED = 24
 _FILES_TRIED = 200
@@ -107,7 +110,7 @@ class _Reader:
         self._beside: dict[Path, dict[str, Path]] = {}
 
     def read(self, folders: Folders, split: str | None) -> tuple[ImageFiles, AnnotationTable | None]:
-        """A test split without any label file has no table."""
+        """A test split without any box has no table."""
         root = self._home
         while root != root.parent and not all(folder.is_relative_to(root) for folder in folders):
             root = root.parent
@@ -137,7 +140,7 @@ class _Reader:
                 self._background.append(key)
             else:
                 self._add_boxes(table, file, names)
-        return images_read, table
+        return images_read, None if split == "test" and not table.names.codes else table
 
     def classes(self) -> list[str]:
         return list(self._classes | dict.fromkeys(map(str, range(self._largest_unnamed + 1))))
