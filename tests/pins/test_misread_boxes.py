@@ -30,3 +30,10 @@ def test_version_1(tmp_path, pinned, name):
     found = {"classes": train.classes, "train": fingerprint(train), "val": fingerprint(val)}
     assert found == pinned(found)
     assert fingerprint(open_splits(data, format=train.format)[1]) != found["val"]
+
+
+@pytest.mark.parametrize(("version", "scored"), [(1, [[2, 3, 24, 9]]), (2, [[2, 3, 30, 9], [30, 3, 40, 9]])])
+def test_version_1_is_scored_on_clipped_boxes(tmp_path, version, scored):
+    xml = voc(("cat", 2, 3, 30, 9), ("cat", 30, 3, 40, 9))
+    _, val = open_splits(write_files(tmp_path, PHOTOS | {f"{n}.xml": xml for n in range(5)}), version=version)
+    assert val.truth.as_scored(0, val.annotation(0).in_pixels((16, 24))).boxes.tolist() == scored

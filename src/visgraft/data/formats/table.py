@@ -29,6 +29,7 @@ from visgraft.data.formats.yolo.dataset import YOLO_SUFFIXES, is_yolo, open_yolo
 from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.images.survey import Survey
 from visgraft.data.splits import SPLITS
+from visgraft.data.targets.boxes import Boxes
 
 
 def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callable[[Path, DataOptions], str | None]:
@@ -82,6 +83,9 @@ def read_splits(
     filled = {split: splits[split] for split in (*SPLITS, None) if split in splits and len(splits[split])}
     if not filled:
         raise DataError(f"{next(iter(splits.values())).source if splits else data} holds no samples.")
+    for truth in (dataset.truth for dataset in filled.values()):
+        if isinstance(truth, Boxes) and options.version == 1:
+            truth.keep_version(options.version)
     return _with_one_survey({split: for_task(dataset, task) for split, dataset in filled.items()}, rules)
 
 

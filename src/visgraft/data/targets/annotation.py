@@ -63,6 +63,14 @@ class Annotation:
     in_shares: bool = False
     verified: Verified | None = None
 
+    def clipped(self) -> Self:
+        """Only the boxes that have an area within the image, whose size must be known, and only those parts."""
+        assert self.size is not None
+        boxes = self.boxes.clip(0, np.array(self.size[::-1] * 2, np.float32))
+        kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        flags = {name: getattr(self, name)[kept] for name in ("box_labels", "crowd", "difficult")}
+        return replace(self, boxes=boxes[kept], areas=np.ones(kept.sum()), verified=None, **flags)
+
     def in_pixels(self, size: Size) -> Self:
         """The annotation in the pixels of an image of this (height, width), which any stated size must equal."""
         if not self.in_shares:
@@ -79,13 +87,13 @@ class AnnotationTable:
 
     Attributes:
         verified: By the image's index, for those that have such a record.
-        keeps_captions_together: Whether the captions of a photo are held out together, as in all but the first release.
+        version: That of the run whose data this is. Version 1 held out and scored by rules of its own.
     """
 
     def __init__(self, *, in_shares: bool = False) -> None:
         self.names, self.in_shares = ClassColumn(), in_shares
         self.verified: dict[int, Verified] = {}
-        self.keeps_captions_together = True
+        self.version = 2
         self._box_starts = array("q", [0])
         self._sizes = array("q")
         self._texts: list[str | None] = []

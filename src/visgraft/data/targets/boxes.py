@@ -65,6 +65,15 @@ class Boxes(Targets):
         table, _, row = self._locate(index)
         return table.size(row)
 
+    def keep_version(self, version: int) -> None:
+        """Hold out and score as runs of this version do."""
+        for table, _ in self._tables:
+            table.version = version
+
+    def as_scored(self, index: int, upright: Annotation) -> Annotation:
+        """Version 1 clipped the truth, and a continued run compares its new scores with those that it has stored."""
+        return upright.clipped() if self._locate(index)[0].version == 1 else upright
+
     def oddities(self) -> dict[str, Indices]:
         """For zero_area, inverted, out_of_range, crowd and normalised: the image index of each such box."""
         found = [(table.oddities(), len(table)) for table, _ in self._tables]
@@ -119,7 +128,7 @@ class Boxes(Targets):
         photos = {}
         for index in (index for index, key in enumerate(keys) if "#" in key):
             table, _, row = self._locate(index)
-            if table.keeps_captions_together and table.has_caption(row):
+            if table.version > 1 and table.has_caption(row):
                 photos[keys[index]] = keys[index].rpartition("#")[0]
         firsts = {photos[key]: key for key in sorted(photos, reverse=True)}
         return super().held_out((firsts[photos[key]] if key in photos else key for key in keys), fraction)

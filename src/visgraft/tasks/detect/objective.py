@@ -13,7 +13,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.decode import decode_stored
 from visgraft.data.targets.annotation import Annotation
-from visgraft.data.targets.boxes import upright_annotation
+from visgraft.data.targets.boxes import Boxes, upright_annotation
 from visgraft.models.detector_head import Detector
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.detect.metrics import MOST_LVIS_DETECTIONS, average_precision, most_detections, require_detect_extra
@@ -75,6 +75,8 @@ class Detection(Objective[Queries]):
         """The predictions have a row for each detection: its `image_indices`, and what `Queries.ranked` gives."""
         images = [arrays for _, arrays in sorted(parts, key=lambda part: part[0][0])]
         truths = [_truth(dataset, index, tuple(each["size"].tolist())) for index, each in enumerate(images)]
+        if isinstance(dataset.truth, Boxes):
+            truths = [dataset.truth.as_scored(index, truth) for index, truth in enumerate(truths)]
         most = most_detections(truths)
         predictions = {name: np.concatenate([each[name][:most] for each in images]) for name in _FOUND}
         counts = [len(each["confidences"][:most]) for each in images]

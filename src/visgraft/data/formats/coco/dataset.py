@@ -98,7 +98,6 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     for split, content in contents.items():
         # Competitions withhold the boxes of their test images, which does not make those background.
         is_withheld = not content.has_annotations or (split == "test" and not content.table.names.codes)
-        content.table.keeps_captions_together = options.version > 1
         truth = None
         if is_literal or not is_withheld:
             truth = Boxes.from_table(content.table, classes, f"the categories of {contents[first].path}")

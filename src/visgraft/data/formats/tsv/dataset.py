@@ -99,8 +99,6 @@ def open_tsv_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         )
         return {split: TsvDataset(rows[split], labels[split], classes, origin) for split in rows}
     boxes = {split: read_box_labels(rows[split], names[split]) for split in rows if rows[split].label_files()}
-    for table, _ in boxes.values():
-        table.keeps_captions_together = options.version > 1
     classes = list(first_names.values()) or found_classes({split: table.names for split, (table, _) in boxes.items()})
     return {
         split: TsvBoxDataset(part, *boxes[split], classes, origin)
