@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from visgraft.weights.matching.layers import Layer, subtrees
 from visgraft.weights.matching.partition import Cell, Partition
-from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, turn
+from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, turn, words
 
 
 def as_they_run(layers: Sequence[Layer]) -> list[Layer]:
@@ -39,6 +39,10 @@ def _sorted_siblings(segments: Collection[str]) -> list[str] | None:
     if len({counted(segment)[0] for segment in segments}) == 1:
         by_number = {counted(segment)[1]: segment for segment in segments}
         return [by_number[number] for number in sorted(by_number)] if len(by_number) == len(segments) else None
+    # Of two layers, one that is called the output comes second.
+    outputs = [segment for segment in segments if "out" in words([segment])]
+    if len(segments) == 2 and len(outputs) == 1 and all(turn(segment) is None for segment in segments):
+        return sorted(segments, key=outputs.__contains__)
     by_turn = {place: segment for segment in segments if (place := turn(segment)) is not None}
     return [by_turn[place] for place in sorted(by_turn)] if len(by_turn) == len(segments) else None
 
