@@ -1,5 +1,6 @@
 """The fused backend against the torch one, and both against running the ops one at a time."""
 
+import os
 import subprocess
 import sys
 
@@ -163,6 +164,29 @@ A.Pipeline([A.Resize(3), A.Sharpness()])(np.zeros((2, 4, 4, 3), np.uint8))
 print(len(run_pass.stats.cache_hits), len(run_pass.stats.cache_misses), torch.get_num_threads() == threads)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1", "0", "True"]
+
+
+BITS = """
+import hashlib, numpy as np
+from visgraft import augment as A
+ops = [A.ColorJitter(0.4, 0.4, 0.4, 0.1), A.Sharpness(), A.GaussianBlur(5), A.TrivialAugment(interpolation="bilinear")]
+for channels in (1, 3):
+    images = np.random.default_rng(0).integers(0, 256, (32, 50, 70, channels), np.uint8)
+    for op in ops:
+        for layout in ("nchw", "channels_last"):
+            recipe = [A.RandomResizedCrop(45), op, A.Normalize([0.4] * channels, [0.3] * channels)]
+            print(hashlib.sha256(A.Pipeline(recipe, "numba", layout=layout)(images).numpy().tobytes()).hexdigest())
+"""
+
+
+def test_the_process_that_compiles_the_kernel_gets_the_bits_of_those_that_load_it(tmp_path):
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    cold, warm = (
+        subprocess.run([sys.executable, "-c", BITS], env=variables, capture_output=True, text=True, check=True)
+        for _ in range(2)
+    )
+    assert "Compiling" in cold.stderr and "Compiling" not in warm.stderr
+    assert cold.stdout == warm.stdout and len(cold.stdout.split()) == 16
 
 
 @pytest.mark.cuda

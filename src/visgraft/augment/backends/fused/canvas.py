@@ -18,6 +18,7 @@ from visgraft.augment.backends.fused.simd import (
     is_aligned,
     load,
     load_pixels,
+    multiply_add,
     pointer_to,
     reverse,
     store,
@@ -110,13 +111,13 @@ def _write_plane(plane: Pointer, out: Pointer, width: int, scale: Any, shift: An
     whole = width - width % LANES
     if streams and is_aligned(out):
         for x in range(0, whole, LANES):
-            stream(out, x, load(plane, x) * scale + shift)
+            stream(out, x, multiply_add(load(plane, x), scale, shift))
     else:
         for x in range(0, whole, LANES):
-            store(out, x, load(plane, x) * scale + shift)
+            store(out, x, multiply_add(load(plane, x), scale, shift))
     if whole < width:
         # The row is finished, so its last vector can be scaled where it lies.
-        store(plane, whole, load(plane, whole) * scale + shift)
+        store(plane, whole, multiply_add(load(plane, whole), scale, shift))
         for x in range(whole, width):
             out[x] = plane[x]
 
@@ -128,12 +129,12 @@ def _interleave(row: Pointer, out: Pointer, shape: Shape, scaling: Pointer) -> N
     scales, shifts = (scaling[0], scaling[1], scaling[2]), (scaling[4], scaling[5], scaling[6])
     for x in range(0, whole, LANES):
         red, green, blue = load_planes(row, x, pitch)
-        red, green, blue = red * scales[0] + shifts[0], green * scales[1] + shifts[1], blue * scales[2] + shifts[2]
-        store_pixels(out, 3 * x, red, green, blue)
+        red, green = multiply_add(red, scales[0], shifts[0]), multiply_add(green, scales[1], shifts[1])
+        store_pixels(out, 3 * x, red, green, multiply_add(blue, scales[2], shifts[2]))
     for channel in range(channels):
         plane = advance(row, channel * pitch)
         for x in range(whole, width, LANES):
-            store(plane, x, load(plane, x) * scaling[channel] + scaling[MAX_CHANNELS + channel])
+            store(plane, x, multiply_add(load(plane, x), scaling[channel], scaling[MAX_CHANNELS + channel]))
         for x in range(whole, width):
             out[channels * x + channel] = plane[x]
 

@@ -11,7 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from visgraft.augment.backends.fused.simd import LANES, Pointer, Vector, advance, helper, load, rotate, splat, store
+from visgraft.augment.backends.fused.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    advance,
+    helper,
+    load,
+    multiply_add,
+    rotate,
+    splat,
+    store,
+)
 from visgraft.augment.params import LENGTH, OFFSET, SCALED, START
 from visgraft.augment.steps import Filter
 
@@ -107,8 +118,8 @@ def blend_down(source: Pointer, stride: int, weights: Pointer, count: int, blend
         a = b = c = d = splat(0)
         for tap in range(count):
             row, weight = advance(source, tap * stride + x), weights[tap]
-            a, b = a + load(row, 0) * weight, b + load(row, LANES) * weight
-            c, d = c + load(row, 2 * LANES) * weight, d + load(row, 3 * LANES) * weight
+            a, b = multiply_add(load(row, 0), weight, a), multiply_add(load(row, LANES), weight, b)
+            c, d = multiply_add(load(row, 2 * LANES), weight, c), multiply_add(load(row, 3 * LANES), weight, d)
         store(blended, x, a)
         store(blended, x + LANES, b)
         store(blended, x + 2 * LANES, c)
@@ -119,7 +130,7 @@ def blend_down(source: Pointer, stride: int, weights: Pointer, count: int, blend
             x = min(rest, length - LANES)
             a = splat(0)
             for tap in range(count):
-                a = a + load(source, tap * stride + x) * weights[tap]
+                a = multiply_add(load(source, tap * stride + x), weights[tap], a)
             store(blended, x, a)
     else:
         for x in range(length):
@@ -140,10 +151,10 @@ def filter_across(
         third, fourth = advance(blended, starts[x + 2]), advance(blended, starts[x + 3])
         a = b = c = d = splat(0)
         for vector in range(vectors):
-            a = a + load(first, vector * stride) * load(weights, 0)
-            b = b + load(second, vector * stride) * load(weights, LANES)
-            c = c + load(third, vector * stride) * load(weights, 2 * LANES)
-            d = d + load(fourth, vector * stride) * load(weights, 3 * LANES)
+            a = multiply_add(load(first, vector * stride), load(weights, 0), a)
+            b = multiply_add(load(second, vector * stride), load(weights, LANES), b)
+            c = multiply_add(load(third, vector * stride), load(weights, 2 * LANES), c)
+            d = multiply_add(load(fourth, vector * stride), load(weights, 3 * LANES), d)
             weights = advance(weights, GROUP * LANES)
         store(out, channels * x, _add_pixels(a, channels))
         store(out, channels * (x + 1), _add_pixels(b, channels))

@@ -15,6 +15,7 @@ from visgraft.augment.backends.fused.simd import (
     load,
     maximum,
     minimum,
+    multiply_add,
     neighbours,
     store,
     where_at_least,
@@ -26,7 +27,7 @@ from visgraft.augment.steps import BOX, FILL, GREY_WEIGHTS, NOISE, NOISE_MEAN, N
 def stretch(row: Pointer, count: int, factor: float, offset: float) -> None:
     """`value * factor + offset` on `count` elements, which serves brightness and both kinds of contrast."""
     for x in range(0, count, LANES):
-        store(row, x, clamp(load(row, x) * factor + offset, 0, 255))
+        store(row, x, clamp(multiply_add(load(row, x), factor, offset), 0, 255))
 
 
 @helper
@@ -35,9 +36,11 @@ def saturate(row: Pointer, pitch: int, factor: float) -> None:
     weights = np.float32(GREY_WEIGHTS[0] * rest), np.float32(GREY_WEIGHTS[1] * rest), np.float32(GREY_WEIGHTS[2] * rest)
     for x in range(0, pitch, LANES):
         red, green, blue = load_planes(row, x, pitch)
-        grey = red * weights[0] + green * weights[1] + blue * weights[2]
-        red, green, blue = red * factor + grey, green * factor + grey, blue * factor + grey
-        store_planes(row, x, pitch, clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255))
+        grey = multiply_add(blue, weights[2], multiply_add(red, weights[0], green * weights[1]))
+        red = clamp(multiply_add(red, factor, grey), 0, 255)
+        green = clamp(multiply_add(green, factor, grey), 0, 255)
+        blue = clamp(multiply_add(blue, factor, grey), 0, 255)
+        store_planes(row, x, pitch, red, green, blue)
 
 
 @helper
@@ -49,9 +52,9 @@ def turn_hue(row: Pointer, pitch: int, turn: float) -> None:
         lean = where_at_least(red, top, green - blue, where_at_least(green, top, blue - red, red - green))
         sector = where_at_least(red, top, 0, where_at_least(green, top, 2, 4))
         sixths = lean / maximum(chroma, 1e-6) + sector + 6 * turn
-        red = clamp(top - chroma * _dimming(sixths + 5), 0, 255)
-        green = clamp(top - chroma * _dimming(sixths + 3), 0, 255)
-        blue = clamp(top - chroma * _dimming(sixths + 1), 0, 255)
+        red = clamp(multiply_add(0 - chroma, _dimming(sixths + 5), top), 0, 255)
+        green = clamp(multiply_add(0 - chroma, _dimming(sixths + 3), top), 0, 255)
+        blue = clamp(multiply_add(0 - chroma, _dimming(sixths + 1), top), 0, 255)
         store_planes(row, x, pitch, red, green, blue)
 
 
@@ -78,7 +81,8 @@ def sharpen(above: Pointer, middle: Pointer, below: Pointer, shape: Shape, facto
     for x in range(0, count, LANES):
         # The last of these loads reach one vector past the rows, for a lane that is an edge or padding.
         after = load(above, x + LANES) + load(middle, x + LANES) + load(below, x + LANES)
-        store(above, x, clamp((neighbours(before, sums, after) + sums) * around + load(middle, x) * own, 0, 255))
+        sharpened = multiply_add(load(middle, x), own, (neighbours(before, sums, after) + sums) * around)
+        store(above, x, clamp(sharpened, 0, 255))
         before, sums = sums, after
     for colour in range(shape.colours):
         for edge in (colour * shape.pitch, colour * shape.pitch + shape.width - 1):
@@ -100,7 +104,7 @@ def erase(row: Pointer, y: int, shape: Shape, arguments: Any) -> None:
 
 @helper
 def grey_of(red: Vector, green: Vector, blue: Vector) -> Vector:
-    return red * GREY_WEIGHTS[0] + green * GREY_WEIGHTS[1] + blue * GREY_WEIGHTS[2]
+    return multiply_add(blue, GREY_WEIGHTS[2], multiply_add(red, GREY_WEIGHTS[0], green * GREY_WEIGHTS[1]))
 
 
 @helper
@@ -112,7 +116,7 @@ def levels_of(values: Vector) -> Vector:
 @helper
 def _dimming(sixths: Vector) -> Vector:
     """How much of the chroma a channel lacks at this place on the colour circle."""
-    phase = sixths - floor(sixths * (1 / 6)) * 6
+    phase = multiply_add(floor(sixths * (1 / 6)), -6, sixths)
     return clamp(minimum(phase, 4 - phase), 0, 1)
 
 

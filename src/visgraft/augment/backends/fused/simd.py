@@ -3,6 +3,9 @@
 LLVM does not vectorise loops over interleaved RGB by itself. These functions emit its portable vector
 instructions, which it lowers to whatever the processor has. Arithmetic operators work on vectors, and a plain number
 stands for eight copies of itself. Nothing here checks bounds.
+
+No fast-math flag is set. The process that compiles the kernel runs other copies of the helpers than those in the cache,
+optimised once less, so any freedom in rounding would give it other bits. Fusing is written out, as `multiply_add`.
 """
 
 import operator
@@ -64,9 +67,19 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda context, builder, signature, values: emit(builder, *_as_vectors(context, builder, signature, values))
 
 
+def _llvm_function(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *vectors: Any) -> Any:
+        function_type = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v8f32"), vectors
+        )
+
+    return _lanewise(emit)
+
+
 def _define_operator(function: Any, instruction: str) -> None:
     type_callable(function)(lambda context: lambda left, right: _vector if _vector in (left, right) else None)
-    generate = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=["contract"]))
+    generate = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right))
     for arguments in ((_vector, _vector), (_vector, types.Number), (types.Number, _vector)):
         lower_builtin(function, *arguments)(generate)
 
@@ -264,11 +277,13 @@ def where_at_least(typing: Any, left: Any, right: Any, then: Any, otherwise: Any
 
 @intrinsic
 def floor(typing: Any, values: Any) -> Any:
-    def emit(builder: Any, vector: Any) -> Any:
-        function_type = ir.FunctionType(_FLOATS, [_FLOATS])
-        return builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.floor.v8f32"), [vector])
+    return _vector(_vector), _llvm_function("floor")
 
-    return _vector(_vector), _lanewise(emit)
+
+@intrinsic
+def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend`, rounded once on a processor that has the instruction."""
+    return _vector(left, right, addend), _llvm_function("fmuladd")
 
 
 @helper

@@ -17,6 +17,7 @@ from visgraft.augment.backends.fused.simd import (
     load,
     maximum,
     minimum,
+    multiply_add,
     splat,
     store,
 )
@@ -142,14 +143,14 @@ def _blur_row(radius: int, image: Pointer, y: int, row: Pointer, shape: Shape, b
         for tap in range(2 * radius + 1):
             source, weight = advance(plane, _mirrored(y + tap - radius, shape.height) * stride), bell[tap]
             for x in range(0, shape.pitch, LANES):
-                store(line, x, load(source, x) * weight + (load(line, x) if tap else splat(0)))
+                store(line, x, multiply_add(load(source, x), weight, load(line, x) if tap else splat(0)))
         for distance in range(1, radius + 1):
             for x in (-distance, shape.width - 1 + distance):
                 line[x] = line[_mirrored(x, shape.width)]
         for x in range(0, shape.pitch, LANES):
             total = splat(0)
             for tap in range(2 * radius + 1):
-                total = total + load(spare, x + tap) * bell[tap]
+                total = multiply_add(load(spare, x + tap), bell[tap], total)
             store(out, x, clamp(total, 0, 255))
     copy(advance(image, y * stride), row, shape.colours * shape.pitch, stride)
 
