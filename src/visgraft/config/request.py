@@ -57,6 +57,8 @@ def gather_request(
     """Later ones win: the file, then `arguments` by dotted name (None is left out), then `overrides`."""
     in_file = load_config(source, schema=Config)
     values = in_file.model_dump(exclude_unset=True)
+    if _is_of_a_classifier_of_version_1(in_file):
+        values["task"] = "classify"
     for name, value in arguments.items():
         if value is not None:
             heading, _, field = name.rpartition(".")
@@ -92,6 +94,12 @@ def with_values(section: Section, values: Mapping[str, object]) -> Section:
         present = getattr(section, field)
         section = section.model_copy(update={field: with_values(present, {rest: value}) if rest else value})
     return section
+
+
+def _is_of_a_classifier_of_version_1(config: Config) -> bool:
+    """That version stored no task, and read every label as a class. Only a classifier's recipe filled in these two."""
+    is_filled = config.early_epochs is not None and config.optim.class_weights is not None
+    return is_filled and config.model_fields_set >= _MARKS_OF_A_RUN and "task" not in config.model_fields_set
 
 
 def _absolute_paths(settings: Config) -> dict[str, str]:
