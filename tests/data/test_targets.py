@@ -16,6 +16,7 @@ from visgraft import Loader, Sample, collate, open_dataset
 from visgraft import augment as A
 from visgraft.cli.data import app
 from visgraft.core.errors import DataError
+from visgraft.data.open import open_splits
 from visgraft.data.screening import fingerprint
 from visgraft.data.targets.annotation import Annotation, AnnotationTable
 from visgraft.data.targets.boxes import Boxes
@@ -76,6 +77,20 @@ def test_the_held_out_part_has_its_share_of_each_tag_and_rare_ones_on_both_sides
         # Each of its images must be the last one that training has of another tag.
         assert (rows[rows[:, tag]] & (totals - in_val == 1)).any(axis=1).all()
     assert (abs(in_val / totals.clip(1) - 0.2) < 0.07)[totals >= 50].all()
+
+
+def test_a_target_that_varies_still_does_so_in_training():
+    for odd in range(20):
+        values = np.column_stack([np.arange(20), np.arange(20) == odd])
+        held = Values(values, ["x", "y"]).held_out(keys(20), 0.5)
+        assert not held[odd] and held.sum() >= 9
+
+
+@pytest.mark.parametrize(("width", "is_told"), [(2, False), (20, True)])
+def test_holding_out_more_than_was_asked_for_is_told(caplog, width, is_told):
+    pairs = [(np.zeros((4, 4, 3), np.uint8), np.arange(width) == number % width) for number in range(40)]
+    open_splits(pairs, task="multilabel", val_fraction=0.1)
+    assert ("that is 50%, where data.val_fraction is 0.1" in caplog.text) == is_told == ("val_fraction" in caplog.text)
 
 
 def test_the_held_out_part_spreads_values_evenly():

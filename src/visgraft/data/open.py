@@ -17,6 +17,9 @@ from visgraft.data.targets.targets import Targets
 from visgraft.data.targets.values import Values
 from visgraft.data.views import Joined, Relabelled
 
+# Times the fraction that was asked for. Rounding each class's share stays below it.
+_OVERSHOOT = 1.25
+
 
 def open_dataset(
     path: Any,
@@ -64,6 +67,12 @@ def open_splits(
     training, validation = training_pair(splits, given, val_fraction, columns.get("version"), check=check)
     if len(training) < (whole := len(_training_part(splits))):
         log.info("Holding out %d of %d images for validation.", len(validation), whole)
+        if len(validation) > _OVERSHOOT * val_fraction * whole + 1:
+            log.warning(
+                "that is %.0f%%, where data.val_fraction is %g, so that validation also shows what is rare. "
+                "To hold out fewer, give validation data of its own with --val.",
+                100 * len(validation) / whole, val_fraction,
+            )  # fmt: skip
     _show_notes([*training.notes, *validation.notes, *_truth(training).training_notes(training)])
     return training, validation
 

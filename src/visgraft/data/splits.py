@@ -84,13 +84,19 @@ def _share_out(images: list[list[int]], totals: NDArray[np.int64], fraction: flo
 
 
 def held_out_by_values(keys: Iterable[str], values: NDArray[np.float64], fraction: float) -> NDArray[np.bool_]:
-    """Mark `fraction` of the samples for validation: one from each of as many groups of like values."""
+    """Mark `fraction` of the samples for validation: one from each of as many groups of like values.
+
+    A target that varies still does so in training.
+    """
     groups, count = _distinct(keys, fraction)
     lowest = np.full((count, values.shape[1]), np.inf)
     np.minimum.at(lowest, groups, values)
     held = np.zeros(count, bool)
     if wanted := min(max(round(count * fraction), 1), count - 1):
         held[np.unique(like_groups(lowest, wanted), return_index=True)[1]] = True
+    for column in lowest.T:
+        if not np.ptp(column[~held]):
+            held[np.flatnonzero(column != column[~held][0])[:1]] = False
     return held[groups]
 
 

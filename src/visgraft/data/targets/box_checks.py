@@ -33,7 +33,7 @@ def require_usable_boxes(annotations: Iterable[Annotation], source: str) -> None
             overhanging += int((far > np.add(annotation.size[::-1], _SLACK)).any(axis=1).sum())
     where = f"boxes in {source}"
     if not count:
-        raise DataError(f"none of these {images} images of {source} has a box. Annotate more, or give --val.")
+        raise DataError(f"none of these {images} images of {source} has a box. Annotate more, or use other images.")
     if looks_normalised:
         raise DataError(f"all {where} end before pixel 2, so they look normalised. Multiply them by the image's size.")
     if inverted > _SYSTEMATIC_SHARE * count:

@@ -96,7 +96,7 @@ class Tags(Targets):
     def check(self, images: Images) -> None:
         if not len(self._tags):
             raise DataError(
-                f"none of these {len(self)} images of {images.source} has a tag. Tag more of them, or give --val."
+                f"none of these {len(self)} images of {images.source} has a tag. Tag some, or use other images."
             )
 
     def training_fault(self, images: Images) -> str | None:
