@@ -40,6 +40,11 @@ def test_three_processes_train_as_one_does(photos, tmp_path):
     assert_same_training(tmp_path / "one", tmp_path / "three")
 
 
+def test_a_channels_last_model_trains_without_a_warning(photos, tmp_path):
+    job = run(train_command(photos, tmp_path, "model.name=test_resnet", "image_size=32", "epochs=1", processes=2))
+    assert job.returncode == 0 and "warn" not in job.stderr.lower(), job.stderr
+
+
 def test_a_killed_rank_ends_the_job_and_the_run_continues_exactly(photos, tmp_path):
     settings = ["epochs=30", "checkpoint.every_steps=2", "optim.ema=0.9", "model.freeze=layer1", "final_model=last"]
     settings.append("model.unfreeze=[{epoch: 20}]")

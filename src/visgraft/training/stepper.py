@@ -1,5 +1,6 @@
 """One optimiser step, on one process or many."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -100,6 +101,8 @@ class Stepper:
         else:
             self._folds = self._objective.foldable(self.model, self._world.device, frozen_only=True)
         if self._world.size > 1:
+            # DDP also compares the strides of axes of length 1, as in a 1x1 convolution, where they mean nothing.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             # Searching for unused parameters also stops DDP from regrouping gradients after its first step,
             # which would make a resumed run add them up in another order.
             wrapped = _WithSpare(self._forward, self._world.device)
