@@ -13,6 +13,9 @@ from training_support import assert_same_run, command, run, train, train_command
 
 import visgraft
 from visgraft.inference.export import export_onnx
+from visgraft.models import ModelSpec
+from visgraft.tasks.table import task_named
+from visgraft.tasks.task import PredictOptions
 
 
 @pytest.fixture(scope="module", params=["multilabel", "regress"])
@@ -105,8 +108,19 @@ def test_a_setting_that_the_task_cannot_use_is_refused(table, task, tmp_path, se
     assert not (tmp_path / "run").exists()
 
 
+def test_a_name_that_is_also_a_fixed_column_gets_a_column_of_its_own(task):
+    spec = ModelSpec(model="resnet18", task=task, classes=["labels", "path", "path (tag)"])
+    assert (
+        task_named(task).presenter(spec).columns(PredictOptions())
+        == {
+            "multilabel": ["path", "labels", "labels (tag)", "path (tag) (tag)", "path (tag)"],
+            "regress": ["path", "labels", "path (target)", "path (tag)"],
+        }[task]
+    )
+
+
 def test_a_model_whose_scores_cannot_be_negative_is_refused(table, tmp_path):
-    with pytest.raises(visgraft.VisgraftError, match="has an activation after its last layer"):
+    with pytest.raises(visgraft.VisgraftError, match=r"keeps its scores from going below zero\. .* of either sign"):
         train(table, tmp_path, "model.name=torchvision.models:squeezenet1_1", "image_size=32")
 
 

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from table_support import draw_valued
 from torch import nn
 from training_support import Tiny, train
 
@@ -45,6 +46,25 @@ def test_it_trains_predicts_and_exports(photos, tmp_path, name, mode):
     ((logits,),) = session.run(None, {"images": pixels.transpose(2, 0, 1)[None].astype(np.float32)})
     (prediction,) = visgraft.load(result.folder, device="cpu").predict(image)
     assert prediction.confidence == pytest.approx(torch.tensor(logits).softmax(0).max().item(), abs=1e-3)
+
+
+class Squeezing(Tiny):
+    def forward(self, images):
+        return super().forward(images).squeeze(-1)
+
+
+@MODELS.register
+def squeezing_test_net(num_classes):
+    return Squeezing(num_classes)
+
+
+def test_a_model_may_squeeze_its_one_output(tmp_path):
+    table, settings = draw_valued(tmp_path, count=24), ["data.label_column=price", "model.fit_head=true"]
+    result = train(table, tmp_path / "run", *settings, "model.name=squeezing_test_net")
+    assert result.metrics == train(table, tmp_path / "plain", *settings).metrics
+    export_onnx(result.folder, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert session.run(None, {"images": np.zeros((5, 3, 16, 16), np.float32)})[0].shape == (5, 1)
 
 
 def test_a_model_of_four_channels_is_told_that_and_not_to_change_its_size(photos, tmp_path):

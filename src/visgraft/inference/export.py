@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, ModelError
@@ -30,20 +29,21 @@ Shape = tuple[int, ...]
 _OPSET = 18
 # An ONNX file is one protobuf message, and none can be larger.
 _LARGEST_FILE = 2**31 - 1
-# As a share of the largest output. Rounding stays far below it, and a wrong graph lands far above.
+# As a share of the output's size. Rounding stays far below it, and a wrong graph lands far above.
 _TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Exported:
-    """`shape` is the input's, with a name for each free size. `difference` is the largest that the checks found."""
+    """`shape` is the input's, with a name for each free size. `difference` is the largest share that was found."""
 
     shape: tuple[int | str, ...]
     difference: float
 
     def __str__(self) -> str:
         shape = ", ".join(map(str, self.shape))
-        return f"takes normalised float32 images ({shape}); onnxruntime agrees within {self.difference:.1e}"
+        agreement = f"onnxruntime agrees within {self.difference:.1e} of the outputs' size"
+        return f"takes normalised float32 images ({shape}); {agreement}"
 
 
 def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> Exported:
@@ -66,7 +66,7 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> 
         try:
             with _silence():
                 partial.write_bytes(_convert(graph, spec, framing, traced, free_sizes).SerializeToString())
-                difference = _compare(graph.module, partial, checked)
+                difference = _compare(graph, partial, checked)
         except OSError:
             raise
         except Exception as error:  # The exporter and the runtime share no base class for what they cannot do.
@@ -111,8 +111,8 @@ def _convert(graph: ExportGraph, spec: ModelSpec, framing: Framing, shape: Shape
     return proto
 
 
-def _compare(graph: nn.Module, path: Path, shapes: list[Shape]) -> float:
-    """The largest difference between the file's outputs and the model's. Raises if rounding cannot explain it."""
+def _compare(graph: ExportGraph, path: Path, shapes: list[Shape]) -> float:
+    """The largest relative difference between the file and the model. Raises if rounding cannot explain it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -123,15 +123,17 @@ def _compare(graph: nn.Module, path: Path, shapes: list[Shape]) -> float:
     for shape in shapes:
         images = _noise(shape)
         results = session.run(None, {"images": images.numpy()})
-        for name, found, wanted in zip(names, results, graph(images), strict=True):
+        for name, found, wanted in zip(names, results, graph.module(images), strict=True):
             if not wanted.isfinite().all():
                 raise ModelError(f"its {name} are not finite, so its weights are damaged")
             if found.shape != wanted.shape:
                 raise ModelError(f"for an input of {shape}, the file's {name} have the wrong shape, {found.shape}")
-            difference = float(np.abs(found - wanted.numpy()).max())
-            if not difference <= _TOLERANCE * float(wanted.abs().max()):
+            sizes = graph.sizes(wanted).clamp(min=torch.finfo(torch.float32).tiny)
+            difference = float(((torch.from_numpy(found) - wanted).abs() / sizes).max())
+            if not difference <= _TOLERANCE:
                 raise ModelError(
-                    f"for an input of {shape}, the file's {name} differ from the model's by {difference:.2g}"
+                    f"for an input of {shape}, the file's {name} differ from the model's by {difference:.2g} "
+                    "of their size"
                 )
             largest = max(largest, difference)
     return largest

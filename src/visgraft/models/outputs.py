@@ -24,7 +24,8 @@ class ScoresAlone(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (scores_of(self.model(images)),)
+        scores = scores_of(self.model(images))
+        return (scores if scores.ndim > 1 else scores.reshape(images.shape[0], -1),)
 
 
 def give_units(model: nn.Module, scale: OutputScale | None) -> None:

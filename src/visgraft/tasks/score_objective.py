@@ -41,9 +41,13 @@ class ScoreObjective(Objective[Tensor]):
 
     def _scores(self, model: nn.Module, images: Tensor) -> Tensor:
         scores, due = scores_of(model(images)), (len(images), len(self.spec.classes))
+        # A model of one output often squeezes that axis away, and with it the axis of a batch of one.
+        if isinstance(scores, Tensor) and scores.ndim < 2 and 1 in due and scores.numel() == max(due):
+            scores = scores.reshape(due)
         if getattr(scores, "shape", None) != due:
             found = f"the shape {tuple(scores.shape)}" if hasattr(scores, "shape") else f"a {type(scores).__name__}"
             raise ModelError(
-                f"{self.spec.model} returns {found}, where scores of the shape {due} are due. Use a classifier."
+                f"{self.spec.model} returns {found}, where scores of the shape {due} are due. "
+                "Use a model that gives one row of outputs an image."
             )
         return scores.float()

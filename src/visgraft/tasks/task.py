@@ -46,6 +46,10 @@ class Metric:
     name: str
     higher_is_better: bool = True
 
+    def merit(self, metrics: Metrics) -> float:
+        """What two models are compared by. The higher one is better."""
+        return metrics[self.name] if self.higher_is_better else -metrics[self.name]
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -171,12 +175,16 @@ class Result(Protocol):
 
 @dataclass(frozen=True)
 class ExportGraph:
-    """`module` gives a tuple of the named `outputs`, which `words` explain. `metadata` is the task's own."""
+    """`module` gives a tuple of the named `outputs`, which `words` explain. `metadata` is the task's own.
+
+    `sizes` gives what a difference in each element of an output is measured against.
+    """
 
     module: nn.Module
     outputs: tuple[str, ...]
     words: str
     metadata: Mapping[str, str] = field(default_factory=dict)
+    sizes: Callable[[Tensor], Tensor] = lambda output: output.abs().max()
 
 
 class Presenter(ABC, Generic[Outputs]):
@@ -202,6 +210,16 @@ class Presenter(ABC, Generic[Outputs]):
     def columns(self, options: PredictOptions) -> list[str]:
         """The header of the CSV file of results."""
 
+    def columns_with_classes(self, *fixed: str) -> list[str]:
+        """`fixed`, then each class. One that is called as a fixed column is becomes, say, "path (tag)"."""
+        columns, taken = list(fixed), {*fixed, *self.spec.classes}
+        for name in self.spec.classes:
+            column = name
+            while name in fixed and column in taken:
+                column += f" ({self.noun[0]})"
+            columns.append(column)
+        return columns
+
     def picture(self, result: Result, pixels: Pixels) -> Image.Image:
         """The image with its result drawn on it, for `draw`."""
         raise NotImplementedError
@@ -213,6 +231,10 @@ class Presenter(ABC, Generic[Outputs]):
     @abstractmethod
     def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
         """The report's sections on an evaluation, by their titles."""
+
+    def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
+        """What the user must hear about the model that a run ends with."""
+        return []
 
     @abstractmethod
     def exported(self, model: nn.Module) -> ExportGraph: ...

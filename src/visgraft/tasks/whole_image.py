@@ -48,8 +48,9 @@ class RidgeObjective(ScoreObjective):
             is_free = (self._scores(model, example) < 0).all()
         if not is_free:
             raise ModelError(
-                f"{self.spec.model} has an activation after its last layer, so its scores are never below zero, as "
-                f"the task {self.spec.task} needs them to be. Take the activation out, or use another model."
+                f"{self.spec.model} has an activation after its last layer, which keeps its scores from going below "
+                f"zero. The task {self.spec.task} needs scores of either sign. "
+                "Take the activation out, or use another model."
             )
 
     def head(self, model: nn.Module, example: Tensor) -> LinearHead | None:

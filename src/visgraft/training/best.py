@@ -52,8 +52,7 @@ class Best:
             return is_last
         if not self.state:
             return True
-        new, old = metrics[self._metric.name], self.metrics[self._metric.name]
-        return new >= old if self._metric.higher_is_better else new <= old
+        return self._metric.merit(metrics) >= self._metric.merit(self.metrics)
 
 
 def _kept(value: object) -> object:

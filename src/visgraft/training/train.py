@@ -225,6 +225,8 @@ def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft) -> 
     best = loop.best
     if best.step < loop.total_steps:
         log.info("Keeping the model of step %d, which did best.", best.step)
+    for caution in inputs.task.presenter(loop.objective.spec).cautions(best.metrics, inputs.val):
+        log.warning("%s", caution)
     save_model(loop.stepper.evaluated, loop.objective.spec, folder / "model.safetensors")
     write_run_report(folder, loop, inputs, grafted.plan)
     # The summary goes last, because it marks the run as finished.

@@ -1,4 +1,6 @@
 import json
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from table_support import FITTED, TARGETS, draw_valued, pretrained, read_table, 
 from training_support import command, lines_of, run, train
 
 import visgraft
+from visgraft.inference import export
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +64,7 @@ def test_the_units_do_not_change_what_is_learnt(table, tmp_path):
 
 
 def test_the_model_with_the_least_error_is_kept(table, tmp_path):
-    metrics = train(table, tmp_path, "epochs=8", "optim.lr=0.3").metrics
+    metrics = train(table, tmp_path, "epochs=8", "optim.lr=0.3", "data.label_column=price").metrics
     errors = [line["val_mae"] for line in lines_of(tmp_path) if "val_mae" in line]
     assert metrics["mae"] == min(errors) < max(errors)
 
@@ -79,6 +82,44 @@ def test_a_validation_value_without_a_logarithm_only_counts_as_an_error(table, t
     zero = write_table(table.with_name("zero.csv"), ["image", "split", "price"], rows)
     assert train(zero, tmp_path, *FITTED, **pretrained()).metrics["mae"] < 400_000
     assert load(tmp_path).spec.output_scale.log == (True,)
+
+
+@pytest.mark.parametrize("is_fitted", [True, False])
+def test_an_outlier_is_named_and_spoils_nothing(table, tmp_path, caplog, is_fitted):
+    rows = [
+        [row["image"], row["split"], 3e38 if row["image"] == "4.png" else row["share"]] for row in read_table(table)
+    ]
+    spoilt = write_table(table.with_name("outlier.csv"), ["image", "split", "share"], rows)
+    result = train(spoilt, tmp_path, *FITTED, **pretrained()) if is_fitted else train(spoilt, tmp_path, "epochs=15")
+    assert result.metrics["r2"] > 0.6
+    assert "'share' is 3e+38 for" in caplog.text and "4.png (line 6 of" in caplog.text
+    assert "median" not in caplog.text
+
+
+def test_a_model_that_has_learnt_nothing_is_called_that(table, tmp_path, caplog):
+    train(table, tmp_path, "optim.lr=1e-9")
+    assert "no better than always naming the median for 'price' (MAE" in caplog.text
+
+
+def test_one_validation_image_is_enough(table, tmp_path):
+    rows = [[row["image"], "val" if row["image"] == "3.png" else "train", row["share"]] for row in read_table(table)]
+    train(write_table(table.with_name("one.csv"), ["image", "split", "share"], rows), tmp_path)
+    assert "NaN" not in (tmp_path / "summary.json").read_text()
+    assert Page(tmp_path / "report.html").rows["targets"][1][-1] == "\N{EN DASH}"
+
+
+def test_an_export_is_checked_for_its_small_target_too(result, tmp_path, monkeypatch):
+    assert export.export_onnx(result.folder, tmp_path / "right.onnx", trust_code=True).difference < 1e-4
+    convert = export._convert
+
+    def with_a_wrong_share(graph, *rest):
+        wrong = deepcopy(graph.module)
+        wrong.model.fc.bias[1] += 0.1
+        return convert(replace(graph, module=wrong), *rest)
+
+    monkeypatch.setattr(export, "_convert", with_a_wrong_share)
+    with pytest.raises(visgraft.VisgraftError, match="differ from the model's"):
+        export.export_onnx(result.folder, tmp_path / "wrong.onnx", trust_code=True)
 
 
 def test_the_report_plots_every_image_and_shows_the_worst_first(table, result):

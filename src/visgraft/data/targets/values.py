@@ -11,12 +11,14 @@ from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.core.sample import Sample
 from visgraft.data.images.images import Images
 from visgraft.data.splits import held_out_by_values, like_groups
+from visgraft.data.targets.outliers import set_apart
 from visgraft.data.targets.targets import Indices, Targets, new_numbers
 
 # Batches hold float32.
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 _STRATA = 10
+_MOST_NOTES = 5
 
 
 class Values(Targets):
@@ -63,6 +65,18 @@ class Values(Targets):
 
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         return held_out_by_values(keys, self.renamed(sorted(self.names))._values, fraction)
+
+    def notes(self, images: Images) -> list[str]:
+        apart, notes = set_apart(self._values), []
+        for column in np.flatnonzero(apart.any(axis=0))[:_MOST_NOTES]:
+            values, rows = self._values[:, column], np.flatnonzero(apart[:, column])
+            others = np.delete(values, rows)
+            named = first_few((f"{values[row]:.12g} for {images.location(row)}" for row in rows.tolist()), 3)
+            notes.append(
+                f"the target {self.names[column]!r} is {named}, far from all its other values, which go from "
+                f"{others.min():.6g} to {others.max():.6g}. If that is a mistake, correct it or remove the row."
+            )
+        return notes
 
     def training_fault(self, images: Images) -> str | None:
         for column in np.flatnonzero((self._values == self._values[0]).all(axis=0)):

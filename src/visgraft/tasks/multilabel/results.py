@@ -49,7 +49,7 @@ class MultilabelPresenter(Presenter[Tensor]):
         return results
 
     def columns(self, options: PredictOptions) -> list[str]:
-        return ["path", "labels", *self.spec.classes]
+        return self.columns_with_classes("path", "labels")
 
     def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
         assert sample.labels is not None

@@ -13,28 +13,33 @@ from visgraft.core.batch import Batch
 from visgraft.data.dataset import Dataset
 from visgraft.models.output_scale import OutputScale
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
-from visgraft.tasks.regress.head import fit_values, scale_for
+from visgraft.tasks.regress.head import fit_values, floored, floors_of, plain_scale
 from visgraft.tasks.regress.metrics import value_metrics
 from visgraft.tasks.task import Evaluation, Part
 from visgraft.tasks.whole_image import RidgeObjective
 
 # In standard deviations of the target. Larger errors count by their size and not its square, so no outlier takes over.
 _SQUARED_UP_TO = 0.5
+# A target further out pulls no harder, and could only make the loss overflow.
+_FURTHEST = 1e4
 
 
 class Regression(RidgeObjective):
     """A network in training gives standardised values. One that was read from a file applies its scale itself."""
 
     _is_bare = False
+    _floors: Tensor | None = None
 
     def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
         super().prepare(model, settings, train)
         values = torch.as_tensor(truth_rows(train))
-        self.spec = replace(self.spec, output_scale=scale_for(values, torch.zeros(values.shape[1], dtype=torch.bool)))
-        self._is_bare = True
+        self.spec = replace(self.spec, output_scale=plain_scale(values))
+        self._is_bare, self._floors = True, floors_of(values).float().to(next(model.parameters()).device)
 
     def summed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
-        targets = self._scale.standardise(labels)
+        if self._floors is not None and any(self._scale.log):
+            labels = floored(labels, torch.tensor(self._scale.log, device=labels.device), self._floors.to(labels))
+        targets = self._scale.standardise(labels).clamp(-_FURTHEST, _FURTHEST)
         return F.smooth_l1_loss(scores, targets, reduction="sum", beta=_SQUARED_UP_TO) / scores.shape[1]
 
     def score(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from visgraft.report.markup import Html, bar, join, long_table, note, tag
 from visgraft.report.pictures import MOST_THUMBNAILS, draw_gallery, thumbnail
 from visgraft.report.scatter import Floats, draw_scatter
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.regress.metrics import median_errors
 from visgraft.tasks.task import Metrics
 
 _MOST_CHARTED = 8
@@ -19,14 +20,14 @@ _grouped = partial(figure, grouped=True)
 
 def value_sections(metrics: Metrics, predicted: Floats, val: Dataset) -> dict[str, Html]:
     truth, figures = truth_rows(val), [metrics["per_target"][name] for name in val.classes]
-    weakest_first = sorted(range(len(figures)), key=lambda at: figures[at]["r2"])
-    guessing = np.abs(truth - np.median(truth, axis=0)).mean(axis=0)
-    bias = (predicted - truth).mean(axis=0)
+    explained = [each.get("r2", np.nan) for each in figures]
+    weakest_first = sorted(range(len(figures)), key=explained.__getitem__)
+    guessing, bias = median_errors(truth), (predicted - truth).mean(axis=0)
     rows = [
         (
             val.classes[at],
             *map(_grouped, (figures[at]["mae"], guessing[at], figures[at]["rmse"], bias[at])),
-            bar(figures[at]["r2"]),
+            bar(explained[at]),
         )
         for at in weakest_first
     ]

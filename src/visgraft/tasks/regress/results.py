@@ -6,11 +6,14 @@ from PIL import Image
 from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
+from visgraft.core.errors import first_few
 from visgraft.core.figures import figure
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
+from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.regress.metrics import median_errors
 from visgraft.tasks.regress.report import value_sections
 from visgraft.tasks.task import Arrays, ExportGraph, Metrics, PredictOptions, Presenter
 
@@ -42,7 +45,7 @@ class RegressPresenter(Presenter[Tensor]):
         ]
 
     def columns(self, options: PredictOptions) -> list[str]:
-        return ["path", *self.spec.classes]
+        return self.columns_with_classes("path")
 
     def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
         assert sample.labels is not None
@@ -52,6 +55,28 @@ class RegressPresenter(Presenter[Tensor]):
     def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
         return value_sections(metrics, predictions["values"].astype(float), val)
 
+    def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
+        errors = {name: figures["mae"] for name, figures in metrics["per_target"].items()}
+        weak = [
+            f"{name!r} (MAE {figure(errors[name])} against {figure(guessing)})"
+            for name, guessing in zip(val.classes, median_errors(truth_rows(val)).tolist(), strict=True)
+            if errors[name] >= guessing > 0
+        ]
+        if not weak:
+            return []
+        return [
+            f"the model does no better than always naming the median for {first_few(weak)}. "
+            "Look for wrong values in the report, or give it more images or epochs."
+        ]
+
     def exported(self, model: nn.Module) -> ExportGraph:
         words = "Output `values`: (batch, target), in the units of the training data. Its classes are the targets."
-        return ExportGraph(ScoresAlone(model).eval(), ("values",), words)
+        return ExportGraph(ScoresAlone(model).eval(), ("values",), words, sizes=self._sizes)
+
+    def _sizes(self, values: Tensor) -> Tensor:
+        """Each target has its own units, and an error in a small one would vanish beside a large one."""
+        if (scale := self.spec.output_scale) is None:
+            return values.abs().max()
+        # The last term is for float32's rounding of a target that varies little around a large centre.
+        plain = (values - values.new_tensor(scale.centre)).abs() + values.new_tensor(scale.spread) + values.abs() / 1000
+        return values.where(values.new_tensor(scale.log).bool(), plain)

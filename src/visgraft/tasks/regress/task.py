@@ -1,8 +1,10 @@
 """The task `regress`."""
 
+import math
+
 from visgraft.tasks.regress.objective import Regression
 from visgraft.tasks.regress.results import RegressPresenter
-from visgraft.tasks.task import Metric, Task
+from visgraft.tasks.task import Metric, Metrics, Task
 from visgraft.tasks.whole_image import WholeImageRecipe
 
 
@@ -12,5 +14,11 @@ class RegressRecipe(WholeImageRecipe):
     unusable = (*WholeImageRecipe.unusable, "model.keep_classes")
 
 
-_ERRORS = (Metric("mae", higher_is_better=False), Metric("rmse", higher_is_better=False))
+class _EachTargetAlike(Metric):
+    def merit(self, metrics: Metrics) -> float:
+        """By the product of the targets' errors: a tenth less counts the same for each, whatever its units."""
+        return -sum(math.log(max(each[self.name], math.ulp(0))) for each in metrics["per_target"].values())
+
+
+_ERRORS = (_EachTargetAlike("mae", higher_is_better=False), Metric("rmse", higher_is_better=False))
 REGRESS = Task("regress", _ERRORS, RegressRecipe(), Regression, RegressPresenter)
