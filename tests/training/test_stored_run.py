@@ -36,7 +36,7 @@ def test_its_config_repeats_it_though_its_labels_now_pass_for_values(tmp_path):
     write_table(table, ["image", "label"], rows)
     assert visgraft.open_dataset(table).task == "regress"
     result = visgraft.train(table, config=FIXTURE / "stopped/config.yaml", out=tmp_path / "run")
-    assert list(result.metrics["per_class"]) == ["0.5", "1.5"]
+    assert visgraft.load(result.folder, trust_code=True).spec.task == "classify"
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
