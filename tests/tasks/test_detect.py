@@ -165,7 +165,7 @@ def test_empty_images_flat_boxes_and_more_boxes_than_queries_train(detr, tmp_pat
     scenes.write_text(json.dumps(content))
     result = train(scenes, detr, tmp_path / "run", "epochs=1", "batch_size=1")
     assert "2 zero-area boxes" in caplog.text
-    assert result.metrics["per_class"]["blue"]["boxes"] == 302
+    assert result.metrics["per_class"]["blue"]["boxes"] == 304  # The flat ones count, as in pycocotools.
     assert [0 < line["loss"] < 100 for line in lines_of(result.folder)] == [True] * 4
 
 
