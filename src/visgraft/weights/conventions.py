@@ -38,7 +38,7 @@ MINDSPORE = Conventions(
     counters=r"scale_sense|loss_scale|updates|global_step|(epoch|step)_num|cur_(epoch|step)_num|lr"
     r"|learning_rate(_group_\d+)?|momentum|beta[12]_power|(current|last_overflow)_iterator_step",
 )
-KERAS = Conventions(kernels_last=True, channels_last=True)
+KERAS = Conventions(kernels_last=True, channels_last=True, running_order=True)
 FLAX = replace(KERAS, mirrors_transposed=True, counters=r"step|(opt_state|chrono|(opt|optimizer)(?!/target/))/.*")
 ONNX = Conventions(transposed="kernel", running_order=True, folds_norms=True)
 

@@ -42,6 +42,10 @@ def _read(probe: Probe) -> Stored:
         if text_of(file.attrs.get("backend", "")) == "theano":
             raise Unreadable("Keras wrote it on Theano, whose kernels are mirrored. Save it on TensorFlow.")
         tensors, aside = _tensors(file, model)
+        places = {text_of(name): place for place, name in enumerate(file.attrs.get("layer_names", ()))}
+    # A file of weights alone lists the layers from the input on, but not those inside a nested model.
+    if ordered := all(name.rpartition("/")[0] in places for name in tensors):
+        tensors = dict(sorted(tensors.items(), key=lambda item: places[item[0].rpartition("/")[0]]))
     if any(tensor.dtype in (torch.int8, torch.uint8) and tensor.ndim > 1 for tensor in tensors.values()):
         raise Unreadable("its weights are quantised. Give the model from before it was quantised.")
     # A Normalization layer on the image's colours is preprocessing.
@@ -54,7 +58,7 @@ def _read(probe: Probe) -> Stored:
     ]
     constants = {name: tensors.pop(name) for name in sorted(names) if name in tensors}
     network = network_of(model, list(tensors), constants) if model else None
-    return Stored({**tensors, **dict.fromkeys([*aside, *constants])}, network=network)
+    return Stored({**tensors, **dict.fromkeys([*aside, *constants])}, ordered=ordered, network=network)
 
 
 def _tensors(file: "h5py.File", model: Layer | None) -> tuple[dict[str, Tensor], list[str]]:
