@@ -48,6 +48,7 @@ def test_a_folder_must_leave_no_doubt(tmp_path):
     with pytest.raises(WeightsError, match=r"no model\.safetensors"):
         read_weights(tmp_path)
     torch.save(TENSORS, tmp_path / "best.pth")
+    (tmp_path / "best.onnx").touch()
     torch.testing.assert_close(read_weights(tmp_path), TENSORS)
     torch.save(TENSORS, tmp_path / "last.pth")
     with pytest.raises(WeightsError, match=r"best\.pth, last\.pth"):

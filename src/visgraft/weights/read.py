@@ -96,9 +96,10 @@ def _read(source: PathLike | Mapping[str, Any] | Location, checksum: str | None)
         return _read_shards(location, file)
     path = location.fetch(file)
     verify_checksum(path, checksum, location.name)
-    # A large ONNX model keeps its weights in a second file.
-    for data in {f"{file}.data", f"{file}_data"} & set(location.files):
-        location.fetch(data)
+    # A large ONNX model keeps its weights in a second file, and Keras its config.
+    companions = {"config.json"} if file == "model.weights.h5" else {f"{file}.data", f"{file}_data"}
+    for companion in companions & set(location.files):
+        location.fetch(companion)
     return read_file(path)
 
 

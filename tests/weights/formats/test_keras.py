@@ -75,12 +75,17 @@ class InHalves(nn.Module):
         return torch.cat([half.flatten(1) for half in x.chunk(2, 1)], 1)
 
 
+class Regrouped(nn.Module):
+    def forward(self, x):
+        return x.flatten(2).transpose(1, 2).unflatten(1, (3, 2)).flatten(1)
+
+
 class Broken(nn.Module):
     def forward(self, x):
         raise NotImplementedError
 
 
-@pytest.mark.parametrize("flatten", [InHalves(), Broken()], ids=["joined", "cannot-run"])
+@pytest.mark.parametrize("flatten", [InHalves(), Regrouped(), Broken()], ids=["joined", "regrouped", "cannot-run"])
 def test_a_flattening_that_cannot_be_told_is_refused(flatten):
     model = keras_convnet(flatten)
     rename = {"dense_1": "12", "dense_2": "14"}
@@ -134,10 +139,27 @@ def test_a_config_past_the_limits_is_not_run(tmp_path, layer, change, cause):
         checkpoint.network.run(checkpoint.tensors, torch.ones(1, 3, 12, 12))
 
 
-def test_weights_alone_do_not_say_whether_scale_or_centre_is_missing(tmp_path):
+def test_an_unpacked_archive_needs_its_config_to_tell_scale_from_centre(tmp_path):
     shutil.unpack_archive(FILES / "convnet3.keras", tmp_path, "zip")
+    assert load_weights(keras_convnet(), tmp_path).status == "verified"
+    (tmp_path / "config.json").unlink()
     with pytest.raises(WeightsError, match=r"batch_normalization has a scale or a centre.*\.keras"):
         read_weights(tmp_path / "model.weights.h5")
+
+
+def test_a_renamed_kernel_is_still_transposed():
+    kernel = torch.randn(4, 4)
+    load_weights(model := nn.Linear(4, 4, bias=False), {"dense/kernel": kernel}, rename={"dense.kernel": "weight"})
+    assert torch.equal(model.weight, kernel.T)
+
+
+def test_a_dense_layer_that_makes_a_map_is_refused():
+    layers = nn.Conv2d(3, 5, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(5, 24), nn.Unflatten(1, (6, 2, 2))
+    kernels = {"conv2d": torch.ones(1, 1, 3, 5), "dense": torch.ones(5, 24), "conv2d_1": torch.ones(3, 3, 6, 2)}
+    tensors = {f"{name}/kernel": kernel for name, kernel in kernels.items()}
+    tensors |= {f"{name}/bias": torch.ones(kernel.shape[-1]) for name, kernel in kernels.items()}
+    with pytest.raises(WeightsError, match="channels last"):
+        load_weights(nn.Sequential(*layers, nn.Conv2d(6, 2, 3, padding=1)), tensors)
 
 
 def test_older_spellings_of_names(tmp_path):

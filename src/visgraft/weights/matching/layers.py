@@ -106,7 +106,7 @@ def group_layers(shapes: Mapping[str, Shape], paths: Mapping[str, Path], convent
         owner, role = _role(path, present)
         if role is None and (role := foreign_role(path, shapes[name], present, conventions)):
             owner = path[:-1]
-        part = Part(name, *layout_of(path, shapes[name], conventions))
+        part = Part(name, *layout_of(name, shapes[name], conventions))
         if len(owner) > 1 and owner[-1] in conventions.scopes:
             owner = owner[:-1]
         if role is None or role in grouped.get((owner, False), ()):

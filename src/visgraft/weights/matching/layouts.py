@@ -66,8 +66,9 @@ def foreign_role(path: Path, shape: Shape, present: Collection[Path], convention
     return "bias" if leaf == "beta" else "weight" if leaf == "gamma" and is_batch_norm else None
 
 
-def layout_of(path: Path, shape: Shape, conventions: Conventions) -> Layout:
-    """A tensor's shape in PyTorch, and the steps that give it."""
+def layout_of(name: str, shape: Shape, conventions: Conventions) -> Layout:
+    """A tensor's shape in PyTorch, and the steps that give it. Its name in the file tells, whatever `rename` says."""
+    path = tuple(re.split(r"[./]", name.removesuffix(":0")))
     owner, leaf = path[:-1], path[-1]
     if leaf == conventions.transposed:
         if len(shape) == 2 and path[-2:] != ("embed", "W"):

@@ -19,13 +19,14 @@ Move = Callable[[Tensor], Tensor]
 
 
 class _Map(NamedTuple):
-    """A 4-D value. `axes` are "nchw" in its own order, or empty if it was made from a vector of features."""
+    """A 4-D value. `axes` are "nchw" in its own order, or empty if a reshape has lost them."""
 
     axes: str = "nchw"
+    was_vector: bool = False
 
 
 class _Flat(NamedTuple):
-    """A value that was a map of these `axes` and `shape`, before `moves`. Without axes, it holds a part of one."""
+    """A value that was a map of these `axes` and `shape`, before `moves`. Without axes, its order is lost."""
 
     axes: str = ""
     shape: tuple[int, ...] = ()
@@ -41,9 +42,11 @@ class Flattenings:
     def of(self, value: Tensor) -> Flattening | None:
         """None unless the features of `value` are the channels and pixels of a map, in an order that matters."""
         known = self._known.get(value)
-        if known is None or not known.axes:
-            return known and UNKNOWN_ORDER
-        if isinstance(known, _Map) or value.ndim != 2 or len(value) != known.shape[0]:
+        if not isinstance(known, _Flat):
+            return UNKNOWN_ORDER if known is not None and known.was_vector else None
+        if not known.axes:
+            return UNKNOWN_ORDER
+        if value.ndim != 2 or len(value) != known.shape[0]:
             return None
         sizes = dict(zip(known.axes, known.shape, strict=True))
         if sizes["c"] in (1, value.shape[1]):
@@ -78,16 +81,22 @@ class Flattenings:
             return moved
 
         moves = name in _TURNS | _RESHAPES and bool(args) and args[0] is value and result.dtype == value.dtype
-        if isinstance(known, _Map) and result.ndim == 4:
+        is_spread = sum(size > 1 for size in (result if result.ndim == 4 else value).shape[1:]) > 1
+        if result.ndim == 4 and name.startswith("conv"):
+            self._known[result] = _Map()
+        elif result.ndim == 4 and (value.ndim != 4 or (name in _RESHAPES and result.shape != value.shape)):
+            is_vector = moves and value.ndim == 2 and len(value) == len(result) and known is None
+            self._known[result] = _Map("", is_vector and is_spread)
+        elif isinstance(known, _Map) and result.ndim == 4:
             if name in _TURNS and moves and known.axes:
                 known = _Map("".join(known.axes[size - 2] for size in move(torch.empty(2, 3, 4, 5)).shape))
-            self._known[result] = _Map() if name.startswith("conv") else known
+            # A pool takes channels first, so it shows the axes again.
+            self._known[result] = _Map() if name.endswith("pool2d") and not known.was_vector else known
         elif isinstance(known, _Map):
-            if moves and known.axes and known.axes[0] == "n" and result.ndim < 4:
+            if moves and known.axes.startswith("n") and result.ndim < 4:
                 self._known[result] = _Flat(known.axes, tuple(value.shape), (move,))
-        elif moves and value.ndim == 2 and result.ndim == 4 and len(value) == len(result):
-            if result.shape[1] not in (1, prod(result.shape[1:])) and known is None:
-                self._known[result] = _Map("")
+            elif moves and is_spread and result.ndim == 2 and len(result) == len(value) > 0:
+                self._known[result] = _Flat()
         elif known is not None and result.ndim < 4:
             if moves and len(known.moves) < _MOST_MOVES:
                 self._known[result] = known._replace(moves=(*known.moves, move))

@@ -36,6 +36,11 @@ def _read(probe: Probe) -> Stored:
     if "config.json" in probe.members:
         with zipfile.ZipFile(probe.path) as archive, archive.open(probe.members["config.json"]) as config:
             model = parse_config(config.read(MOST_CONFIG_BYTES + 1))
+    elif probe.path.name == _WEIGHTS and (beside := probe.path.with_name("config.json")).is_file():
+        # On the Hub, a .keras archive lies unpacked.
+        with beside.open("rb") as config:
+            text = config.read(MOST_CONFIG_BYTES + 1)
+        model = parse_config(text) if b'"class_name"' in text else None
     with open_hdf5(probe, _WEIGHTS if probe.members else None) as file:
         if "model_config" in file.attrs:
             model = parse_config(text_of(file.attrs["model_config"]))

@@ -138,7 +138,7 @@ class _Namer:
         if tensor.numel() <= MOST_COLOURS or not ((tensor != tensor.min()) & (tensor != tensor.max())).any():
             return None
         if reader.kind in ("Mul", "Add") and tensor.numel() in tensor.shape:
-            return self._unique(f"{_scope(reader)}.{'weight' if reader.kind == 'Mul' else 'bias'}")
+            return self._unique(f"{_scope(reader)}.{'gamma' if reader.kind == 'Mul' else 'beta'}")
         return self._unique(f"{_scope(reader)}.constant")
 
     def _parameter(self, key: str) -> re.Match[str] | None:
