@@ -30,7 +30,7 @@ def read_weights(source: Source, ema: bool = False, *, checksum: str | None = No
         checksum: The file's SHA-256 in hex, or at least its first 8 digits.
 
     Raises:
-        WeightsError: The source is missing, damaged or not a checkpoint, or reading it would run code.
+        WeightsError: The source is missing, damaged or not a checkpoint, or only its own code could read it.
     """
     checkpoint = open_checkpoint(source, ema=ema, checksum=checksum)
     if isinstance(source, Mapping):

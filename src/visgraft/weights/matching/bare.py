@@ -16,7 +16,7 @@ def read_bare_matrices(source: Sequence[Layer], target: Sequence[Layer]) -> None
     """Make a linear layer of each bare matrix that is left over on its side and lacking on the other."""
     stated = {}
     for layer in source:
-        if layer.renamed_from and layer.path[-1] in _IS_TRANSPOSED:
+        if layer.renamed_from and layer.path and layer.path[-1] in _IS_TRANSPOSED:
             stated[layer], layer.path = _IS_TRANSPOSED[layer.path[-1]], layer.path[:-1]
     for side, other in ((source, target), (target, source)):
         spare = Counter(layer.signature for layer in side) - Counter(layer.signature for layer in other)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
-from math import prod
 from typing import NamedTuple
 
 import torch

@@ -142,7 +142,7 @@ def without_preprocessing(graph: Graph) -> Graph:
         else node
         for node in graph.nodes
     ]
-    mean_of, std_of = (tuple(round(value, 6) for value in (each / top).tolist()) for each in (mean, std))
+    mean_of, std_of = (tuple(round(value, 6) or 0.0 for value in (each / top).tolist()) for each in (mean, std))
     return replace(graph, nodes=nodes, normalisation=(mean_of, std_of))
 
 
