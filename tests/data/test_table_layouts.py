@@ -343,7 +343,7 @@ def test_other_columns_are_no_splits(make, header, cells):
         ("path,label / 1.png,a / 2.png,b / 1.png,b", "1.png on lines 2 and 4.*--task multilabel"),
         ("path,y / 1.png,0.5 / 2.png,1 / ./1.png,2", "1.png on lines 2 and 4.*--task regress"),
         ("path,label / 1.png,a / 2.png,N/A / 3.png,nan", r"line 3 .*'N/A'.*2 in all.*table:labelled.*--task classify"),
-        ("path,tags / 1.png,a;b / 2.png,nan", "line 3 .*'nan'.*--task multilabel"),
+        ("path,tags / 1.png,a;b / 2.png,nan", "line 3 .*'nan'.*empty the cell"),
         ("path,label / 1.png,0 / 2.png,1 / 3.png,None", "line 4 .*'None'"),
         ("path,dx,age / 1.png,a,0.5 / 2.png,b,1 / 3.png,a,2 / 4.png,b,7", "no label column.*label_column"),
     ],

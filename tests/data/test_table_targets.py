@@ -56,6 +56,9 @@ def tags_of(dataset):
         ["path;label", '["cat", "dog"]', '["cat"]', "[]", '["dog"]'],
         ["path;label", "['cat', 'dog']", "['cat']", "", "('dog',)"],
         ["path;label", "['cat' 'dog']", "['cat']", "[]", "[dog]"],
+        ["path;label", "{'cat', 'dog'}", "{'cat'}", "set()", "frozenset({'dog'})"],
+        ["path;label", "[np.str_('cat'), np.str_('dog')]", "array(['cat'], dtype='<U3')", "[]", "['dog']"],
+        ["path,animals", "cat|dog", "cat", "", "dog"],
         ["path,labels,cat,dog", "cat;dog,0.9,0.8", "cat,0.7,0.1", ",0.2,0.3", "dog,0,1"],
         ["path,labels,cat,dog,age", "cat;dog,1,1,30", "cat,1,0,1", ",0,0,2", "dog,0,1,9"],
     ],
@@ -96,6 +99,89 @@ def test_a_space_separates_tags_only_if_nothing_else_does(table):
     assert tags_of(open_dataset(table("path,Target", "16 0", "0", "16", "7 0", "7")))[0] == ["0", "16"]
     known = open_for_evaluation(table("path,label", "sea lion", "sea"), ["sea lion", "sea"], task="multilabel")
     assert tags_of(known) == [["sea lion"], ["sea"]]
+
+
+def test_words_that_never_occur_apart_are_one_tag(table):
+    names = ["hot dog", "dog", "traffic light", "cat"]
+    assert open_dataset(table("path,tags", *names * 2)).classes == sorted(names)
+    mixed = table("path,tags", "cat dog", "cat", "dog", "traffic light", "traffic light")
+    assert open_dataset(mixed).classes == ["cat", "dog", "traffic light"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "task"),
+    [
+        ("Target", ["0", "1 6", "2", "3 5 6"], None),
+        ("Target", ["0", "1 6", "2", "3 5 6"], "multilabel"),
+        ("attribute_ids", ["13 405 896 1092", "51 616", "13", "13 51"], None),
+        ("attribute_ids", ["1", "2 501", "2", "1 501"], "multilabel"),
+    ],
+)
+def test_numbers_between_spaces_are_tags(table, name, cells, task):
+    assert tags_of(open_dataset(table(f"path,{name}", *cells), task=task)) == [sorted(cell.split()) for cell in cells]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda row: str(row.tolist()),
+        str,
+        repr,
+        lambda row: str(list(row)),
+        lambda row: str(row.astype(float)),
+        lambda row: str(tuple(row.astype(bool).tolist())),
+        *(lambda row, separator=separator: separator.join(map(str, row)) for separator in " ,|"),
+    ],
+)
+@pytest.mark.parametrize("name", ["labels", "tags", "encoded"])
+def test_a_row_of_flags_in_one_cell_is_a_column_for_each(table, name, write):
+    for task in (None, "multilabel"):
+        path = table(f"path;{name}", *map(write, np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]])))
+        assert tags_of(open_dataset(path, task=task)) == [["0", "2"], [], ["1"]]
+    for task in (None, "classify"):
+        path = table(f"path;{name}", *map(write, np.array([[0, 0, 1], [1, 0, 0]])))
+        assert [label for _, label in contents(open_dataset(path, task=task))] == ["2", "0"]
+
+
+@pytest.mark.parametrize("task", [None, "regress"])
+@pytest.mark.parametrize(
+    "cells", [("[1.234, -2e3]", "[3, 4.0]"), ("[ 1.234 -2.e+03]", "[3. 4.]"), ("1.234 -2000", "3 4")]
+)
+def test_a_row_of_numbers_in_one_cell_is_a_target_for_each(table, cells, task):
+    dataset = open_dataset(table("path;target", *cells), task=task)
+    assert (dataset.classes, dataset.truth.rows().tolist()) == (["value 0", "value 1"], [[1.234, -2000], [3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("lines", "task", "names"),
+    [
+        (["path,target,target2,age", "0.5,1.5,7", "2,3,9"], "regress", ["target", "target2"]),
+        (["path,stain,fold,tear", "1,1,0", "0,0,1", "1,0,1", "0,0,0"], "multilabel", ["fold", "stain", "tear"]),
+        (["path,y", "-3.2e+30", "5.7e+30", "4.4e+30"], "regress", ["y"]),
+        (["path,label", *["12345678901234567890", "7"] * 2], "classify", ["12345678901234567890", "7"]),
+        (["path,target,is_male,site", "1,1,arm", "0,1,leg"], "classify", ["0", "1"]),
+    ],
+    ids=str,
+)
+def test_the_same_targets_are_found_with_the_task_and_without(table, lines, task, names):
+    for dataset in (open_dataset(table(*lines)), open_dataset(table(*lines), task=task)):
+        assert (dataset.task, dataset.classes) == (task, names)
+
+
+def test_a_column_that_might_be_a_target_is_never_left_out_in_silence(table):
+    assert "and not 'age'" in open_dataset(table("path,target,age", "0.5,7", "2,9")).notes[0]
+    assert "and not 'fold'" in open_dataset(table("path,stain,fold,tear", "1,1,1", "0,0,1")).notes[0]
+    assert "--task multilabel" in open_dataset(table("path,label,cap", "1,1", "0,1")).notes[0]
+
+
+def test_a_flag_called_label_is_one_tag_or_the_class_as_the_task_says(table):
+    path = table("path,bottle,label,cap", "1,1,0", "0,0,0", "1,0,1")
+    assert open_dataset(path, task="multilabel").classes == ["bottle", "cap", "label"]
+    assert open_dataset(path, task="classify").classes == ["0", "1"]
+
+
+def test_na_beside_other_tags_is_a_name(table):
+    assert open_dataset(table("path,tags", "NA;EU", "NA", "EU")).classes == ["EU", "NA"]
 
 
 def test_a_tag_may_be_called_as_other_columns_usually_are(table):
@@ -227,6 +313,16 @@ def test_predicted_tags_read_back_with_every_class(folder):
         (["path,y", "1.5", "2"], "classify", "no label column.*--task regress"),
         (["path,target", "1.5", "2"], "multilabel", "measurements"),
         (["path,tags", "cat;dog", "Cat"], None, "'cat' on line 2 and 'Cat' on line 3"),
+        (["path,bow,target,arrow", "1,1,0", "0,0,0"], None, "unclear.*--task multilabel.*--task classify for 'target'"),
+        (["path,price,area", *["unknown,1.5"] * 4, "1.5,2", "2,3", "7,4"], None, "line 2 .*'price' is not a number"),
+        (["path,genres,rating", "a|b,1.5", "a,2", "b|c,3", "c,1"], None, "'genres', 'rating'.*multilabel.*regress"),
+        (["path,attribute_ids", "1", "2 501", "2", "1 501"], None, "--task regress.*--task multilabel"),
+        (["path,tags", "a;b", "NA", "a"], "multilabel", "line 3 .*'NA'.*empty the cell"),
+        (["path;labels", *["[1, 0, 1]"] * 3, "[1, 0]"], None, "line 5 .*a list of 3 numbers"),
+        (["path;labels", "[1, 0, 1]", "[0, 0, 1]", ""], None, "line 4 .*a list of 3 numbers"),
+        (["path;labels", *["[1, 0, 1]"] * 3, "[1, 2, 0]"], None, "line 5 .*'1' is '2'"),
+        (["path,price", "950", "1 234", "2 500", "12 50"], "regress", "line 5 .*not a number"),
+        (["path;labels", "[0.9, 0.1]", "[0.2, 0.8]"], "multilabel", "no tags.*--task regress"),
         (["path,label", "cat", "dog"], "detect", "label table.*cannot be detect"),
         (["path,label", "cat", "dog"], "regres", "Did you mean regress"),
     ],

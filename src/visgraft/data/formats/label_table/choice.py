@@ -1,9 +1,7 @@
 """Which columns of a label table hold the targets, and of which kind they are."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from visgraft.core.errors import DataError
@@ -15,10 +13,19 @@ from visgraft.data.formats.label_table.flags import flag_share, is_one_hot, unla
 from visgraft.data.formats.label_table.headers import (
     CLASS_NAME,
     NEVER_A_TARGET,
-    NEVER_A_VALUE,
-    SIDE,
     TAG_LIST,
     header_words,
+)
+from visgraft.data.formats.label_table.kinds import (
+    are_codes,
+    are_whole,
+    columns_of_flags,
+    columns_of_numbers,
+    is_bookkeeping,
+    is_plural,
+    looks_like_names,
+    looks_like_tags,
+    with_numbered,
 )
 from visgraft.data.formats.label_table.numbers import number_counts
 from visgraft.data.formats.label_table.readers import (
@@ -30,13 +37,13 @@ from visgraft.data.formats.label_table.readers import (
 )
 from visgraft.data.formats.label_table.submission import asked_columns
 from visgraft.data.formats.label_table.tag_lists import holds_tags, split_tags
+from visgraft.data.formats.label_table.vectors import vector_reader
 from visgraft.data.images.images import Images
 from visgraft.data.targets.class_column import FEW_CLASSES, look_like_classes
 from visgraft.data.targets.targets import Targets
 
 TASKS = ("classify", "multilabel", "regress")
 
-_SIZES_TRIED = 3
 _ROWS_TRIED = 100
 
 
@@ -67,7 +74,7 @@ def same_targets(cells: Cells, taken: Sequence[int], first: Cells, choice: Choic
     columns = [column for column, name in free.items() if name in wanted]
     if choice.read is flag_columns and columns:
         known = {plain_name(first.name(column)) for column in first.columns if column != choice.unlabelled}
-        columns += _flag_columns(cells, [column for column, name in free.items() if name not in known])
+        columns += columns_of_flags(cells, [column for column, name in free.items() if name not in known])
     elif len(columns) != len(wanted):
         return None
     return _apart_from_unlabelled(cells, Choice(columns, choice.read, listed=choice.listed))
@@ -81,9 +88,13 @@ def _apart_from_unlabelled(cells: Cells, choice: Choice) -> Choice:
 
 def _choose(cells: Cells, images: Images, options: DataOptions, taken: Sequence[int]) -> Choice:
     layout, task = cells.layout, options.task
+    free = [column for column in cells.columns if column not in taken]
+    tag_lists = [column for column in free if TAG_LIST.fullmatch(header_words(cells, column))]
+    likeliest = layout.label or tag_lists or [column for column in free if not is_bookkeeping(cells, column)]
+    if len(likeliest) == 1 and (reader := vector_reader(cells, likeliest[0], options)):
+        return Choice(likeliest, reader)
     if options.label_column:
         return _from_named(cells, layout.label, layout.label_count, options)
-    free = [column for column in cells.columns if column not in taken]
     if task in (None, "multilabel") and (listed := predicted_tags(cells, free)):
         return Choice([1], tag_cells, listed=listed)
     if not layout.label and (asked := asked_columns(cells, free)):
@@ -93,23 +104,42 @@ def _choose(cells: Cells, images: Images, options: DataOptions, taken: Sequence[
     is_possible = task != "regress" and options.version > 1 and len(flags) > 2 and set(layout.label) <= set(flags)
     if is_possible and is_one_hot(cells, flags):
         return Choice(flags, flag_columns)
-    tag_lists = [column for column in free if TAG_LIST.fullmatch(header_words(cells, column))]
     if task == "regress":
         return _choose_values(cells, images, options, free)
     if task == "multilabel":
         return _choose_tags(cells, free, tag_lists)
     if layout.label:
-        return _from_label(cells, _label_column(cells, layout.label), task)
+        choice = _from_label(cells, _label_column(cells, layout.label), task)
+        return choice if task else _among_its_like(cells, images, options, free, choice)
     if tag_lists:
         return Choice([_label_column(cells, tag_lists)], class_cells if task else tag_cells)
     return _from_other_columns(cells, images, options, free)
 
 
+def _among_its_like(cells: Cells, images: Images, options: DataOptions, free: list[int], choice: Choice) -> Choice:
+    """A column called `label` or `target` may be one of several flags, or of several values."""
+    (column,) = choice.columns
+    if choice.read is value_columns:
+        numbers = list(columns_of_numbers(cells, images, free))
+        return _noted(cells, free, with_numbered(cells, column, numbers), value_columns)
+    flags = [each for each in columns_of_flags(cells, free) if flag_share(cells.columns[each]) == 1]
+    if options.version == 1 or column not in flags or len(flags) == 1 or asked_columns(cells, free) == [column]:
+        return choice
+    # Beside other facts about the image, more flags are likely to be such facts too.
+    if len(flags) > 2 and all(each in flags or is_bookkeeping(cells, each) for each in free):
+        raise DataError(
+            f"the task of {cells.table} is unclear: {cells.listed(flags)} all say yes or no. Pass --task multilabel "
+            f"for a tag each, or --task classify for {cells.listed([column])} alone."
+        )
+    note = f"{cells.table}: taking {cells.listed([column])} alone as the classes."
+    return replace(choice, notes=[f"{note} For a tag each of {cells.listed(flags)}, pass --task multilabel."])
+
+
 def _from_form(cells: Cells, columns: list[int], options: DataOptions) -> Choice:
     """The columns that a competition asks for. Many whole numbers are a score, unless they are called ids."""
     numbers = number_counts(cells.columns[columns[0]])
-    is_open = options.task is None and len(columns) == 1 and not _is_bookkeeping(cells, columns[0])
-    if is_open and numbers and _are_whole(numbers) and len(numbers) > FEW_CLASSES:
+    is_open = options.task is None and len(columns) == 1 and not is_bookkeeping(cells, columns[0])
+    if is_open and numbers and are_whole(numbers) and len(numbers) > FEW_CLASSES:
         raise _say_which(cells, columns, "regress", "classify")
     return _from_named(cells, columns, len(columns), options)
 
@@ -127,7 +157,7 @@ def _from_named(cells: Cells, columns: list[int], count: int, options: DataOptio
     if task or are_flags:
         return Choice(columns, flag_columns)
     numbers = [number_counts(cells.columns[column]) for column in columns]
-    if all(each is not None and _are_whole(each) for each in numbers):
+    if all(each is not None and are_whole(each) for each in numbers):
         raise _say_which(cells, columns)
     return Choice(columns, value_columns)
 
@@ -137,18 +167,17 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
     if task is not None:
         return Choice([column], tag_cells if task == "multilabel" else class_cells)
     texts, name = cells.columns[column], header_words(cells, column)
-    is_plural = name.endswith("s") and not name.endswith(("ss", "species"))
-    tags = bool(TAG_LIST.fullmatch(name)) or holds_tags(texts, is_plural=is_plural)
+    tags = bool(TAG_LIST.fullmatch(name)) or holds_tags(texts, is_plural=is_plural(cells, column))
     numbers = None if CLASS_NAME.fullmatch(name) else number_counts(texts)
     # "1,2" is two tags or one number.
-    has_lists = numbers is None or is_plural or any(text.count(",") > 1 or " " in text for text in texts)
+    has_lists = numbers is None or is_plural(cells, column) or any(text.count(",") > 1 or " " in text for text in texts)
     if tags and (has_lists or not any("," in text for text in texts)):
         return Choice([column], tag_cells)
     if numbers is None and tags is None:
         raise _say_which(cells, [column], "classify", "multilabel")
-    if numbers is None or _are_codes(texts) or (_are_whole(numbers) and look_like_classes(numbers)):
+    if numbers is None or are_codes(texts) or (are_whole(numbers) and look_like_classes(numbers)):
         return Choice([column], class_cells)
-    if _are_whole(numbers):
+    if are_whole(numbers):
         raise _say_which(cells, [column], "regress", "classify")
     if tags:
         raise _say_which(cells, [column], "regress", "multilabel")
@@ -157,8 +186,8 @@ def _from_label(cells: Cells, column: int, task: str | None) -> Choice:
 
 def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free: list[int]) -> Choice:
     """A table with no column of a usual name, when the task is classify or not given."""
-    flags = _flag_columns(cells, free)
-    numbers = _numeric_columns(cells, images, free)
+    flags = columns_of_flags(cells, free)
+    numbers = columns_of_numbers(cells, images, free)
     # Small counts are often 0 and 1 as well.
     counts = [column for column in flags if set(numbers.get(column, ())) - {-1, 0, 1}]
     flags = [column for column in flags if column not in counts or flag_share(cells.columns[column]) > 0.85]
@@ -166,24 +195,30 @@ def _from_other_columns(cells: Cells, images: Images, options: DataOptions, free
     if len(flags) > 1 and (options.task or not values):
         return _noted(cells, free, flags, flag_columns)
     candidates = sorted([*flags, *values])
-    texts = [column for column in free if column not in candidates and _looks_like_names(cells, column)]
+    rest = [column for column in free if column not in candidates]
+    lists = [] if options.task else [column for column in rest if looks_like_tags(cells, column)]
+    texts = [column for column in rest if column in lists or looks_like_names(cells, column)]
     if len(texts) == 1 and not candidates:
-        return _noted(cells, free, texts, class_cells)
+        return _noted(cells, free, texts, tag_cells if lists else class_cells)
+    if len(lists) == 1 and values and not flags:
+        raise _say_which(cells, [*lists, *values], "multilabel", "regress")
     if texts and not options.task:
         raise missing_column(cells.table, cells.layout.header, "label")
-    are_whole = all(map(_are_whole, numbers.values()))
-    if len(candidates) == 1 and are_whole:
+    all_whole = all(map(are_whole, numbers.values()))
+    if len(candidates) == 1 and all_whole:
         if options.task or (candidates == values and look_like_classes(numbers[values[0]], strictly=True)):
             return _noted(cells, free, candidates, class_cells)
         if flags and len(set(cells.columns[flags[0]])) == 2:
             return _noted(cells, free, flags, flag_columns if "" in cells.columns[flags[0]] else class_cells)
-        raise _say_which(cells, candidates, "regress", "classify")
+        raise _say_which(
+            cells, candidates, "regress", "multilabel" if looks_like_tags(cells, candidates[0]) else "classify"
+        )
     if not candidates or options.task:
         hint = f" To predict the numbers in {cells.listed(values)}, pass --task regress." if values else ""
         raise missing_column(cells.table, cells.layout.header, "label", hint=hint)
     if len(flags) > 1:
         raise _say_which(cells, candidates, "multilabel", "regress")
-    if are_whole:
+    if all_whole:
         raise _say_which(cells, candidates)
     return _noted(cells, free, list(numbers), value_columns)
 
@@ -193,16 +228,18 @@ def _choose_values(cells: Cells, images: Images, options: DataOptions, free: lis
     known = [column for column in free if plain_name(cells.name(column)) in wanted]
     if known:
         return Choice(known, value_columns)
-    numbers = _numeric_columns(cells, images, free)
+    numbers = columns_of_numbers(cells, images, free)
     labels = [column for column in cells.layout.label if not CLASS_NAME.fullmatch(header_words(cells, column))]
     labels = [column for column in labels if column in numbers]
     others = [column for column in numbers if column not in cells.layout.label]
-    if labels and others and _are_whole(numbers[labels[0]]) and len(numbers[labels[0]]) <= FEW_CLASSES:
+    if labels and others and are_whole(numbers[labels[0]]) and len(numbers[labels[0]]) <= FEW_CLASSES:
         raise cells.ambiguous("label", [*labels, *others])
     if labels or others:
-        return _noted(cells, free, [_value_column(cells, labels)] if labels else others, value_columns)
+        return _noted(
+            cells, free, with_numbered(cells, _value_column(cells, labels), others) if labels else others, value_columns
+        )
     # The reader names the first cell that is no number.
-    rest = cells.layout.label or [column for column in free if not _is_bookkeeping(cells, column)]
+    rest = cells.layout.label or [column for column in free if not is_bookkeeping(cells, column)]
     if not cells.layout.label and len(rest) != 1:
         raise missing_column(cells.table, cells.layout.header, "label", hint=" No column holds numbers to regress.")
     return Choice(rest[:1], value_columns)
@@ -214,15 +251,17 @@ def _choose_tags(cells: Cells, free: list[int], tag_lists: list[int]) -> Choice:
         return Choice([_label_column(cells, labels)], tag_cells)
     if tag_lists:
         return Choice([_label_column(cells, tag_lists)], tag_cells)
-    flags = _flag_columns(cells, free)
+    flags = columns_of_flags(cells, free)
     if len(flags) > 1 and (others := [column for column in labels if column not in flags]):
         raise cells.ambiguous("label", [*others, *flags])
     if len(flags) > 1 or (flags and not labels):
         return _noted(cells, free, flags, flag_columns)
     if not labels:
+        if lists := [column for column in free if looks_like_tags(cells, column)]:
+            return _noted(cells, free, [_label_column(cells, lists)], tag_cells)
         raise missing_column(cells.table, cells.layout.header, "label", hint=" No column holds tags, or 0 and 1.")
     texts = cells.columns[column := _label_column(cells, labels)]
-    if (numbers := number_counts(texts)) and not _are_whole(numbers) and any("." in text for text in texts):
+    if (numbers := number_counts(texts)) and not are_whole(numbers) and any("." in text for text in texts):
         raise DataError(
             f"the column {cells.listed([column])} of {cells.table} holds measurements, not tags. Pass --task regress."
         )
@@ -260,61 +299,12 @@ def _value_column(cells: Cells, candidates: list[int]) -> int:
     return candidates[0]
 
 
-def _flag_columns(cells: Cells, free: list[int]) -> list[int]:
-    named = [column for column in free if not NEVER_A_TARGET.fullmatch(header_words(cells, column))]
-    # A few odd cells do not make a column something else. Reading it reports them.
-    return [column for column in named if flag_share(cells.columns[column]) > 0.5]
-
-
-def _numeric_columns(cells: Cells, images: Images, free: list[int]) -> dict[int, Counter[float]]:
-    """The columns of numbers that could be targets."""
-    counted = {column: number_counts(cells.columns[column]) for column in free if not _is_bookkeeping(cells, column)}
-    return {
-        column: numbers
-        for column, numbers in counted.items()
-        if numbers and not _counts_the_rows(cells, column, numbers) and not _is_a_side(cells, column, images)
-    }
-
-
-def _looks_like_names(cells: Cells, column: int) -> bool:
-    """Whether a column holds words that repeat, as those of classes do."""
-    texts = cells.columns[column]
-    repeats = 1 < len(set(texts) - {""}) <= len(texts) / 2 and 2 * texts.count("") < len(texts)
-    return repeats and not _is_bookkeeping(cells, column) and number_counts(texts) is None
-
-
-def _is_bookkeeping(cells: Cells, column: int) -> bool:
-    name = header_words(cells, column)
-    return bool(NEVER_A_TARGET.fullmatch(name) or NEVER_A_VALUE.fullmatch(name))
-
-
-def _counts_the_rows(cells: Cells, column: int, numbers: Counter[float]) -> bool:
-    is_a_run = len(numbers) == len(cells.lines) > 2 and max(numbers) - min(numbers) == len(numbers) - 1
-    return is_a_run and _are_whole(numbers) and column < cells.layout.path[0] and column not in cells.layout.label
-
-
-def _is_a_side(cells: Cells, column: int, images: Images) -> bool:
-    """A "height" may be that of the image, or of what it shows."""
-    if SIDE.fullmatch(header_words(cells, column)):
-        with suppress(DataError, ValueError):
-            rows = range(min(len(images), _SIZES_TRIED))
-            return all(float(cells.columns[column][row]) in images.image_size(row) for row in rows)
-    return False
-
-
-def _are_whole(numbers: Counter[float]) -> bool:
-    return all(number.is_integer() for number in numbers)
-
-
-def _are_codes(texts: list[str]) -> bool:
-    """Nobody writes a quantity as 007."""
-    return any(re.fullmatch(r"0[0-9]+", text) for text in set(texts))
-
-
 def _noted(cells: Cells, free: list[int], columns: list[int], read: Reader) -> Choice:
     """Columns that were chosen by their content. The user is told if there was a choice to make."""
     rest = [column for column in free if column not in columns and number_counts(cells.columns[column])]
     is_plain = read is flag_columns or (read is value_columns and len(columns) == 1)
+    # Among flags, one that is left out for its name may be a tag all the same.
+    is_plain &= read is not flag_columns or all(flag_share(cells.columns[column]) < 1 for column in rest)
     if is_plain and all(NEVER_A_TARGET.fullmatch(header_words(cells, column)) for column in rest):
         return Choice(columns, read)
     what = "classes" if read is class_cells else "targets"

@@ -7,6 +7,7 @@ from visgraft.data.formats.label_table.choice import Choice
 from visgraft.data.formats.label_table.flags import flag_value
 from visgraft.data.formats.label_table.numbers import LABELLED_ONLY, MISSING, number_counts
 from visgraft.data.formats.label_table.readers import class_cells, flag_columns, tag_cells
+from visgraft.data.formats.label_table.tag_lists import split_tags
 
 # These may well name a class: a defect of none, or the minus sign.
 _NO_LABEL = MISSING - {"none", "-", "--", "?"}
@@ -57,7 +58,7 @@ def _markers(cells: Cells, choice: Choice) -> dict[int, set[str]]:
 
 
 def _refuse_markers(cells: Cells, choice: Choice, rows: list[int], options: DataOptions) -> list[str]:
-    """NA is a class only for a model that has it, or among names when the task is given."""
+    """NA is a class only for a model that has it, or among names when the task is classify."""
     texts = cells.columns[choice.columns[0]]
     if not (rows := [row for row in rows if texts[row] not in options.names]):
         return []
@@ -65,7 +66,12 @@ def _refuse_markers(cells: Cells, choice: Choice, rows: list[int], options: Data
     fix = f"Fill in such lines ({len(rows)} in all), or leave them out with --format {LABELLED_ONLY}."
     if number_counts(texts) is not None:
         raise DataError(f"{first}. {fix}")
+    if choice.read is tag_cells:
+        # It is a name where it stands beside others, as NA does for North America.
+        beside = {tag for tags in split_tags(texts).values() if len(tags) > 1 for tag in tags}
+        if all(texts[row] in beside for row in rows):
+            return []
+        raise DataError(f"{first}. {fix} For an image without tags, empty the cell.")
     if options.task is None:
-        task = "classify" if choice.read is class_cells else "multilabel"
-        raise DataError(f"{first}. {fix} If it is a name, pass --task {task}.")
+        raise DataError(f"{first}. {fix} If it is a name, pass --task classify.")
     return [f"{first}. It is taken for a name. If it is none: {fix[0].lower()}{fix[1:]}"]

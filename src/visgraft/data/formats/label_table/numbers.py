@@ -39,16 +39,19 @@ _LONGEST = 400
 _Reading = tuple[dict[str, float], str]
 
 
-def number_counts(texts: Sequence[str]) -> Counter[float] | None:
-    """How often each number occurs, or None for a column of text. It tells a column's kind, and is not exact."""
+def number_counts(texts: Sequence[str], *, with_gaps: bool = False) -> Counter[float] | None:
+    """How often each number occurs, or None for a column of text. It tells a column's kind, and is not exact.
+
+    `with_gaps`, a word such as "unknown" may fill most cells, if the others hold many different numbers.
+    """
     numbers: Counter[float] = Counter()
-    words = 0
+    words: list[int] = []
     for text, count in Counter(texts).items():
         if values := _read(text)[0]:
             numbers[min(values.values(), key=lambda value: (not value.is_integer(), value))] += count
         elif text.casefold() not in MISSING and not _INFINITE.fullmatch(text):
-            words += count
-    return numbers if numbers.total() > words else None
+            words.append(count)
+    return numbers if numbers.total() > sum(words) or (with_gaps and len(numbers) > 2 * len(words)) else None
 
 
 def read_numbers(cells: Cells) -> NDArray[np.float64]:

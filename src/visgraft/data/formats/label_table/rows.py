@@ -11,6 +11,8 @@ from visgraft.data.formats.delimited.paths import find_paths
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.flags import flag_share
 from visgraft.data.formats.label_table.headers import holds_boxes
+from visgraft.data.formats.label_table.kinds import are_whole
+from visgraft.data.formats.label_table.numbers import number_counts
 from visgraft.data.formats.label_table.path_lists import is_path_list, read_path_list, starts_with_paths
 from visgraft.data.formats.label_table.split_column import find_splits, may_hold_splits
 from visgraft.data.targets.labels import ClassLabels
@@ -77,5 +79,9 @@ def _read_columns(head: Cells, options: DataOptions) -> Cells:
     by_content = not layout.label or layout.starts_as_predictions or options.task not in (None, ClassLabels.task)
     # A class of a one-hot table may be called "target".
     by_content |= all(flag_share(head.columns[column]) == 1 for column in layout.label)
+    # A column of values may be one of several.
+    by_content |= any(
+        not are_whole(numbers) for column in layout.label if (numbers := number_counts(head.columns[column]))
+    )
     also = [column for column in head.columns if may_hold_splits(head, column)]
     return read_cells(head.table, layout, every_column=by_content, also=also)

@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_WRAPPED = re.compile(r"(?:set|frozenset|array|tensor)\((|[\[{].*[\]}])(?:, dtype=[^()]*)?\)", re.DOTALL)
+_SCALAR = re.compile(r"np\.[a-z]+[0-9_]*\(([^()]*)\)")
+_GROUPED_NUMBER = re.compile(r"[1-9][0-9]{0,2}(?: [0-9]{3})+")
 # The least share of the rows with several parts that must bear out a separator, when the task is not given.
 _ENOUGH = {";": 0.5, "|": 0.5, ",": 0.5, " ": 0.9}
 
@@ -27,8 +30,12 @@ def split_tags(texts: Sequence[str], known: Collection[str] = ()) -> Lists:
         recurring, alone = _evidence(plain, finer, counts)
         if has_separator:  # Then a second one is more likely part of a name.
             splits = separator in ";|" or (separator == "," and alone >= _ENOUGH[","])
+        elif separator != " " or _are_known(finer, known) or _are_ids(finer):
+            splits = True
         else:
-            splits = separator != " " or recurring > 0 or _has_lone_part(plain, finer) or _are_known(finer, known)
+            phrases = _phrases(finer, counts, known)
+            splits = recurring > 0 or (_has_lone_part(plain, finer) and not phrases)
+            finer |= {text: [text] for text in phrases}
         if splits:
             plain, has_separator = finer, True
     return lists | plain
@@ -37,7 +44,7 @@ def split_tags(texts: Sequence[str], known: Collection[str] = ()) -> Lists:
 def holds_tags(texts: Sequence[str], *, is_plural: bool) -> bool | None:
     """Whether a column of labels holds tags rather than one class a cell. None if it could be either."""
     counts = Counter(filter(None, texts))
-    if counts and all(_written_list(text) is not None for text in counts):
+    if holds_ids(counts) or (counts and all(_written_list(text) is not None for text in counts)):
         return True
     whole = {text: [text] for text in counts}
     in_doubt = False
@@ -60,6 +67,23 @@ def holds_tags(texts: Sequence[str], *, is_plural: bool) -> bool | None:
             # ImageNet has "maillot" and "maillot, tank suit" among hundreds of names with a comma.
             in_doubt |= 2 * sum(any(tag in counts for tag in tags) for tags in several) >= len(several)
     return None if in_doubt else False
+
+
+def holds_ids(texts: Collection[str]) -> bool:
+    """Whether cells list whole numbers between spaces, as "1 6" does. "1 600" may be one number, and a slip is none."""
+    distinct = set(texts) - {""}
+    several = [text for text in distinct if " " in text]
+    lists = sum(not _GROUPED_NUMBER.fullmatch(text) for text in several)
+    are_digits = all(text.replace(" ", "").isdecimal() for text in distinct)
+    return are_digits and lists > max(1, len(several) / 10) and len({len(text.split()) for text in distinct}) > 1
+
+
+def without_types(text: str) -> str:
+    """A list without the names that Python prints in it or around it: set(), array([1, 0]) or [np.str_('a')]."""
+    if "(" not in text:
+        return text
+    whole = _WRAPPED.fullmatch(text)
+    return _SCALAR.sub(r"\1", (whole[1] or "[]") if whole else text)
 
 
 def _split(lists: Lists, separator: str, known: Collection[str]) -> Lists:
@@ -88,12 +112,27 @@ def _has_lone_part(coarse: Lists, fine: Lists) -> bool:
     return any(tag in unsplit and tag not in coarse[text] for text, tags in fine.items() for tag in tags)
 
 
+def _phrases(words: Lists, counts: Mapping[str, int], known: Collection[str]) -> list[str]:
+    """The cells that repeat and whose words occur in no other, such as "traffic light"."""
+    cells_with = Counter(word for each in words.values() for word in set(each))
+    return [
+        text
+        for text, each in words.items()
+        if len(each) > 1 and counts[text] > 1 and all(cells_with[word] == 1 and word not in known for word in each)
+    ]
+
+
+def _are_ids(lists: Lists) -> bool:
+    return all(tag.isdecimal() for tags in lists.values() for tag in tags)
+
+
 def _are_known(lists: Lists, known: Collection[str]) -> bool:
     return all(tag in known for tags in lists.values() for tag in tags)
 
 
 def _written_list(text: str) -> list[str] | None:
     """The items of a list as JSON, Python or NumPy writes it, or None for other text."""
+    text = without_types(text)
     if text[:1] + text[-1:] not in ("[]", "()", "{}"):
         return None
     inner = text[1:-1]
