@@ -9,7 +9,7 @@ import torch
 from pydantic import ConfigDict
 from torch import Tensor
 
-_MOVING = ("join", "transpose", "permute", "flip", "reshape", "rows", "pick", "pad", "zeros", "ones")
+_MOVING = ("join", "transpose", "permute", "flip", "reshape", "rows", "pick", "pad", "zeros", "fill")
 
 
 @dataclass(frozen=True)

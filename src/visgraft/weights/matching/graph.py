@@ -9,7 +9,7 @@ from visgraft.weights.matching.partition import Cell, Partition
 
 
 def split_by_graph(partition: Partition) -> bool:
-    """Part layers by how many like ones come before them, and then by the one layer before or after them."""
+    """Part layers by how many like ones come before them, and then by what runs just before or after them."""
     if not any(layer.use for layer in partition.source):
         return False
     feeder: dict[Layer, Layer] = {}
@@ -25,7 +25,10 @@ def split_by_graph(partition: Partition) -> bool:
     def beside(neighbours: dict[Layer, Layer]) -> Callable[[Layer, int], Hashable]:
         return lambda layer, _: partition.cell_of[neighbours[layer]] if layer in neighbours else None
 
-    for key in (depth, beside(feeder), beside(reader)):
+    def is_pooled(layer: Layer, _: int) -> Hashable:
+        return layer.use and any("pool" in name for name in layer.use.route[-1:])
+
+    for key in (depth, beside(feeder), beside(reader), is_pooled):
         if any([_split(partition, cell, key) for cell in partition.open_cells()]):  # noqa: C419
             return True
     return False
