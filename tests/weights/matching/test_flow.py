@@ -146,3 +146,25 @@ def test_a_graph_shows_a_layer_that_the_model_lacks():
     source = Wired(in_order(*"abcde"), a=conv(3), b=conv(4, 5), c=conv(5, 4), d=conv(4, 2), e=nn.BatchNorm2d(2))
     model = Wired(in_order(*"ade"), a=conv(3), d=conv(4, 2), e=nn.BatchNorm2d(2))
     assert "runs inside" in refusal(model, as_graph(randomise(source), 0))
+
+
+@pytest.mark.parametrize("prefix", ["", "net."])
+def test_a_class_layer_beside_a_box_layer_is_new_and_the_rest_loads(prefix):
+    def detector(classes, *names):
+        def run(model, values):
+            shared = model.mix(model.stem(values))
+            return [getattr(model, name)(shared) for name in names]
+
+        outputs = dict(zip(names, (conv(6, classes), conv(6, 4)), strict=True))
+        return randomise(Wired(run, stem=conv(3, 5), mix=conv(5, 6), **outputs), seed=classes)
+
+    source, model = detector(9, "what", "where"), detector(2, "kinds", "places")
+    plan = load_weights(model, {prefix + name: value for name, value in shuffled(source).items()})
+    assert plan.initialised == ("kinds.weight", "kinds.bias") and torch.equal(model.places.weight, source.where.weight)
+
+
+@pytest.mark.parametrize("name", ["query_key_value", "QueryKeyValue", "QKVProj"])
+def test_spellings_of_a_fused_projection(name):
+    source, model = randomise(small_vit()), small_vit()
+    load_weights(model, {key.replace("qkv", name): value for key, value in shuffled(source).items()})
+    assert error(model, source, images()) == 0

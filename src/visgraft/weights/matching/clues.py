@@ -88,6 +88,18 @@ def split_by_words(partition: Partition) -> bool:
     return changed
 
 
+def split_by_letters(partition: Partition) -> bool:
+    """A lone letter means nothing, but "proj_w" is still "projection_w" and not "projection_l"."""
+
+    def letters(layer: Layer) -> set[str]:
+        return {token for segment in layer.path[-1:] for token in tokens(segment)[1:] if len(token) == 1}
+
+    def shared(source: Layer, target: Layer) -> int:
+        return sum(letter.isalpha() for letter in letters(source) & letters(target))
+
+    return any([_pair_clear_winners(partition, cell, shared, "words") for cell in partition.open_cells()])  # noqa: C419
+
+
 def split_by_telling_word(partition: Partition) -> bool:
     """Part the layers that bear a word, such as "decoder", from the rest, where as many do on both sides."""
     changed = False

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from visgraft.weights.matching.layers import Layer, Signature
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.flow import union
+from visgraft.weights.matching.layers import Layer, Signature, subtrees
+from visgraft.weights.matching.refusal import Refusal, Tie
 from visgraft.weights.matching.words import Path, shared_depth, template, words
 
 _MOST_COLOURS = 4
@@ -47,6 +48,25 @@ def find_head(target: Sequence[Layer]) -> Head:
     return Head(outputs, hidden if len(outputs) + len(hidden) < len(target) else [])
 
 
+def other_class_layers(source: Sequence[Layer], target: Sequence[Layer], head: Head) -> dict[Layer, list[Layer]]:
+    """Further layers with another class count, as detectors have several, each with the file's that it replaces."""
+    available, wanted = (Counter(layer.signature for layer in side) for side in (source, target))
+    read = union(layer.use.upstream for layer in target if layer.use)
+    repeated = _in_repeated_blocks(target)
+    found = {}
+    for layer in target:
+        if available[layer.signature] or len(layer.shape) < 2 or "weight" not in layer.signature.roles:
+            continue
+        is_last = layer.use is not None and not layer.use.turns & read and layer not in repeated
+        if layer not in head.outputs and (is_last or words(layer.path) & {"head", "cls"}):
+            theirs = [other for other in source if not wanted[other.signature] and other.shape[1:] == layer.shape[1:]]
+            if theirs := [other for other in theirs if other.signature.roles == layer.signature.roles]:
+                found[layer] = theirs
+    # A layer that is wider throughout has a successor that does not fit either.
+    widths = {other.shape[1] for other in target if len(other.shape) > 1 and not available[other.signature]}
+    return {layer: theirs for layer, theirs in found.items() if layer.shape[0] not in widths - {layer.shape[1]}}
+
+
 def _holds_head(module: Path) -> bool:
     return bool(module) and is_head_name(module[-1:])
 
@@ -84,13 +104,11 @@ def lacking_on(layers: Sequence[Layer], other_side: Sequence[Layer], *said: str)
     return [layer for layer in layers if words(layer.path).issuperset(said) and not layer.renamed_from]
 
 
-def layers_near(
-    scope: Path, source: Sequence[Layer], inside: Collection[Layer], outputs: Sequence[Layer]
-) -> list[Layer]:
+def layers_near(scope: Path, source: Sequence[Layer], inside: Collection[Layer], head: Head) -> list[Layer]:
     """The layers outside the module `scope` that may be its head.
 
     They are all if they are few. Otherwise they are the nearest so named or, failing those, the linear layers right
-    beside `scope` that have the shape of one of the model's `outputs`.
+    beside `scope` that have the shape of one of the model's outputs.
     """
     outside = [layer for layer in source if layer not in inside]
     if len(outside) <= min(_LARGEST_HEAD, len(inside) - 1):
@@ -102,10 +120,17 @@ def layers_near(
         for layer in named
         if shared_depth(scope, layer.path) == nearest and is_head_name(layer.path[nearest : nearest + 1])
     ]
-    shapes = {layer.shape for layer in outputs} - {layer.shape for layer in named}
+    shapes = {layer.shape for layer in head.outputs} - {layer.shape for layer in named}
     beside = [layer for layer in outside if layer.is_linear and len(layer.path) <= shared_depth(scope, layer.path) + 2]
     fitting = (layer for layer in beside if layer.shape in shapes and len(layer.parts["weight"][0].shape) == 2)
-    return list(dict.fromkeys([*named, *fitting]))
+    # A detector has more heads than one, some of them a level down in a small module of their own.
+    lacking = Counter(layer.signature for layer in (*head.outputs, *head.hidden))
+    lacking -= Counter(layer.signature for layer in named)
+    tree, depth = subtrees(outside), len(scope)
+    further = [layer for layer in outside if layer.signature in lacking and is_head_name(layer.path[: depth + 1])]
+    further = [layer for layer in further if layer.path[: depth - 1] == scope[:-1]]
+    small = (layer for layer in further if len(tree[layer.path[:depth]]) <= _LARGEST_HEAD)
+    return list(dict.fromkeys([*named, *fitting, *small]))
 
 
 def settle_head(
@@ -133,9 +158,9 @@ def settle_head(
         if layer.signature in signatures and not (picks_rows and len(usable) > 1):
             usable = [layer.signature]
         if len(usable) > 1:
-            raise Refusal(
+            raise Tie(
                 f"{' and '.join(map(str, candidates))} in the file could each give the rows of {layer}",
-                f"Choose one, for example with rename={ {candidates[0].name: layer.name} }.",
+                [{candidate.name: layer.name} for candidate in candidates],
             )
         if usable and spare[usable[0]] > 0:
             layer.signature = usable[0]

@@ -38,6 +38,10 @@ def match_layers(
     heads.overlook_biases(source, target)
     heads.adapt_signatures(source, target)
     head = heads.find_head(target)
+    resized = {} if picks_rows else heads.other_class_layers(source, target, head)
+    idle |= {layer: f"the file's is {theirs[0]}" for layer, theirs in resized.items()}
+    target = [layer for layer in target if layer not in resized]
+    head = head._replace(hidden=[layer for layer in head.hidden if layer not in resized])
     in_head = {*head.outputs, *head.hidden}
     body = [layer for layer in target if layer not in in_head]
 
@@ -53,7 +57,7 @@ def match_layers(
     else:
         module, pool = scope.find_scope(source, body or target)
     inside = set(pool)
-    near = heads.layers_near(module, source, inside, head.outputs)
+    near = heads.layers_near(module, source, inside, head)
     # A namesake outside the scope belongs to another network, unless it is a head or the user's choice.
     is_complete = all(layer in namesakes for layer in body)
     namesakes = {
@@ -85,6 +89,8 @@ def match_layers(
         reason = by_name if namesakes.get(layer) is other else partition.reason[layer]
         pairs.append(Pair(other, layer, reason, layer in head.outputs))
     head_loaded = bool(body) and any(_ends_the_network(pair, source, partition.image) for pair in pairs)
+    replaced = {other for theirs in resized.values() for other in theirs} - partition.image.keys()
+    source = [layer for layer in source if layer not in replaced]
     leftovers.require_harmless(source, partition.origin, head_loaded=head_loaded, pruned=pruned)
     return Match(pairs, idle | new)
 

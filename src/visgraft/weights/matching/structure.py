@@ -20,6 +20,7 @@ _EVIDENCE: tuple[Evidence, ...] = (
     clues.split_by_company,
     clues.split_by_words,
     clues.split_by_telling_word,
+    clues.split_by_letters,
     order.split_off_later_layers,
     order.split_off_unused_blocks,
     order.split_by_running_order,

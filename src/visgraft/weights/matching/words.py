@@ -51,8 +51,14 @@ _NUMBER = re.compile(rf"({_KERNEL_SIZE})|(\d+)([a-z](?![a-z]))?")
 @lru_cache(maxsize=2**16)
 def tokens(segment: str) -> tuple[str, ...]:
     """Split a segment of a name: "selfAttention_2" gives ("self", "attn", "2")."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", segment).lower().replace("down_sample", "downsample")
-    return tuple(_CANONICAL.get(token, token) for token in re.findall(rf"{_KERNEL_SIZE}|\d+|[^\W\d_]+", spaced))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", segment).lower()
+    found = re.findall(rf"{_KERNEL_SIZE}|\d+|[^\W\d_]+", re.sub("down[ _]sample", "downsample", spaced))
+    joined = re.sub(r"\b(q k v|q k|k v)\b", lambda run: run[0].replace(" ", ""), " ".join(map(_canonical, found)))
+    return tuple(joined.split())
+
+
+def _canonical(token: str) -> str:
+    return _CANONICAL.get(token, token)
 
 
 def words(path: Iterable[str]) -> frozenset[str]:

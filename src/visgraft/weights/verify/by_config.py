@@ -1,5 +1,6 @@
 """Comparing what a config states with what the model is seen to do, where its network cannot be run."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -32,7 +33,7 @@ class _WithEps(Observer):
 
 def compare(model: nn.Module, trial: Trial, images: Tensor, config: Config, tolerance: float) -> list[str]:
     """The settings that agree. Raises `Refusal` if one does not."""
-    inner = config.get("vision_config") or config.get("model_args")
+    inner = config.get("vision_config") or config.get("backbone_config") or config.get("model_args")
     stated = {**config, **(inner if isinstance(inner, dict) else {})}
     watcher = Watcher()
     output, tracer = trial.run(images, watcher)
@@ -53,9 +54,12 @@ def compare(model: nn.Module, trial: Trial, images: Tensor, config: Config, tole
 
 def _structure(stated: Config, seen: list[Sighting], flow: Flow, tensors: Mapping[str, Tensor]) -> Findings:
     heads = list(dict.fromkeys(each.settings["heads"] for each in seen if "heads" in each.settings))
-    if heads and (count := stated.get("num_heads") or stated.get("num_attention_heads")):
-        counts = count if isinstance(count, list) else [count]
-        yield all(each in counts for each in heads), Difference("heads", count, heads if heads[1:] else heads[0])
+    # A backbone, an encoder and a decoder may each have their own count.
+    values = [value for key, value in stated.items() if re.fullmatch(r"(num|.*_attention)_heads", key)]
+    counts = list(dict.fromkeys(each for value in values for each in (value if isinstance(value, list) else [value])))
+    if heads and counts:
+        theirs, ours = (each if each[1:] else each[0] for each in (counts, heads))
+        yield all(each in counts for each in heads), Difference("heads", theirs, ours)
 
     activations = [name for each in seen for name in each.activations]
     activation = _ACTIVATION_NAMES.get(str(stated.get("hidden_act")), str(stated.get("hidden_act")))
