@@ -91,7 +91,7 @@ def test_our_own_csv_reads_back(tmp_path):
         ("path,label,split\nx/1.png,cat,train\nx/2.png,dog,vall\n", "line 3 .* split 'vall'"),
         ("path,label,category\nx/1.png,cat,pet\nx/2.png,dog,pet\n", "'label' and 'category'.*label_column"),
         ("image,file,label\nx/1.png,x/2.png,cat\n", "'image' and 'file'.*path_column"),
-        ("path,label\nC:\\me\\1.png,cat\n", "line 2 names .*1.png.*relative to the table"),
+        ("path,label\nC:\\me\\91.png,cat\n", "line 2 names .*1.png.*relative to the table"),
         ("path,label\nx/1.png,café\n".encode("cp1252"), "not UTF-8"),
         ("path,label\nx/1.png,cat\n".encode("utf-16"), "not UTF-8"),
         pytest.param("a," * MAX_LINE_CHARACTERS, "a line of over", id="endless line"),

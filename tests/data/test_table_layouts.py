@@ -338,7 +338,7 @@ def test_other_columns_are_no_splits(make, header, cells):
     ("table", "message"),
     [
         ("path,label,use / 1.png,a,train / 2.png,b,test / 3.png,a,", "line 4 .* split '' in the column 'use'"),
-        ("path,label,data_split / 1.png,a,train / 2.png,b,holdout", "line 3 .* split 'holdout'"),
+        ("path,label,data_split / 1.png,a,train / 2.png,b,extra", "line 3 .* split 'extra'"),
         ("path,label,f1,f2 / 1.png,a,train,val / 2.png,b,val,train", "'f1' and 'f2'.*split_column"),
         ("path,label / 1.png,a / 2.png,b / 1.png,b", "1.png on lines 2 and 4.*--task multilabel"),
         ("path,y / 1.png,0.5 / 2.png,1 / ./1.png,2", "1.png on lines 2 and 4.*--task regress"),

@@ -1,14 +1,11 @@
 """Where the images of a COCO file are."""
 
-import re
-from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote
 
 from visgraft.data.archives.path import exists, is_file
+from visgraft.data.formats.other_places import ends, is_of_another_place, unshared
 
 _FILES_TRIED = 16
-_OF_ANOTHER_PLACE = re.compile(r"/|\.\./|[A-Za-z][\w+]*:/|.*\?d=")
 
 
 def find_files(path: Path, files: list[str], *, as_written: bool) -> tuple[Path, list[str]]:
@@ -22,16 +19,13 @@ def find_files(path: Path, files: list[str], *, as_written: bool) -> tuple[Path,
     if as_written:
         return folder, files
     if not counts[folder]:
-        ends = {each: sum(_existing_end(each, name) is not None for name in sample) for each in folders}
-        if not ends[folder := max(ends, key=ends.__getitem__)]:
+        hits = {each: sum(_existing_end(each, name) is not None for name in sample) for each in folders}
+        if not hits[folder := max(hits, key=hits.__getitem__)]:
             return folder, files
-    movable = (name for name in set(files) if not counts[folder] or _OF_ANOTHER_PLACE.match(name))
+    movable = (name for name in set(files) if not counts[folder] or is_of_another_place(name))
     moved = {name: end for name in movable if (end := _existing_end(folder, name) or _in_images(folder, name))}
-    # Two images that differ only in their folders cannot both be the one file that is here.
-    owners: dict[str, set[str]] = {}
-    for name in files:
-        owners.setdefault(moved.get(name, name), set()).add(name)
-    return folder, [end if len(owners[end := moved.get(name, name)]) == 1 else name for name in files]
+    moved = unshared(files, moved)
+    return folder, [moved.get(name, name) for name in files]
 
 
 def _usual_folders(path: Path) -> list[Path]:
@@ -45,18 +39,9 @@ def _usual_folders(path: Path) -> list[Path]:
 
 
 def _existing_end(folder: Path, name: str) -> str | None:
-    return next((end for end in _ends(name) if is_file(folder / end)), None)
+    return next((end for end in ends(name) if is_file(folder / end)), None)
 
 
 def _in_images(folder: Path, name: str) -> str | None:
     """For a file in which only some of the paths start at images/."""
     return (end := _existing_end(folder / "images", name)) and f"images/{end}"
-
-
-def _ends(name: str) -> Iterator[str]:
-    """The name, and its ever shorter ends. Label Studio serves a file as /data/local-files/?d=PATH."""
-    yield name
-    path = name.partition("?d=")[2] or (name.partition("?")[0] if "://" in name else name)
-    for spelling in dict.fromkeys([path, unquote(path).replace("\\", "/")]):
-        parts = [part for part in spelling.split("/") if part not in ("", "..")][-8:]
-        yield from ("/".join(parts[start:]) for start in range(len(parts)))

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few, suggest
+from visgraft.data.formats.delimited.split_words import split_option
 from visgraft.data.formats.format import ColumnOption, DataOptions
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import split_name
@@ -95,7 +96,8 @@ def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[
 
 def find_layout(table: Path, options: DataOptions) -> Layout:
     """Find the first row that is a header, or failing that a sample."""
-    chosen = {"path": options.path_column, "label": options.label_column or None, "split": options.split_column}
+    split_column = split_option(options.split_column)[0]
+    chosen = {"path": options.path_column, "label": options.label_column or None, "split": split_column}
     starts: list[tuple[int, str, list[str]]] = []
     for separator in _SEPARATORS:
         with closing(read_rows(table, separator, strict=False)) as rows:
@@ -144,6 +146,10 @@ def missing_column(table: Path, header: list[str], role: str, name: str | None =
 def plain_name(name: str) -> str:
     """A column's name as it is compared."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def usual_columns(header: list[str], role: str) -> list[int]:
+    return _columns(header, role, None)
 
 
 def _under_header(

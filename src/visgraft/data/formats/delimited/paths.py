@@ -1,6 +1,7 @@
 """Which column of a table names the images, and where they are."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +12,18 @@ from visgraft.data.formats.csv_out import unguard
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.names import is_plain_folder, table_split
 from visgraft.data.formats.delimited.search import locate, matches
+from visgraft.data.formats.other_places import is_of_another_place, unshared
 from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
 
 _PROBES = 20
+_FOR_LABELS = re.compile(r"(annotation|label|list|split)s?|meta", re.IGNORECASE)
 
 
 class ImagesNotFoundError(DataError):
     """No column of a table leads to any image."""
 
 
-def find_paths(cells: Cells, splits: Sequence[str | None] = ()) -> tuple[int, Path, list[str]]:
+def find_paths(cells: Cells, splits: Sequence[str | None] = (), version: int = 2) -> tuple[int, Path, list[str]]:
     """The column, a folder, and each row's path from it. Single missing files are reported later.
 
     `splits` has each row's split, if a column gives it. The folder is the table's own, or the one above.
@@ -32,7 +35,8 @@ def find_paths(cells: Cells, splits: Sequence[str | None] = ()) -> tuple[int, Pa
     if found := [column for keys, column in probes.items() if any(_is_image(root, key, cells) for key in keys)]:
         if len(found) > 1:
             raise cells.ambiguous("path", found)
-        return found[0], root, _keys(cells, found[0], prefix)
+        keys = _keys(cells, found[0], prefix)
+        return found[0], root, _with_those_of_other_places(keys, table) if version > 1 else keys
 
     root, files = _files_near(table)
     column = _best_column(cells, probes, files)
@@ -52,15 +56,30 @@ def folder_above(folder: Path) -> Path:
     return folder / ".." if folder.name in ("", "..") else folder.parent
 
 
+def _with_those_of_other_places(keys: list[str], table: Path) -> list[str]:
+    """For a table in which only some paths are right as they stand."""
+    root = table.parent
+    by_folder = defaultdict(list)
+    for key in filter(is_of_another_place, dict.fromkeys(keys)):
+        by_folder[posixpath.dirname(key)].append(key)
+    if not (lost := [key for own in by_folder.values() if not any(is_file(root / key) for key in own) for key in own]):
+        return keys
+    moved = unshared(keys, dict(zip(lost, locate(lost, list_images(root)[0], table, table_split(table)), strict=True)))
+    return [moved.get(key, key) for key in keys]
+
+
 def _files_near(table: Path) -> tuple[Path, list[str]]:
     """The images under the table's folder. One that holds only lists, such as meta/, has them beside it."""
     root = table.parent
-    if (files := list_images(root)[0]) or any(entry.is_dir() for entry in visible_entries(root)):
+    files, above = list_images(root)[0], folder_above(root)
+    is_for_labels = bool(_FOR_LABELS.fullmatch(root.name))
+    if not is_for_labels and (files or any(entry.is_dir() for entry in visible_entries(root))):
         return root, files
-    root = folder_above(root)
     # A neighbour of any other name may be another dataset, with the same file names.
-    names = sorted(entry.name for entry in visible_entries(root) if entry.is_dir() and is_plain_folder(entry.name))
-    return root, [f"{name}/{key}" for name in names for key in list_images(root / name)[0]]
+    names = sorted(entry.name for entry in visible_entries(above) if entry.is_dir() and is_plain_folder(entry.name))
+    beside = [f"{name}/{key}" for name in names for key in list_images(above / name)[0]]
+    # The images in annotations/ are likely to be masks.
+    return (above, beside + [f"{root.name}/{key}" for key in files]) if beside or not files else (root, files)
 
 
 def _best_column(cells: Cells, probes: dict[tuple[str, ...], int], files: list[str]) -> int:

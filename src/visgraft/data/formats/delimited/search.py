@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from posixpath import splitext
+from posixpath import dirname, splitext
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.delimited.names import is_plain_folder, named_splits, words
+from visgraft.data.formats.other_places import ends, is_of_another_place, unshared
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 
 # By the folder from which they lead, the files that each name could mean.
@@ -14,7 +15,32 @@ Matches = dict[str, dict[str, list[str]]]
 
 
 def matches(names: Collection[str], files: Sequence[str]) -> Matches:
-    """A name means each file whose path ends in it. Failing all, it means the longest path in which it ends."""
+    """A name means each file whose path ends in it. One of another place is cut to its longest end that does."""
+    found = _ending_in(names, files)
+    known = {name for by_name in found.values() for name in by_name}
+    lost = {name: list(ends(name)) for name in names if name not in known and (not found or is_of_another_place(name))}
+    if not lost:
+        return found
+    homes: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for folder, by_end in _ending_in({end for each in lost.values() for end in each}, files).items():
+        for end, hits in by_end.items():
+            homes[end][folder] = hits
+    here = {part for folder in {dirname(file) for file in files} for part in folder.split("/")}
+    for name, candidates in lost.items():
+        end = next((end for end in candidates if end in homes), "")
+        for folder, hits in homes.get(end, {}).items():
+            if hits == [end] or (is_of_another_place(name) and _may_be_renamed(name.removesuffix(end), folder, here)):
+                found[folder][name] += hits
+    return found
+
+
+def _may_be_renamed(written: str, folder: str, here: Collection[str]) -> bool:
+    """A missing cats/1.jpg is not dogs/1.jpg, nor is val/1.jpg the one in train/."""
+    last = written.rstrip("/").rpartition("/")[2]
+    return not (last and last in here) and not (named_splits(last) and named_splits(folder) - named_splits(last))
+
+
+def _ending_in(names: Collection[str], files: Sequence[str]) -> Matches:
     found: Matches = defaultdict(lambda: defaultdict(list))
     for file in files:
         for tail in _tails(file):
@@ -23,11 +49,6 @@ def matches(names: Collection[str], files: Sequence[str]) -> Matches:
             for name in {tail, stem, (stem.lstrip("0") or "0") if stem.isdigit() else stem}:
                 if name in names:
                     found[file.removesuffix(tail)][name].append(file)
-    if not found:
-        known = set(files)
-        for name in names:
-            if file := next((tail for tail in _tails(name) if tail in known), ""):
-                found[""][name].append(file)
     return found
 
 
@@ -40,6 +61,11 @@ def locate(names: Sequence[str], files: Sequence[str], table: Path, split: str |
             if more:
                 raise DataError(f"{name!r} in {table} could be {file} or {more[0]}. Write the whole file names there.")
             file_of[name] = file
+    # Only these may have been cut.
+    if cut := {name: file for name, file in file_of.items() if "/" in name and not file.endswith(name)}:
+        kept = unshared([*(file_of[name] for name in file_of.keys() - cut.keys()), *cut], cut)
+        file_of = {name: file for name, file in file_of.items() if name in kept or name not in cut}
+    file_of |= {name: name for name in names if name not in file_of and is_of_another_place(name)}
     folder = max(found, key=lambda folder: len(found[folder]), default="")
     suffix = Path(next(iter(file_of.values()), "")).suffix
     return [file_of.get(name) or folder + name + suffix * (not name.lower().endswith(IMAGE_SUFFIXES)) for name in names]

@@ -39,13 +39,17 @@ def table_of_each_split(folder: Path, options: DataOptions) -> tuple[dict[str | 
     if not found:
         raise DataError(f"{folder} holds no label table. Name the table to open.")
     by_split = {split: [file for file in found if split_of(file, folder) == split] for split in (*SPLITS, None)}
+    candidates, notes = _candidates(folder), []
+    # A table that cannot be read must not pass for a split that is not there.
+    for split in SPLITS[:2]:
+        named = [file for file in candidates if split_of(file, folder) == split]
+        by_split[split] = by_split[split] or [file for file in named if _lacks_its_images(file, options)]
     train = by_split["train"] or by_split[None]
-    if not train:
+    named = [file for file in candidates if split_of(file, folder) == "train"]
+    if not (train := train or [file for file in named if any(_are_twins(file, other) for other in found)]):
         return {None: _only(found, folder, options)}, []
     tables: dict[str | None, Path] = {"train": _only(train, folder, options)}
-    candidates, notes = _candidates(folder), []
     for split in SPLITS[1:]:
-        # A table that cannot be read must not pass for a split that is not there.
         twins = [file for file in candidates if split_of(file, folder) == split and _are_twins(file, tables["train"])]
         files = twins or by_split[split]
         if split == "test":
@@ -112,6 +116,15 @@ def _is_table(file: Path, options: DataOptions) -> bool:
     except DataError:  # Opening it reports the fault.
         return layout is None or layout.is_path_named or _is_training_csv(file)
     return True
+
+
+def _lacks_its_images(file: Path, options: DataOptions) -> bool:
+    try:
+        head = read_head(file, options)
+        find_paths(head)
+    except DataError as fault:
+        return isinstance(fault, ImagesNotFoundError) and head.layout.is_path_named
+    return False
 
 
 def _lists_masks(head: Cells) -> bool:

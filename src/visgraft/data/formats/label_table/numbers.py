@@ -54,6 +54,15 @@ def number_counts(texts: Sequence[str], *, with_gaps: bool = False) -> Counter[f
     return numbers if numbers.total() > sum(words) or (with_gaps and len(numbers) > 2 * len(words)) else None
 
 
+def stray_word(labels: Sequence[str], known: Sequence[str]) -> str | None:
+    """A label that is no number, where the others are numbers of classes and it is too rare to be a class as well."""
+    counts = Counter(labels)
+    numbers = {text: count for text, count in counts.items() if _PLAIN.fullmatch(text.replace(",", "."))}
+    words = [text for text in counts if text not in numbers and text and text not in known]
+    rows, odd = sum(numbers.values()), sum(counts[text] for text in words)
+    return words[0] if words and rows > 2 * odd and odd <= max(1, rows / len(numbers) / 2) else None
+
+
 def read_numbers(cells: Cells) -> NDArray[np.float64]:
     """(rows, columns). A cell that is not a finite number raises, and so does one that reads in two ways."""
     readings = {column: _read_column(cells, column) for column in cells.columns}

@@ -54,7 +54,7 @@ def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
     head = read_head(table, options)
     cells = read_path_list(table) if head.layout.separator == " " else _read_columns(head, options)
     split_columns, splits = find_splits(cells, options)
-    path_column, root, keys = find_paths(cells, splits)
+    path_column, root, keys = find_paths(cells, splits, options.version)
     if holds_boxes(head) and options.version > 1 and not options.format:
         _refuse_boxes(table, options, has_repeats=len(set(keys)) < len(keys))
     if root == table.parent and root.parent == opened != root:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.label_table.numbers import stray_word
 from visgraft.data.formats.label_table.tag_lists import holds_tags, split_tags
 from visgraft.data.formats.shards.columns import CLASS_NAME, last_name
 from visgraft.data.formats.shards.shard import ShardImages
@@ -78,6 +79,11 @@ class _Reader:
         is_signed = declared or set(self.cells) == {-1, 1}
         kept = [position for position, cell in enumerate(self.cells) if is_signed or cell != -1]
         each = [str(self.cells[position]) if declared else class_name(self.cells[position]) for position in kept]
+        if not declared and (self.task is None or self.columns == ["cls"]) and (word := stray_word(each, self.known)):
+            raise DataError(
+                f"{self.place(kept[each.index(word)])} has {word!r:.60} for {self.columns[0]!r}, where the others have "
+                f"a class's number. Correct it.{' If it is a name, pass --task classify.' * (self.columns != ['cls'])}"
+            )
         return ClassLabels.from_names(each, self._names(set(each), declared)) if kept else None, kept
 
     def _lists(self, declared: list[str]) -> Targets:

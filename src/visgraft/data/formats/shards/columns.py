@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.shards.shard import Shard
-from visgraft.data.splits import split_name
 
 ROWS_TRIED = 200
 
@@ -16,7 +15,7 @@ _LABEL_NAME = re.compile(rf"{CLASS_NAME.pattern}|targets?|tags?")
 _BOX_NAME = re.compile(r"(b ?|bounding ?)?box(es|s)?")
 _NEVER_A_TARGET = re.compile(
     r"(.* )?(id|idx|index|key|uid|fold|seed|width|height|size|time|timestamp|weight)"
-    r"|index level.*|is (train|val|test).*"
+    r"|index level.*|is (train|val|test).*|split|partition"
 )
 _CAPTION_WORDS = 4
 
@@ -53,23 +52,11 @@ def named_columns(shard: Shard, names: str | Sequence[str]) -> list[str]:
     return [spellings.get(name) or spellings[name.casefold()] for name in names]
 
 
-def split_column(shard: Shard, options: DataOptions) -> str | None:
-    """A column that holds only the names of splits, whatever it is called."""
-    if options.split_column is not None:
-        return named_columns(shard, [options.split_column])[0]
-    for column in shard.columns:
-        cells = _tried(shard, column)
-        is_text = all(isinstance(cell, str) and split_name(cell) for cell in cells)
-        if cells and is_text and not is_label_name(column) and column != "txt":
-            return column
-    return None
-
-
-def target_columns(shard: Shard, options: DataOptions, taken: str | None, notes: list[str]) -> list[str]:
+def target_columns(shard: Shard, options: DataOptions, taken: Sequence[str], notes: list[str]) -> list[str]:
     """The columns of the targets, as the first shard shows them. Empty if it has only images."""
     if options.label_column:
         return named_columns(shard, options.label_column)
-    free = [column for column in shard.columns if column != taken]
+    free = [column for column in shard.columns if column not in taken]
     if options.task == "regress" and options.names and set(options.names) <= set(free):
         return list(options.names)
     boxes = box_columns(shard)

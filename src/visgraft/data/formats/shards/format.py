@@ -14,16 +14,17 @@ from visgraft.data.dataset import Paired
 from visgraft.data.formats.box_table.geometry import CONVENTIONS
 from visgraft.data.formats.format import NO_OPTIONS, DataFormat, DataOptions, Splits
 from visgraft.data.formats.shards.cells import read_targets
-from visgraft.data.formats.shards.columns import box_columns, split_column, target_columns
+from visgraft.data.formats.shards.columns import box_columns, target_columns
 from visgraft.data.formats.shards.find import by_split, find_shards
 from visgraft.data.formats.shards.objects import read_boxes
 from visgraft.data.formats.shards.parquet import ParquetShard, holds_images
 from visgraft.data.formats.shards.shard import Shard, ShardImages, distinct_names
+from visgraft.data.formats.shards.splits import splits_in_columns
 from visgraft.data.formats.shards.webdataset import TarShard, holds_samples
 from visgraft.data.formats.split_files import read_lines
 from visgraft.data.images.images import Images
 from visgraft.data.images.listing import IMAGE_SUFFIXES
-from visgraft.data.splits import SPLITS, split_name
+from visgraft.data.splits import SPLITS
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.targets import Targets
 
@@ -66,9 +67,9 @@ class _Kind:
         notes += [note for _, shard in shards for note in shard.notes][:3]
         images, first = ShardImages(path, found.root, [shard for _, shard in shards]), shards[0][1]
         splits = np.repeat([split or "" for split, _ in shards], [len(shard) for _, shard in shards])
-        if (column := split_column(first, options)) and (len(files) == 1 or options.split_column):
-            splits = _splits_in(images, column)
-        columns = target_columns(first, options, column, notes)
+        taken, by_column = splits_in_columns(images, options) if len(files) == 1 or options.split_column else ([], [])
+        splits = np.array(by_column) if by_column else splits
+        columns = target_columns(first, options, taken, notes)
         truth, labelled = None, np.zeros(0, np.intp)
         if columns:
             has_boxes = columns[0] in box_columns(first)
@@ -103,17 +104,6 @@ def images_at(given: PathLike) -> tuple[list[Images], bool]:
             images.append(ShardImages(path, None, [kind.shard(file, NO_OPTIONS) for file in found.shards]))
             has_files |= found.has_images
     return images, has_files or not images
-
-
-def _splits_in(images: ShardImages, column: str) -> NDArray[np.str_]:
-    splits = []
-    for row, cell in enumerate(images.cells(column)):
-        if (split := split_name(str(cell))) is None:
-            raise DataError(
-                f"{images.location(row)} has the split {cell!r:.60} in {column!r}. Write train, val or test."
-            )
-        splits.append(split)
-    return np.array(splits)
 
 
 def _with_listed_names(truth: ClassLabels, folder: Path) -> ClassLabels:
