@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from visgraft.core.errors import DataError
+from visgraft.data.formats.box_table.names import is_a_code
 from visgraft.data.formats.csv_out import unguard
+from visgraft.data.formats.delimited.box_cells import literal
 from visgraft.data.formats.delimited.box_names import is_coordinate
 from visgraft.data.formats.delimited.cells import Cells
-from visgraft.data.formats.delimited.layout import read_rows
 from visgraft.data.formats.label_table.headers import header_words
 from visgraft.data.formats.label_table.numbers import MISSING, number_counts
-from visgraft.data.formats.split_files import files_in, read_lines
+from visgraft.data.formats.label_table.tag_lists import written_list
 
 ONE_CLASS = "one-class"
 ANY_OBJECT = "object"
@@ -24,10 +23,17 @@ _ABOUT_THE_IMAGE = re.compile(
 )
 
 
+def is_class_column(cells: Cells, column: int) -> bool:
+    """As far as its name tells."""
+    if cells.layout.label:
+        return column in cells.layout.label
+    return _CLASS_WORD.fullmatch(header_words(cells, column)) is not None
+
+
 def class_cells(cells: Cells, taken: Sequence[int], keys: Sequence[str], rows: Sequence[int]) -> list[str]:
     """The class in each of the `rows` that have a box. The columns that are `taken` hold something else."""
     free = {
-        column: [cells.columns[column][row] for row in rows]
+        column: _unwrapped([cells.columns[column][row] for row in rows])
         for column in cells.columns
         if column not in taken and not is_coordinate(cells.name(column))
     }
@@ -40,13 +46,26 @@ def class_cells(cells: Cells, taken: Sequence[int], keys: Sequence[str], rows: S
     if any(len(set(free[column])) != combinations for column in columns):
         raise cells.ambiguous("label", columns)
     # Of a code and a name that say the same, the name.
-    texts = min((free[column] for column in columns), key=lambda texts: all(map(_is_a_code, set(texts))))
+    texts = min((free[column] for column in columns), key=lambda texts: all(map(is_a_code, set(texts))))
     names = {text: re.sub(r"^([0-9]+)\.0+$", r"\1", unguard(text)) for text in dict.fromkeys(texts)}
     for text in names:
         if text.casefold() in MISSING - {"none", "-", "?"}:
             raise DataError(f"{cells.place(rows[texts.index(text)])} has a box of class {text!r}. Give it a class.")
-    listed = _listed_names(cells.table, set(names.values()))
-    return [listed.get(names[text], names[text]) for text in texts]
+        if text.startswith("{") or len(written_list(text) or ()) > 1:
+            raise DataError(
+                f"{cells.place(rows[texts.index(text)])} has {text!r:.80} as the class of one box. Give it one name."
+            )
+    return [names[text] for text in texts]
+
+
+def _unwrapped(texts: list[str]) -> list[str]:
+    """A list of one item stands for that item, and so does an object of one field, as VIA writes a class."""
+    inner = {}
+    for text in {text for text in texts if text.startswith(("[", "{"))}:
+        items = list(value.values()) if isinstance(value := literal(text), dict) else value
+        if isinstance(items, list) and len(items) < 2:
+            inner[text] = "".join(map(str, items)).strip()
+    return [inner.get(text, text) for text in texts] if inner else texts
 
 
 def _by_content(cells: Cells, free: dict[int, list[str]], keys: list[str]) -> list[int]:
@@ -66,24 +85,3 @@ def _by_content(cells: Cells, free: dict[int, list[str]], keys: list[str]) -> li
             f"with the label_column option. If all boxes are of one class, pass --format boxes:{ONE_CLASS}."
         )
     return of_boxes
-
-
-def _is_a_code(text: str) -> bool:
-    return re.fullmatch(r"-?[\d.]*|/\w/\w+", text) is not None
-
-
-def _listed_names(table: Path, codes: set[str]) -> dict[str, str]:
-    """From a file beside the table that names every code: Open Images' descriptions, or a name a line from 0 on."""
-    if not all(map(_is_a_code, codes)):
-        return {}
-    for file in files_in(table.parent, ".csv", "classes.txt"):
-        with suppress(DataError):
-            names = {}
-            if file.suffix.lower() == ".txt":
-                names = {str(number): line for number, (_, line) in enumerate(read_lines(file))}
-            elif file != table and "class" in file.name.lower():
-                pairs = [row for _, row in read_rows(file, ",") if len(row) == 2]
-                names = {code: name for pair in pairs for code, name in (pair, pair[::-1]) if _is_a_code(code)}
-            if codes <= names.keys():
-                return names
-    return {}

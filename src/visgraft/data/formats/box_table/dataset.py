@@ -26,7 +26,9 @@ from visgraft.data.formats.box_table.geometry import (
     find_unit,
 )
 from visgraft.data.formats.box_table.in_folder import table_of_each_split
-from visgraft.data.formats.box_table.rows import UNNAMED, box_rows, one_box_a_row
+from visgraft.data.formats.box_table.names import FIRST_NUMBERS, listed_names
+from visgraft.data.formats.box_table.rows import box_rows, one_box_a_row
+from visgraft.data.formats.delimited.box_cells import UNNAMED, unnamed_columns
 from visgraft.data.formats.delimited.box_names import (
     CORNERS,
     FROM_CENTRE,
@@ -47,7 +49,7 @@ from visgraft.data.targets.annotation import AnnotationTable, is_set
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
 
-_VARIANTS = (*CONVENTIONS, *UNITS, ONE_CLASS, LITERAL)
+_VARIANTS = (*CONVENTIONS, *UNITS, *FIRST_NUMBERS, ONE_CLASS, LITERAL)
 _CROWD, _DIFFICULT, _TURN = "iscrowd|crowd|isgroupof", "(is)?difficult", "(b?box)?(rotation|angle|theta)(deg.*|rad.*)?"
 _IMAGES_TRIED = 5
 
@@ -55,13 +57,18 @@ _IMAGES_TRIED = 5
 def open_box_tables(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Images are sorted by path, and each has its boxes in the order of the rows."""
     chosen = set(filter(None, (options.format or "").partition(":")[2].split("+")))
-    if chosen - set(_VARIANTS) or any(len(chosen.intersection(each)) > 1 for each in (CONVENTIONS, UNITS)):
+    is_at_odds = any(len(chosen.intersection(each)) > 1 for each in (CONVENTIONS, UNITS, FIRST_NUMBERS))
+    if chosen - set(_VARIANTS) or is_at_odds:
         raise ConfigError(
             f"there is no format {options.format}. After boxes:, write {', '.join(_VARIANTS)}, "
             "or several that agree, as in boxes:xywh+pixels."
         )
     files, notes = table_of_each_split(path, options)
     tables = [_Table(file, split, path, options, chosen) for split, file in files.items()]
+    used = {code for table in tables for code in table.classes}
+    for table in tables:
+        if found := listed_names(table.cells.table, path, set(table.classes), used, chosen):
+            table.classes = [found[1][code] for code in table.classes]
     if path.is_dir() and not (options.task or options.format or options.prefer):
         _refuse_class_folders(tables[0], path)
     unit, convention = _settle_geometry(tables, chosen)
@@ -99,7 +106,7 @@ class _Table:
     def __init__(self, file: Path, split: str | None, opened: Path, options: DataOptions, chosen: set[str]) -> None:
         found = box_rows(file, options)
         assert found is not None
-        self.cells = cells = one_box_a_row(found)
+        self.cells = cells = one_box_a_row(found, options)
         split_columns, splits = find_splits(cells, options)
         path_column, self.root, self.keys = find_paths(cells, splits)
         if self.root == file.parent and file.parent.parent == opened != file.parent:
@@ -111,7 +118,7 @@ class _Table:
         self._first_rows = {key: row for row, key in reversed(list(enumerate(self.keys)))}
         self._read_size = cache(self._images.image_size)
 
-        self.box = _box_columns(cells)
+        self.box = _box_columns(cells, is_told=not chosen.isdisjoint(CONVENTIONS))
         self.rows = [row for row in range(len(self.keys)) if not self._is_blank(row)]
         self.numbers = read_numbers(cells.part(self.rows, self.box.columns)) if self.rows else np.zeros((0, 4))
         if not self.box.conventions:
@@ -216,14 +223,16 @@ def _refuse_class_folders(table: _Table, path: Path) -> None:
         )
 
 
-def _box_columns(cells: Cells) -> BoxColumns:
+def _box_columns(cells: Cells, *, is_told: bool) -> BoxColumns:
     names = {column: cells.name(column) for column in cells.columns}
     if found := box_columns(names):
         return found
-    if not (columns := [column for column, name in names.items() if name in UNNAMED]):
+    columns = [column for column, name in names.items() if name in UNNAMED]
+    if not (columns := columns or (unnamed_columns(cells, is_asked=True) if is_told else [])):
         raise DataError(
             f"{cells.table} seems to hold boxes, but {cells.listed(names)} do not tell how. Call the columns xmin, "
-            "ymin, xmax and ymax, or left, top, width and height. If they are no boxes, pass --format table."
+            "ymin, xmax and ymax, or pass their order, as in --format boxes:xyxy or boxes:xywh. If they are no boxes, "
+            "pass --format table."
         )
     told = re.search("cxcywh|xyxy|xywh|yxyx", " ".join(map(plain_name, cells.layout.header)))
     return BoxColumns(columns, (told[0],) if told else (CORNERS, FROM_CORNER, FROM_CENTRE))

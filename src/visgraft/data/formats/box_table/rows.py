@@ -1,28 +1,27 @@
 """A table of boxes as cells with one box a row, however its file has them."""
 
-import ast
-import json
 import re
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.delimited.box_names import NUMBER, is_box_cell
+from visgraft.data.formats.box_table.classes import is_class_column
+from visgraft.data.formats.delimited.box_cells import UNNAMED, Fields, boxes_in, listing_columns, unnamed_columns
+from visgraft.data.formats.delimited.box_names import NUMBER, box_columns, is_box_cell
 from visgraft.data.formats.delimited.cells import Cells, read_cells
 from visgraft.data.formats.delimited.layout import Layout, find_layout, read_rows, read_text_lines
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.headers import holds_boxes
 from visgraft.data.formats.label_table.numbers import MISSING
+from visgraft.data.formats.label_table.tag_lists import written_list
 from visgraft.data.images.listing import IMAGE_SUFFIXES
+from visgraft.data.targets.boxes import Boxes
 
-# The names that four numbers get if their file gives them none.
-UNNAMED = ["number 1", "number 2", "number 3", "number 4"]
 HEAD_ROWS = 100
 
-_MAX_CELL_DEPTH = 6
 _LISTED_BOX = rf"(?:{NUMBER.pattern},){{4}}[0-9]+"
 _LIST_LINE = re.compile(rf"(?P<path>[^,]+?\.\w{{3,4}})(?P<boxes>(?:\s+{_LISTED_BOX})*)")
 
@@ -34,31 +33,27 @@ def box_rows(table: Path, options: DataOptions, limit: int | None = None) -> Cel
     if layout := _bare_layout(table):
         return read_cells(table, layout, every_column=True, limit=limit)
     head = read_cells(table, find_layout(table, options), every_column=True, limit=HEAD_ROWS)
-    if not holds_boxes(head):
-        # The images of a video may begin with a long stretch of nothing.
-        if not any(set(texts) == {"[]"} for texts in head.columns.values()):
-            return None
-        limit = None
-    cells = head if limit else read_cells(table, head.layout, every_column=True)
-    return cells if holds_boxes(head) or holds_boxes(cells) else None
+    if _gives_boxes(head, options):
+        return head if limit else read_cells(table, head.layout, every_column=True)
+    # The images of a video may begin with a long stretch of nothing.
+    if not any(set(texts) == {"[]"} for texts in head.columns.values()):
+        return None
+    cells = read_cells(table, head.layout, every_column=True)
+    return cells if _gives_boxes(cells, options) else None
 
 
-def one_box_a_row(cells: Cells) -> Cells:
+def one_box_a_row(cells: Cells, options: DataOptions) -> Cells:
     """Cells that list boxes become rows, with a column for each of their numbers or fields."""
-    listing = [
-        column
-        for column, texts in cells.columns.items()
-        if any(is_box_cell(cells.name(column), text) for text in islice(filter(_has_digit, texts), HEAD_ROWS))
-    ]
+    listing = listing_columns(cells) or listing_columns(cells, is_asked=_is_asked(options))
+    # An outline may stand beside the box around it.
+    if box_columns({column: cells.name(column) for column in cells.columns}):
+        listing = [each for each in listing if any(is_box_cell(cells.name(each), text) for text in cells.columns[each])]
     if len(listing) > 1:
         raise DataError(f"{cells.table} has boxes in both {cells.listed(listing)}. Keep one of these columns.")
     if not listing:
         return cells
-    found = [
-        (row, fields)
-        for row, text in enumerate(cells.columns[listing[0]])
-        for fields in _boxes_in(text, cells.place(row)) or [{}]
-    ]
+    boxes = [_boxes_in(cells, listing[0], row) for row in range(len(cells.lines))]
+    found = [(row, fields) for row, each in enumerate(boxes) for fields in each or [{}]]
     names = list(dict.fromkeys(name for _, fields in found for name in fields))
     if len(names) > HEAD_ROWS:
         raise DataError(f"the boxes in {cells.table} have over {HEAD_ROWS} fields. Keep those of a box and its class.")
@@ -66,8 +61,8 @@ def one_box_a_row(cells: Cells) -> Cells:
     # An image's width beside a cell that has the box's.
     for column, name in enumerate(cells.layout.header):
         header[column] = f"image {name}" if name.lower() in names else name
-    columns = {column: [texts[row] for row, _ in found] for column, texts in cells.columns.items()}
-    del columns[listing[0]]
+    counts = list(map(len, boxes))
+    columns = {column: _for_each_box(cells, column, counts) for column in cells.columns if column != listing[0]}
     for column, name in enumerate(names, len(cells.layout.header)):
         columns[column] = [fields.get(name, "") for _, fields in found]
     path, label = ([each for each in role if each in columns] for role in (cells.layout.path, cells.layout.label))
@@ -75,38 +70,59 @@ def one_box_a_row(cells: Cells) -> Cells:
     return Cells(cells.table, layout, [cells.lines[row] for row, _ in found], columns)
 
 
-def _has_digit(text: str) -> bool:
-    return NUMBER.search(text) is not None
+def _is_asked(options: DataOptions) -> bool:
+    return options.task == Boxes.task or (options.format or "").startswith("boxes")
 
 
-def _boxes_in(text: str, place: str) -> list[dict[str, str]]:
-    if text.casefold() in MISSING or not _has_digit(text):  # Such as [] or no_box.
-        return []
-    if ":" not in text:
-        groups = [NUMBER.findall(part) for part in re.split(r"[\])|]" if text[0] in "[(" else "[|]", text)]
-        numbers = [number for group in groups for number in group]
-        sizes = {len(NUMBER.findall(part)) for part in text.split(";")} if len(numbers) > 4 and ";" in text else set()
-        if (sizes or set(map(len, groups))) - {0} in ({4}, {2}) and len(numbers) % 4 == 0:
-            return [dict(zip(UNNAMED, numbers[start:], strict=False)) for start in range(0, len(numbers), 4)]
-    elif isinstance(value := _literal(text), list | dict):
-        items = value if isinstance(value, list) else [value]
-        if all(isinstance(item, dict) for item in items):
-            return [{str(name): _text(field) for name, field in item.items()} for item in items]
-    raise DataError(f"{place}: {text!r:.100} is no box. Write four numbers for each, as in [8, 4, 32, 16].")
+def _gives_boxes(cells: Cells, options: DataOptions) -> bool:
+    if holds_boxes(cells):
+        return True
+    return _is_asked(options) and any(find(cells, is_asked=True) for find in (listing_columns, unnamed_columns))
 
 
-def _literal(text: str) -> object:
-    """JSON, or what pandas wrote for a Python list. Nothing is evaluated."""
-    if re.search(rf"(?:[\[{{(]\s*){{{_MAX_CELL_DEPTH}}}", text) is None:
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(text)
-    return None
+def _boxes_in(cells: Cells, column: int, row: int) -> list[Fields]:
+    text = cells.columns[column][row]
+    if (boxes := [] if text.casefold() in MISSING else boxes_in(text)) is None:
+        raise DataError(
+            f"{cells.place(row)}: {text!r:.100} is no box. Write four numbers for each, as in [8, 4, 32, 16]."
+        )
+    return boxes
 
 
-def _text(field: object) -> str:
-    """Label Studio keeps a box's class in a list of one."""
-    return str(field[0] if isinstance(field, list) and len(field) == 1 else field).strip()
+def _for_each_box(cells: Cells, column: int, counts: list[int]) -> list[str]:
+    """A cell with an item for each of its row's boxes is dealt out among them. Any other holds for them all."""
+    texts, dealt = cells.columns[column], []
+    is_class = is_class_column(cells, column)
+    is_path = column in cells.layout.path and cells.layout.is_path_named
+    lists = {} if is_path else _items(texts, counts, is_class=is_class)
+    for row, (text, count) in enumerate(zip(texts, counts, strict=True)):
+        items = lists.get(text)
+        if is_class and count and items is not None and len(items) != count:
+            raise DataError(
+                f"{cells.place(row)} has {count} boxes, and {len(items)} classes in {text!r:.80}. "
+                "Give each box its class, in the same order."
+            )
+        dealt += items if items and len(items) == count else [text] * max(count, 1)
+    return dealt
+
+
+def _items(texts: list[str], counts: list[int], *, is_class: bool) -> dict[str, list[str]]:
+    """Those of each cell that is a list. A comma or a space may be part of a name, so the counts must bear it out."""
+    if written := {text: items for text in set(texts) if (items := written_list(text)) is not None}:
+        return written
+    rows = [(text, count) for text, count in zip(texts, counts, strict=True) if count]
+    for separator in ";|, ":
+        lists = {text: [part.strip() for part in text.split(separator) if part.strip()] for text in set(texts)}
+        telling = [len(lists[text]) == count for text, count in rows if count > 1 or len(lists[text]) > 1]
+        if max(map(len, lists.values())) < 2 or not telling:
+            continue
+        # "red car" and "blue bus" may be the classes of images with two boxes each.
+        places = {place for items in lists.values() for place in enumerate(items)}
+        is_shown = len({count for _, count in rows}) > 1 or len(places) > len({item for _, item in places})
+        is_shown |= separator != " " or all(item.isdigit() for _, item in places)
+        if (is_class and separator in ";|") or (is_shown and 2 * sum(telling) > len(telling)):
+            return lists
+    return {}
 
 
 def _list_lines(table: Path) -> Iterable[tuple[int, str, re.Match[str] | None]]:

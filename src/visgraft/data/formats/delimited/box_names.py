@@ -63,11 +63,17 @@ class BoxColumns(NamedTuple):
     conventions: tuple[str, ...]
 
 
+def is_box_name(name: str) -> bool:
+    return _CELL_NAME.search(plain_name(name)) is not None
+
+
 def is_box_cell(name: str, text: str) -> bool:
     """Whether a cell lists the numbers of a box: under a name that says so, or with names of their own."""
     if not text.startswith(("[", "{")) or ":" not in text:
-        return _CELL_NAME.search(plain_name(name)) is not None and len(NUMBER.findall(text[:2000])) >= 4
-    return box_columns(dict(enumerate(re.findall(r"""["'](\w+)["']\s*:""", text[:2000])))) is not None
+        return is_box_name(name) and len(NUMBER.findall(text[:2000])) >= 4
+    fields = re.findall(r"""["'](\w+)["']\s*:\s*([\[(]?)""", text[:2000])
+    has_list = any(bracket and is_box_name(field) for field, bracket in fields)
+    return has_list or box_columns({number: field for number, (field, _) in enumerate(fields)}) is not None
 
 
 def box_columns(names: Mapping[int, str]) -> BoxColumns | None:

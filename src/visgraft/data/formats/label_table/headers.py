@@ -2,7 +2,8 @@
 
 import re
 
-from visgraft.data.formats.delimited.box_names import box_columns, is_box_cell
+from visgraft.data.formats.delimited.box_cells import listing_columns, unnamed_columns
+from visgraft.data.formats.delimited.box_names import box_columns
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import plain_name
 from visgraft.data.formats.label_table.numbers import number_counts
@@ -24,12 +25,13 @@ def header_words(cells: Cells, column: int) -> str:
 
 def holds_boxes(head: Cells) -> bool:
     """Whether a table's first rows give boxes: in four columns, or as four numbers in one."""
-    if any(is_box_cell(head.name(column), text) for column, texts in head.columns.items() for text in set(texts)):
+    if listing_columns(head):
         return True
     # Several points without a class are landmarks.
     if {"x3", "y3"} <= {plain_name(head.name(column)) for column in head.columns} and not head.layout.label:
         return False
-    return box_columns({column: head.name(column) for column in head.columns}) is not None or _has_object_rows(head)
+    is_named = box_columns({column: head.name(column) for column in head.columns}) is not None
+    return is_named or _has_object_rows(head) or bool(unnamed_columns(head))
 
 
 def _has_object_rows(head: Cells) -> bool:

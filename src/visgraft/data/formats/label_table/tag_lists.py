@@ -19,7 +19,7 @@ Lists = dict[str, list[str]]
 def split_tags(texts: Sequence[str], known: Collection[str] = ()) -> Lists:
     """The tags in each distinct cell of a column that is known to hold tags. A `known` name is never split."""
     counts = Counter(texts)
-    written = {text: _written_list(text) for text in counts if text not in known}
+    written = {text: written_list(text) for text in counts if text not in known}
     lists = {text: tags for text, tags in written.items() if tags is not None}
     plain = {text: [text] if text else [] for text in counts if text not in lists}
     has_separator = bool(lists)
@@ -44,7 +44,7 @@ def split_tags(texts: Sequence[str], known: Collection[str] = ()) -> Lists:
 def holds_tags(texts: Sequence[str], *, is_plural: bool) -> bool | None:
     """Whether a column of labels holds tags rather than one class a cell. None if it could be either."""
     counts = Counter(filter(None, texts))
-    if holds_ids(counts) or (counts and all(_written_list(text) is not None for text in counts)):
+    if holds_ids(counts) or (counts and all(written_list(text) is not None for text in counts)):
         return True
     whole = {text: [text] for text in counts}
     in_doubt = False
@@ -130,7 +130,7 @@ def _are_known(lists: Lists, known: Collection[str]) -> bool:
     return all(tag in known for tags in lists.values() for tag in tags)
 
 
-def _written_list(text: str) -> list[str] | None:
+def written_list(text: str) -> list[str] | None:
     """The items of a list as JSON, Python or NumPy writes it, or None for other text."""
     text = without_types(text)
     if text[:1] + text[-1:] not in ("[]", "()", "{}"):
