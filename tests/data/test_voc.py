@@ -4,7 +4,7 @@ import pytest
 from tsv_samples import image_bytes
 
 from visgraft.core.errors import DataError
-from visgraft.data.formats.voc import is_voc, open_voc_splits
+from visgraft.data.formats.voc.dataset import is_voc, open_voc_splits
 
 CORNERS = "<bndbox><ymin>2</ymin><xmin> 1.5 </xmin><xmax>5</xmax><ymax>6</ymax></bndbox>"
 

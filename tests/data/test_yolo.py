@@ -174,7 +174,8 @@ def test_shares_are_those_of_the_upright_photo(tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("disc 0.3 0.3 0.4 0.4", "not a row of numbers"),
+        ("disc 0.3 0.3 0.4 0.4", "starts with a name"),
+        ("1 0.3 x 0.4 0.4", "not a row of numbers"),
         ("1 0.3 0.3 0.4", "has 4 numbers"),
         ("-1 0.3 0.3 0.4 0.4", "the class is -1"),
         ("0.5 0.3 0.3 0.4 0.4", "the class is 0.5"),

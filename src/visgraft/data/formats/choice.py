@@ -8,7 +8,7 @@ from visgraft.data.archives.path import locate
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataFormat, DataOptions
 from visgraft.data.formats.leftovers import is_paperwork, left_out, untold, unused_images
-from visgraft.data.formats.reading import Reading, read_at, read_below
+from visgraft.data.formats.reading import Reading, read_at, read_below, read_searched
 from visgraft.data.images.listing import list_images
 from visgraft.data.targets.labels import ClassLabels
 
@@ -28,7 +28,7 @@ def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptio
     for name in filter(by_name.__contains__, options.prefer):
         readings = read_at(path, [by_name[name]], options)
         if not readings and options.version > 1 and path.is_dir():
-            readings = read_below(path, [by_name[name]], options)
+            readings = read_below(path, [by_name[name]], options) or read_searched(path, [by_name[name]], options)
         for reading in readings:
             # A folder may have been replaced by its pack, and boxes were never a classifier's data.
             if not (reading.fault and (name == FOLDER or options.task == ClassLabels.task)):
@@ -42,7 +42,7 @@ def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> 
     readings = read_at(path, others, options)
     if not path.is_dir():  # One file has one true format, though several may know its ending.
         return _settle(path, [each for each in readings if not each.fault] or readings[-1:], options)
-    if not (readings := readings or read_below(path, others, options)):
+    if not (readings := readings or read_below(path, others, options) or read_searched(path, others, options)):
         return _settle(path, read_at(path, folder, options), options)
     if locate(path) and all(each.parts and each.parts[0].files() is None for each in readings):
         return _settle(path, readings, options)  # The archive is a shard, and its members are not loose files.

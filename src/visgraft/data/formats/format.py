@@ -62,6 +62,7 @@ class DataFormat:
         claims: A short phrase for what it sees at a path, such as "120 YOLO label files in labels/", or None.
         open: Reads a path that it claims.
         label_suffixes: The endings of the files that it reads or tells of. Other label files are noted as unused.
+        search: As `claims`, from all the images and other files under a folder. It is asked if no format claims that.
     """
 
     name: str
@@ -69,3 +70,4 @@ class DataFormat:
     claims: Callable[[Path, DataOptions], str | None]
     open: Callable[[Path, DataOptions], Splits]
     label_suffixes: tuple[str, ...] = ()
+    search: Callable[[Path, Sequence[str], Sequence[str], DataOptions], str | None] | None = None

@@ -9,7 +9,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataFormat, DataOptions, Splits
 from visgraft.data.formats.joining import for_task, join_sources
 from visgraft.data.formats.tree import MAX_DEPTH, Tree, split_folders, split_word
-from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
+from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
 from visgraft.data.splits import SPLITS
 
 _MOST_SEARCHED = 50
@@ -21,7 +21,7 @@ class Reading:
 
     Attributes:
         parts: The datasets as the format gave them, before any were joined.
-        is_of_siblings: It joins folders that lie side by side as classes do.
+        is_of_siblings: It joins folders that lie side by side as classes do, or was found by a search among them.
     """
 
     format: DataFormat
@@ -66,6 +66,15 @@ def read_below(path: Path, formats: Sequence[DataFormat], options: DataOptions, 
         if all(each.claims(path / name, options) for name in needed):
             readings.append(_read_together(path, folders, each, options))
     return readings
+
+
+def read_searched(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> list[Reading]:
+    """The readings of annotations that lie in no usual place."""
+    if not (searches := [(each, each.search) for each in formats if each.search]):
+        return []
+    images, files = list_images(path)
+    found = [(each, seen) for each, search in searches if files and (seen := search(path, images, files, options))]
+    return [replace(_read(path, each, seen, options), is_of_siblings=True) for each, seen in found]
 
 
 def _may_hold_images(folder: Path) -> bool:

@@ -12,9 +12,9 @@ from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import exists, through_archive
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.box_table.dataset import open_box_tables
-from visgraft.data.formats.box_table.in_folder import claims_box_table
+from visgraft.data.formats.box_table.in_folder import BOX_SUFFIXES, claims_box_table
 from visgraft.data.formats.choice import choose_reading
-from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits
+from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits, search_coco
 from visgraft.data.formats.demo import demo_folder
 from visgraft.data.formats.folder.dataset import claims_folder, open_folder_splits
 from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
@@ -24,7 +24,8 @@ from visgraft.data.formats.label_table.format import claims_table, open_table_sp
 from visgraft.data.formats.shards.find import is_pattern
 from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
-from visgraft.data.formats.voc import is_voc, open_voc_splits
+from visgraft.data.formats.voc.dataset import is_voc, open_voc_splits
+from visgraft.data.formats.voc.search import search_voc
 from visgraft.data.formats.yolo.dataset import YOLO_SUFFIXES, is_yolo, open_yolo_splits
 from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.images.survey import Survey
@@ -41,10 +42,12 @@ FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
 
     DataFormat("table", "a label table (.csv)", claims_table, open_table_splits, (".csv", ".tsv", ".tab", ".txt")),
-    DataFormat("boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, (".csv",)),
+    DataFormat("boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, BOX_SUFFIXES),
 
-    DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",)),
-    DataFormat("voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt")),
+    DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",), search_coco),
+    DataFormat(
+        "voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt"), search_voc
+    ),
     DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, YOLO_SUFFIXES),
 
     DataFormat(

@@ -67,8 +67,8 @@ def open_box_tables(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     tables = [_Table(file, split, path, options, chosen) for split, file in files.items()]
     used = {code for table in tables for code in table.classes}
     for table in tables:
-        if found := listed_names(table.cells.table, path, set(table.classes), used, chosen):
-            table.classes = [found[1][code] for code in table.classes]
+        if names := listed_names(table.cells.table, path, set(table.classes), used, chosen):
+            table.classes = [names[code] for code in table.classes]
     if path.is_dir() and not (options.task or options.format or options.prefer):
         _refuse_class_folders(tables[0], path)
     unit, convention = _settle_geometry(tables, chosen)

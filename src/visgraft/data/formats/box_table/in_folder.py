@@ -14,6 +14,8 @@ from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import SPLITS
 from visgraft.data.targets.boxes import Boxes
 
+BOX_SUFFIXES = (*TABLE_SUFFIXES, ".names")
+
 _FOLDER_WORDS = {"annotation", "annotations", "labels", "meta", "metadata", "data", "csv", "export"}
 _MOST_TRIED = 30
 _PREDICTIONS = ["path", "label", "confidence"]

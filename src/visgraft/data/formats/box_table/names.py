@@ -22,10 +22,8 @@ def is_a_code(text: str) -> bool:
     return re.fullmatch(r"-?[\d.]*|/\w/\w+", text) is not None
 
 
-def listed_names(
-    table: Path, opened: Path, codes: set[str], used: set[str], chosen: Collection[str]
-) -> tuple[Path, dict[str, str]] | None:
-    """The nearest file that names all `codes` of a table. The codes `used` in any split tell where its lines start."""
+def listed_names(table: Path, opened: Path, codes: set[str], used: set[str], chosen: Collection[str]) -> dict[str, str]:
+    """From the nearest file that names all `codes` of a table. Those `used` in any split tell its first number."""
     for file in _files_near(table, opened) if codes and all(map(is_a_code, codes)) else ():
         numberings = []
         with suppress(DataError):
@@ -39,8 +37,8 @@ def listed_names(
                 f"in {file}. Pass --format boxes:from-0 if its first line is class 0, or --format boxes:from-1."
             )
         if fitting:
-            return file, fitting[0]
-    return None
+            return fitting[0]
+    return {}
 
 
 def _files_near(table: Path, opened: Path) -> Iterator[Path]:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ from visgraft.core.sample import TARGET_FIELDS
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.coco.categories import Category, Id, class_names
 from visgraft.data.formats.coco.paths import find_files
+from visgraft.data.formats.delimited.names import named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
 from visgraft.data.images.files import ImageFiles
-from visgraft.data.images.listing import visible_entries
+from visgraft.data.images.listing import list_images, visible_entries
 from visgraft.data.splits import split_name
 from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
@@ -27,6 +28,7 @@ MAX_JSON_BYTES = 8 * 2**30
 
 _COCO_LIST = re.compile(rb'"(?:images|annotations)"\s*:\s*\[\s*\{')
 _LVIS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+_MOST_TRIED = 30
 _HAS_MASK = "visgraft_has_mask"
 # The one class of grounding data that has no categories.
 _ANY_OBJECT = "object"
@@ -48,8 +50,8 @@ class _CocoFile:
 
 
 class _CocoImages(ImageFiles):
-    def __init__(self, content: _CocoFile, *, as_written: bool) -> None:
-        folder, files = find_files(content.path, content.files, as_written=as_written)
+    def __init__(self, content: _CocoFile, top: Path | None, *, as_written: bool) -> None:
+        folder, files = find_files(content.path, content.files, top, as_written=as_written)
         super().__init__(content.path, folder, files, range(1, len(files) + 1), "image")
         self._caption_ids = content.image_ids if content.is_grounding else None
 
@@ -75,11 +77,16 @@ def is_coco(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
     return bool(_coco_files(path)) if path.is_dir() else path.suffix.lower() == ".json"
 
 
+def search_coco(path: Path, images: Sequence[str], files: Sequence[str], options: DataOptions) -> str | None:
+    found = _coco_among(path, files) if images else {}
+    return next((f"COCO annotations in {file.relative_to(path)}" for file in found), None)
+
+
 def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open one COCO file under the key None, or each split of a folder. No image is read."""
     paths: dict[str | None, Path] = {None: path}
     if path.is_dir():
-        if not (found := _coco_files(path)):
+        if not (found := _coco_files(path) or _coco_among(path, list_images(path)[1])):
             raise DataError(f"{path} holds no COCO file. Name the JSON file itself.")
         paths = choose_split_files(found, path)
     is_literal = options.variant("coco", LITERAL) == LITERAL or options.version == 1
@@ -101,7 +108,7 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         truth = None
         if is_literal or not is_withheld:
             truth = Boxes.from_table(content.table, classes, f"the categories of {contents[first].path}")
-        images = _CocoImages(content, as_written=is_literal)
+        images = _CocoImages(content, path if path.is_dir() else None, as_written=is_literal)
         splits[split] = dataset = CocoDataset(images, truth, classes=classes, notes=notes)
         id_of = {spelling_key(name): number for number, name in names[split].items()}
         id_of |= {name: number for number, name in names[split].items()}
@@ -143,6 +150,15 @@ def _coco_files(folder: Path) -> dict[Path, str]:
     names = {file: name for file, name in sorted(names.items()) if _looks_like_coco(file)}
     # The official download has captions and keypoints beside the boxes.
     return {file: name for file, name in names.items() if name.startswith("instances_")} or names
+
+
+def _coco_among(folder: Path, files: Sequence[str]) -> dict[Path, str]:
+    """As `_coco_files`, in any place. Where there is a JSON file for each image, they are not COCO's."""
+    paths = [Path(file) for file in files if file.lower().endswith(".json")]
+    counts = Counter(path.parent for path in paths)
+    found = [path for path in paths if counts[path.parent] <= _MOST_TRIED and _looks_like_coco(folder / path)]
+    found = [path for path in found if path.name.startswith("instances_")] or found
+    return {folder / path: path.stem if named_splits(path.stem) else str(path) for path in found}
 
 
 def _looks_like_coco(path: Path) -> bool:

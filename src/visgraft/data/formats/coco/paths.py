@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from visgraft.data.archives.path import exists, is_file
+from visgraft.data.formats.delimited.names import named_splits, table_split
+from visgraft.data.formats.delimited.search import locate, matches
 from visgraft.data.formats.other_places import ends, is_of_another_place, unshared
+from visgraft.data.images.listing import list_images
 
 _FILES_TRIED = 16
 
 
-def find_files(path: Path, files: list[str], *, as_written: bool) -> tuple[Path, list[str]]:
+def find_files(path: Path, files: list[str], top: Path | None, *, as_written: bool) -> tuple[Path, list[str]]:
     """The first usual folder that holds the most of a sample of the images, and their paths from it.
 
-    Unless they are wanted `as_written`, paths into a labelling tool's own storage are cut to the end that is here.
+    Unless they are wanted `as_written`, paths into a labelling tool's own storage are cut to the end that is here,
+    and images that are in no usual folder are looked for under `top`.
     """
     folders, sample = _usual_folders(path.absolute()), files[:: max(len(files) // _FILES_TRIED, 1)]
     counts = {folder: sum(is_file(folder / name) for name in sample) for folder in folders}
@@ -21,11 +25,18 @@ def find_files(path: Path, files: list[str], *, as_written: bool) -> tuple[Path,
     if not counts[folder]:
         hits = {each: sum(_existing_end(each, name) is not None for name in sample) for each in folders}
         if not hits[folder := max(hits, key=hits.__getitem__)]:
-            return folder, files
+            return (top and _searched(path, files, top)) or (folder, files)
     movable = (name for name in set(files) if not counts[folder] or is_of_another_place(name))
     moved = {name: end for name in movable if (end := _existing_end(folder, name) or _in_images(folder, name))}
     moved = unshared(files, moved)
     return folder, [moved.get(name, name) for name in files]
+
+
+def _searched(path: Path, files: list[str], top: Path) -> tuple[Path, list[str]] | None:
+    """Splits may reuse file names, so the folder of another split is not looked in."""
+    split = table_split(path)
+    images = [key for key in list_images(top)[0] if not split or named_splits(key.rpartition("/")[0]) <= {split}]
+    return (top.absolute(), locate(files, images, path, split)) if matches(set(files), images) else None
 
 
 def _usual_folders(path: Path) -> list[Path]:

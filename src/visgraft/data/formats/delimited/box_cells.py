@@ -124,7 +124,8 @@ def _are_boxes(cells: Cells, boxes: dict[int, list[Fields]]) -> bool:
     are_objects |= cells.layout.is_path_named and len(set(paths)) < len(paths)
     are_corners = (numbers[:, 2:] > numbers[:, :2]).all() and numbers.max() > 2
     is_sorted = (np.diff(numbers) > 0).all()  # As the numbers of four tags are.
-    return (are_objects or bool(cells.layout.label) or (are_corners and not is_sorted)) and _lie_in_images(cells, boxes)
+    is_likely = are_objects or cells.layout.label or (are_corners and not is_sorted)
+    return bool(is_likely) and _lie_in_images(cells, boxes)
 
 
 def _numbers(boxes: dict[int, list[Fields]]) -> NDArray[np.float64]:

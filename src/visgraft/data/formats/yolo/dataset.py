@@ -9,9 +9,11 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import read_lines
+from visgraft.data.formats.split_lists import is_image_list
 from visgraft.data.formats.yolo.description import (
     Description,
     Names,
+    description_below,
     descriptions_in,
     is_description,
     names_in,
@@ -25,7 +27,6 @@ from visgraft.data.formats.yolo.sources import (
     Sources,
     described_sources,
     found_sources,
-    is_image_list,
     listed_images,
 )
 from visgraft.data.images.files import ImageFiles
@@ -59,7 +60,10 @@ def is_yolo(path: Path, options: DataOptions = NO_OPTIONS) -> str | None:
 def open_yolo_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open each split, or everything under the key None if there are no splits."""
     home, labels = _absolute(path if path.is_dir() else path.parent), LabelFiles()
-    description = only_description(home) if path.is_dir() else read_description(path) if is_description(path) else None
+    if path.is_dir():
+        description = only_description(home) or description_below(home)
+    else:
+        description = read_description(path) if is_description(path) else None
     if description and description.entries:
         sources = described_sources(description, home)
     elif description or path.is_dir():

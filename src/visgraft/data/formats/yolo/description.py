@@ -10,6 +10,7 @@ from visgraft.core.errors import ConfigError, DataError, first_few
 from visgraft.data.formats.split_files import files_in, first_bytes, read_lines
 from visgraft.data.formats.yolo.labels import MAX_CLASSES
 from visgraft.data.formats.yolo.places import locate
+from visgraft.data.images.listing import list_images, visible_entries
 from visgraft.data.splits import split_name
 
 Names = dict[int, str]
@@ -18,6 +19,7 @@ _SUFFIXES = (".yaml", ".yml", ".data")
 _NAMES_KEY = re.compile(rb"""(?:^|[{,\r\xbf\xfe\xff])[ "']*(?:names|nc)["']?[ \t]*[:=]""", re.MULTILINE | re.IGNORECASE)
 # In the order of preference. Roboflow writes _darknet.labels, and Label Studio notes.json.
 _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "notes.json")
+_MOST_TRIED = 30
 _NOTHING = (None, "~", "null", "None")
 _NUMBERED_NAME = re.compile(r"([0-9]{1,6})(?:\s*[:,=]\s*|\s+)(\S.*)")
 
@@ -48,6 +50,14 @@ def only_description(folder: Path) -> Description | None:
     if len(found) > 1:
         raise DataError(f"{folder} holds {first_few(file.name for file in found)}. Name the file to open.")
     return read_description(found[0]) if found else None
+
+
+def description_below(folder: Path) -> Description | None:
+    """That in a subfolder such as config/, which holds no data of its own."""
+    inner = [folder / entry.name for entry in visible_entries(folder) if entry.is_dir()]
+    homes = [home for home in inner if len(inner) <= _MOST_TRIED and descriptions_in(home) and not list_images(home)[0]]
+    found = [file for home in homes for file in descriptions_in(home)]
+    return read_description(found[0]) if len(found) == 1 else None
 
 
 def read_description(file: Path) -> Description:

@@ -13,7 +13,10 @@ MAX_CLASSES = 100_000
 POLYGONS, KEYPOINTS = "polygons", "keypoints"
 
 _FIRST_ROW = re.compile(
-    rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(?:#.*\n\s*)*[0-9][0-9.e+]*(?:[ \t,;]+[-+.0-9][-+.0-9eE]*){4}"
+    rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(?:#.*\n\s*)*"
+    # Rows that start with a name are boxes too, though not YOLO's. They must not pass for notes beside class folders.
+    rb"(?:[0-9][0-9.e+]*|[A-Za-z\x80-\xff][\w\x80-\xff-]*(?: [A-Za-z][\w-]*){0,2})"
+    rb"(?:[ \t,;]+[-+.0-9][-+.0-9eE]*){4}"
 )
 _FORM = "Write `class cx cy w h`, or a class and the points of a polygon"
 # A few keypoints are always placed outside their box.
@@ -115,6 +118,11 @@ def _numbers(text: str, place: str) -> tuple[int, list[float]]:
     try:
         number, *values = (float(cell.strip(",").replace(",", ".")) for cell in cells)
     except ValueError:
+        if text[0].isalpha():
+            raise DataError(
+                f"{place}: {text[:80]!r} starts with a name, where YOLO has the number of a class. {_FORM}, in shares "
+                "of the image, and list the names in classes.txt. A table of boxes takes names and pixels."
+            ) from None
         raise DataError(f"{place}: {text[:80]!r} is not a row of numbers. {_FORM}.") from None
     if not (number.is_integer() and 0 <= number < MAX_CLASSES):
         raise DataError(f"{place}: the class is {cells[0][:20]}. Write a whole number from 0 to {MAX_CLASSES - 1}.")

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from visgraft.data.archives.path import exists
-from visgraft.data.formats.split_files import files_in, subfolder
+from visgraft.data.formats.split_files import files_in
+from visgraft.data.images.listing import visible_entries
 from visgraft.data.splits import split_name
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 
 _LABEL_FOLDERS = ("labels", "label", "annotations")
+_LABEL_WORD = re.compile(r"(?:(?:labels?|ann(?:ot(?:ation)?)?s?|txts?|yolo|b?box(?:es)?|gt)[\W_]?)+")
 
 
 def split_of(name: str) -> str | None:
@@ -63,11 +65,17 @@ def label_file(image: str, files: dict[str, Path]) -> Path | None:
 def _label_places(folder: Path) -> Iterator[Path]:
     # images/train has its labels in labels/train.
     top = next((each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS), None)
-    for name in _LABEL_FOLDERS if top else ():
+    for labels in _label_folders(top.parent) if top else ():
         assert top is not None
-        labels = subfolder(top.parent, name)
-        if labels and (place := labels.joinpath(*folder.parts[len(top.parts) :])).is_dir():
+        if (place := labels.joinpath(*folder.parts[len(top.parts) :])).is_dir():
             yield place
     yield folder
-    if inside := subfolder(folder, "labels"):
-        yield inside
+    yield from _label_folders(folder)
+
+
+def _label_folders(folder: Path) -> list[Path]:
+    """The usual names first, and then a lone one like them, such as yolo_labels."""
+    names = {entry.name.lower(): folder / entry.name for entry in visible_entries(folder) if entry.is_dir()}
+    usual = [names[name] for name in _LABEL_FOLDERS if name in names]
+    alike = [path for name, path in names.items() if _LABEL_WORD.fullmatch(name) and path not in usual]
+    return usual + (alike if len(alike) == 1 else [])

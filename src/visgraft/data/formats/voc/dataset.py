@@ -1,4 +1,4 @@
-"""Pascal VOC: one XML file an image, and the splits in `ImageSets`."""
+"""From the XML files and the lists of splits to datasets."""
 
 import re
 from collections.abc import Sequence
@@ -7,10 +7,13 @@ from xml.etree import ElementTree
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Paired
+from visgraft.data.formats.delimited.names import named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
-from visgraft.data.formats.split_files import files_in, first_bytes, read_lines, subfolder
+from visgraft.data.formats.split_files import files_in, read_lines, subfolder
+from visgraft.data.formats.split_lists import find_split_lists
+from visgraft.data.formats.voc.search import FILES_TRIED, annotation_files, is_cvat_xml, is_voc_xml, pair
 from visgraft.data.images.files import ImageFiles
-from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
+from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
 from visgraft.data.splits import SPLITS, split_name
 from visgraft.data.targets.annotation import AnnotationTable, is_set, read_number
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
@@ -31,14 +34,10 @@ def is_voc(path: Path, options: DataOptions = NO_OPTIONS) -> bool:
 
 def open_voc_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     """Open each split, or everything under the key None if there are no splits. No image is read."""
-    roots = _find_roots(path)
-    if not roots:
-        raise DataError(f"{path} holds no VOC annotations. Give the folder that has Annotations and JPEGImages.")
     variant = LITERAL if options.version == 1 else options.variant("voc", LITERAL, _FROM_ONE)
     splits: dict[str | None, _Split] = {}
     notes = []
-    for name, folder in roots.items():
-        root = _Root(folder, is_literal=variant == LITERAL)
+    for name, root in _roots(path, is_literal=variant == LITERAL).items():
         for part, stems in ({name: list(root.annotations)} if name else root.splits()).items():
             splits[part] = _Split(root, stems, variant)
         notes += root.notes()
@@ -68,20 +67,31 @@ class _Root:
         self.present = set(_names_under(self.image_folder, IMAGE_SUFFIXES, depth * (self.image_folder != folder)))
         self.images = {name.rpartition(".")[0]: name for name in sorted(self.present)}
         self.used: set[str] = set()
+        self._is_literal = is_literal
 
     def splits(self) -> dict[str | None, list[str]]:
         """The stems in each list, or else in each split's folder of XML files, or else all."""
         splits: dict[str | None, list[str]] = {}
-        for split, list_file in (lists := _split_lists(self.folder)).items():
+        lists = _split_lists(self.folder)
+        if is_searched := not lists and not self._is_literal:
+            names = {stem.rpartition("/")[2] for stem in self.annotations}
+            lists = find_split_lists(self.folder, lambda: names)
+        for split, list_file in lists.items():
             stems = [self._stem(line, f"{list_file}, line {number}") for number, line in read_lines(list_file)]
             if annotated := [stem for stem in stems if stem in self.annotations] or (stems if split == "test" else []):
                 splits[split] = annotated
             elif split == "train" or len(lists) == 1:
                 raise DataError(f"{list_file} is empty, or no image in it has an XML file. Mend or remove the list.")
-        for stem in () if splits else self.annotations:
-            top, is_nested, _ = stem.partition("/")
-            splits.setdefault(split_name(top) if is_nested else None, []).append(stem)
+        listed = {stem for stems in splits.values() for stem in stems}
+        for stem in self.annotations if is_searched or not splits else ():
+            split = self._split_of(stem) or ("train" if listed else None)
+            if stem not in listed and split not in (lists if listed else ()):
+                splits.setdefault(split, []).append(stem)
         return {None: list(self.annotations)} if None in splits else splits
+
+    def _split_of(self, stem: str) -> str | None:
+        top, is_nested, _ = stem.partition("/")
+        return split_name(top) if is_nested else None
 
     def image_of(self, stem: str, stated: str) -> str:
         """<filename> goes stale when files are renamed, so an image named like the XML file comes first."""
@@ -108,6 +118,54 @@ class _Root:
             for stem in (stem for end in ends for stem in (end, end.rpartition(".")[0]) if stem in known):
                 return stem
         raise DataError(f"{place}: there is no XML file for {line[:200]!r}. Add it, or remove the line.")
+
+
+class _SearchedRoot(_Root):
+    """XML files in any folders. Each goes by the path of its image, or by its own if that is missing."""
+
+    def __init__(self, folder: Path, files: Sequence[str], images: Sequence[str]) -> None:
+        self.folder = self.image_folder = folder
+        self.annotations, self.used, self._is_literal = {}, set(), False
+        self.present = set(images)
+        self.images = {name.rpartition(".")[0]: name for name in images}
+        self._by_name: dict[str, list[str]] = {}
+        for file, image in pair(folder, files, images).items():
+            stem = (image or file).rpartition(".")[0]
+            if (other := self.annotations.setdefault(stem, folder / file)) != folder / file:
+                raise DataError(f"{other} and {folder / file} both describe {image}. Keep one of them.")
+            self._by_name.setdefault(stem.rpartition("/")[2], []).append(stem)
+
+    def splits(self) -> dict[str | None, list[str]]:
+        """Beside the folders of splits, images in other folders are left out."""
+        splits = super().splits()
+        if None in splits and "train" in (names := [self._split_of(stem) for stem in self.annotations]):
+            pairs = list(zip(names, self.annotations, strict=True))
+            return {split: [stem for name, stem in pairs if name == split] for split in SPLITS if split in names}
+        return splits
+
+    def _split_of(self, stem: str) -> str | None:
+        folders = [*stem.split("/")[:-1], *self.annotations[stem].parts[len(self.folder.parts) : -1]]
+        return next((min(splits) for splits in map(named_splits, folders) if len(splits) == 1), None)
+
+    def _stem(self, line: str, place: str) -> str:
+        name = line.replace("\\", "/").rpartition("/")[2]
+        stems = self._by_name.get(name) or self._by_name.get(name.rpartition(".")[0], [])
+        return stems[0] if len(stems) == 1 else super()._stem(line, place)
+
+
+def _roots(path: Path, *, is_literal: bool) -> dict[str | None, _Root]:
+    """Those in the usual places, unless their images are elsewhere."""
+    roots = {name: _Root(folder, is_literal=is_literal) for name, folder in _find_roots(path).items()}
+    if roots and (is_literal or any(root.present for root in roots.values())):
+        return roots
+    images, files = list_images(path)
+    if found := annotation_files(path, images, files):
+        return {None: _SearchedRoot(path, found, images)}
+    if roots:
+        return roots
+    for file in (path / file for file in files if file.lower().endswith(".xml") and is_cvat_xml(path / file)):
+        raise DataError(f"{file} is in CVAT's own format, which is not read. Export the task as COCO, VOC or YOLO.")
+    raise DataError(f"{path} holds no VOC annotations. Give the folder that has Annotations and JPEGImages.")
 
 
 class _Split:
@@ -182,13 +240,11 @@ def _xml_folder(root: Path) -> Path:
 
 def _has_voc_xml(root: Path) -> bool:
     folder = _xml_folder(root)
-    names = _names_under(folder, (".xml",), _DEPTH * (folder != root))[:20]
-    # Without its zero bytes, UTF-16 shows the tag as well.
-    starts = (first_bytes(folder / name, 4096).replace(b"\0", b"") for name in names)
-    return any(b"<annotation>" in start or b"<annotation " in start for start in starts)
+    names = _names_under(folder, (".xml",), _DEPTH * (folder != root))
+    return any(is_voc_xml(folder / name) for name in names[:FILES_TRIED])
 
 
-def _split_lists(root: Path) -> dict[str, Path]:
+def _split_lists(root: Path) -> dict[str | None, Path]:
     if (sets := subfolder(root, "imagesets")) is None:
         return {}
     files = {file.stem.lower(): file for file in files_in(subfolder(sets, "main") or sets, ".txt")}
