@@ -3,7 +3,7 @@ from image_sets import contents, make_files
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import write_csv
-from visgraft.data.formats.delimited.layout import MAX_LINE_CHARACTERS
+from visgraft.data.formats.delimited.text import MAX_LINE_CHARACTERS
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.format import open_table_splits
 

@@ -1,6 +1,11 @@
 """What the rows of a table or a shard say beside their labels: their splits, their files, and that they are faulty."""
 
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from archive_support import PACKINGS, pack
 from image_sets import make_files
 from shard_support import write_parquet, write_shard
 
@@ -17,7 +22,7 @@ def write(root, name, *lines):
     return root / name
 
 
-@pytest.fixture(params=["csv", "parquet", "tar"])
+@pytest.fixture(params=["csv", "jsonl", "parquet", "tar"])
 def store(request, tmp_path):
     def store(**columns):
         rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
@@ -27,6 +32,8 @@ def store(request, tmp_path):
             write_shard(tmp_path / "0.tar", range(len(rows)), json=rows)
             return tmp_path / "0.tar"
         make_files(tmp_path, *(f"{row}.png" for row in range(len(rows))))
+        if request.param == "jsonl":
+            return write(tmp_path, "t.jsonl", *(json.dumps({"path": f"{n}.png", **row}) for n, row in enumerate(rows)))
         lines = [",".join([f"{row}.png", *map(str, each.values())]) for row, each in enumerate(rows)]
         return write(tmp_path, "t.csv", ",".join(["path", *columns]), *lines)
 
@@ -96,7 +103,7 @@ def test_a_flag_that_could_be_a_tag_or_a_split_is_refused(store):
 
 def test_a_stray_word_among_class_numbers_is_refused_with_its_place(store):
     path = store(label=["0", "1", "0", "1", "x"])
-    with pytest.raises(DataError, match=r"(line 6 of|row 4 of|0004\.png).* 'x'.*--task classify"):
+    with pytest.raises(DataError, match=r"(line 6 of .*csv|line 5 of .*jsonl|row 4 of|0004\.png).* 'x'.*--task classify"):
         read_splits(path)
     assert read_splits(path, "classify")[None].classes == ["0", "1", "x"]
 
@@ -180,3 +187,87 @@ def test_the_masks_beside_a_list_are_not_its_images(tmp_path):
         tmp_path, *(f"{folder}/{name}" for folder in ("images", "annotations/trimaps") for name in IMAGES)
     )
     assert keys(write(root, "annotations/all.txt", "0 1", "1 2")) == {None: ["images/0.png", "images/1.png"]}
+
+
+def labels(path, **options):
+    part = next(iter(read_splits(path, **options).values()))
+    return [part.truth.text(index) for index in range(len(part))]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["0 0.png", "1 1.png", "0 2.png"], ["dog", "cat", "dog"]),
+        (["7\t0.000000\t0.png", "8\t1.000000\t1.png", "9\t0.000000\t2.png"], ["dog", "cat", "dog"]),
+        (["0.png\t1,0", "1.png\t0,1", "2.png\t1,0"], ["dog", "cat", "dog"]),
+        (["0.png 1,0", "1.png 0,1", "2.png 1,1"], ["dog", "cat", "cat;dog"]),
+        (["0.png 1 0", "1.png 0 0", "2.png 1 1"], ["dog", "", "cat;dog"]),
+        (["0.png Great Dane", "1.png pug", "2.png Great Dane"], ["Great Dane", "pug", "Great Dane"]),
+        (["0 707-320", "1 Cessna 172", "2 707-320"], ["707-320", "Cessna 172", "707-320"]),
+    ],
+)
+def test_the_forms_of_a_list(tmp_path, lines, expected):
+    root = make_files(tmp_path, *IMAGES[:3])
+    write(root, "classes.txt", "dog", "cat")
+    write(root, "train_list.txt", *lines)
+    assert [set(text.split(";")) for text in labels(root)] == [set(text.split(";")) for text in expected]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["0.png cat train", "1.png dog test", "2.png cat train"], "line 1 .* reads '0.png cat train'"),
+        (["0.png 1 0 0", "1.png 0 1 1"], r"has 3 flags, but .*classes\.txt has 2 names"),
+        (["0.png 1 0", "1.png 0 1", "2.png 1 1", "3.png 1 0 0"], "line 4 .* a list of 2 numbers"),
+        (["0 1 1", "1 2 1"], "several numbers.*'column 2', 'column 3'"),
+        (["1 0.png", "2 1.png"], "no path column"),
+    ],
+)
+def test_a_list_of_unclear_form_is_refused(tmp_path, lines, message):
+    write(make_files(tmp_path, *IMAGES), "classes.txt", "dog", "cat")
+    with pytest.raises(DataError, match=message):
+        read_splits(write(tmp_path, "train.txt", *lines))
+
+
+def test_one_of_several_numbers_is_chosen_as_a_column(tmp_path):
+    table = write(make_files(tmp_path, *IMAGES), "trainval.txt", "0 1 1 1", "1 3 2 1")
+    assert (labels(table, label_column="column 2"), labels(table, label_column="column 3")) == (["1", "3"], ["1", "2"])
+
+
+def test_a_header_tells_the_columns_of_what_could_be_a_list(tmp_path):
+    lines = ["label\tsite\tpath", "0\t5\t0.png", "1\t5\t1.png"]
+    assert labels(write(make_files(tmp_path, *IMAGES), "t.tsv", *lines)) == ["0", "1"]
+
+
+@pytest.mark.parametrize("task", [None, "multilabel"])
+def test_a_column_whose_name_ends_in_label_goes_before_other_facts(tmp_path, task):
+    root = make_files(tmp_path, *(f"images_00{row % 2}/images/{row}.png" for row in range(4)))
+    rows = ["0.png,Mass|Edema,0,30,PA", "1.png,Mass,1,31,AP", "2.png,Edema,0,47,PA", "3.png,Mass,1,52,AP"]
+    write(root, "entries.csv", "Image Index,Finding Labels,Follow-up #,Patient Age,View", *rows)
+    assert labels(root, task=task) == ["Edema;Mass", "Edema", "Mass", "Mass"]
+
+
+@pytest.mark.parametrize("packing", [None, *PACKINGS])
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [(['a, "b"', "cät"], ['a, "b"', "cät"]), ([["sea", "sun set"], []], ["sea;sun set", ""]), ([3, 0], ["3", "0"])],
+)
+def test_the_metadata_files_of_the_hub(tmp_path, packing, suffix, cells, expected):
+    root = tmp_path / "set"
+    rows = [{"file_name": f"{n}.png", "label": cell, "by": {"note": "a\nb"}} for n, cell in enumerate(cells)]
+    for split in ("train", "test"):
+        make_files(root / split, *IMAGES[:2])
+        if suffix == "jsonl":
+            write(root, f"{split}/metadata.jsonl", "", *map(json.dumps, rows))
+        else:
+            pq.write_table(pa.Table.from_pylist(rows), root / split / "metadata.parquet")
+    path = pack(root, packing) if packing else root
+    assert sizes(path) == {"train": 2, "test": 2} and labels(path) == expected
+
+
+@pytest.mark.parametrize("line", ['{"file_name": "1.png", ', "[1]", '{"file_name": "1.png"}'])
+def test_a_bad_line_of_json_is_named(tmp_path, line):
+    write(make_files(tmp_path, *IMAGES), "metadata.jsonl", '{"file_name": "0.png", "label": "a"}', "", line)
+    with pytest.raises(DataError, match=r"line 3 of .*metadata\.jsonl"):
+        read_splits(tmp_path)

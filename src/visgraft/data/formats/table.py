@@ -21,6 +21,7 @@ from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, 
 from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.joining import for_task, join_sources
 from visgraft.data.formats.label_table.format import claims_table, open_table_splits
+from visgraft.data.formats.label_table.in_folder import TABLE_SUFFIXES
 from visgraft.data.formats.shards.find import is_pattern
 from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
@@ -41,7 +42,7 @@ def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callabl
 FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
 
-    DataFormat("table", "a label table (.csv)", claims_table, open_table_splits, (".csv", ".tsv", ".tab", ".txt")),
+    DataFormat("table", "a label table (.csv)", claims_table, open_table_splits, TABLE_SUFFIXES),
     DataFormat("boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, BOX_SUFFIXES),
 
     DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",), search_coco),

@@ -10,12 +10,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few, suggest
+from visgraft.data.formats.delimited.records import holds_records, record_lines
 from visgraft.data.formats.delimited.split_words import split_option
+from visgraft.data.formats.delimited.text import text_lines
 from visgraft.data.formats.format import ColumnOption, DataOptions
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import split_name
-
-MAX_LINE_CHARACTERS = 2**20
 
 _SEPARATORS = ",;\t|"
 _ROWS_BEFORE_HEADER = 50
@@ -64,21 +64,12 @@ class Layout:
 
 def read_text_lines(table: Path) -> Generator[str, None, None]:
     """Yield each line with its ending."""
-    try:
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            while line := file.readline(MAX_LINE_CHARACTERS + 1):
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise DataError(f"{table} has a line of over {MAX_LINE_CHARACTERS:,} characters. It is no table.")
-                yield line
-    except UnicodeDecodeError as error:
-        raise DataError(f"{table} is not UTF-8 text. Save it as UTF-8 (CSV UTF-8 in Excel).") from error
-    except OSError as error:
-        raise DataError(f"cannot read {table}: {error.strerror or error}. Check the path and permissions.") from error
+    yield from record_lines(table) if holds_records(table) else text_lines(table)
 
 
 def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[Row, None, None]:
     """Yield the first line number and the stripped cells of each row that is not empty."""
-    line = 1
+    line = first = 0 if holds_records(table) else 1  # The header of records is on no line of theirs.
     # Strict reading finds a quote that was left open, but it would also refuse spaces after a closed one.
     padding = re.compile(f'(?<!")" +(?=[{separator}\\r\\n]|$)')
     with closing(read_text_lines(table)) as texts:
@@ -89,7 +80,7 @@ def read_rows(table: Path, separator: str, *, strict: bool = True) -> Generator[
                 cells = [cell.strip() for cell in row]
                 if any(cells):
                     yield line, cells
-                line = reader.line_num + 1
+                line = reader.line_num + first
         except csv.Error as error:
             raise DataError(f"cannot read line {line} of {table}: {error}. Check the quotes on that line.") from error
 
@@ -99,7 +90,7 @@ def find_layout(table: Path, options: DataOptions) -> Layout:
     split_column = split_option(options.split_column)[0]
     chosen = {"path": options.path_column, "label": options.label_column or None, "split": split_column}
     starts: list[tuple[int, str, list[str]]] = []
-    for separator in _SEPARATORS:
+    for separator in "," if holds_records(table) else _SEPARATORS:
         with closing(read_rows(table, separator, strict=False)) as rows:
             starts += [(line, separator, cells) for line, cells in islice(rows, _ROWS_BEFORE_HEADER)]
     if not starts:

@@ -12,6 +12,7 @@ from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.flags import flag_share, is_one_hot, unlabelled_column
 from visgraft.data.formats.label_table.headers import (
     CLASS_NAME,
+    ENDS_AS_LABEL,
     NEVER_A_TARGET,
     TAG_LIST,
     header_words,
@@ -106,6 +107,8 @@ def _choose(cells: Cells, images: Images, options: DataOptions, taken: Sequence[
         return Choice(flags, flag_columns)
     if task == "regress":
         return _choose_values(cells, images, options, free)
+    if not layout.label and not tag_lists and (column := _called_a_label(cells, free, task)) is not None:
+        return _noted(cells, free, [column], _from_label(cells, column, task).read)
     if task == "multilabel":
         return _choose_tags(cells, free, tag_lists)
     if layout.label:
@@ -114,6 +117,16 @@ def _choose(cells: Cells, images: Images, options: DataOptions, taken: Sequence[
     if tag_lists:
         return Choice([_label_column(cells, tag_lists)], class_cells if task else tag_cells)
     return _from_other_columns(cells, images, options, free)
+
+
+def _called_a_label(cells: Cells, free: list[int], task: str | None) -> int | None:
+    """The one column of words with a name such as "Finding Labels". Columns of flags go before one of classes."""
+    named = [column for column in free if ENDS_AS_LABEL.fullmatch(header_words(cells, column))]
+    flags = columns_of_flags(cells, free)
+    texts = [each for each in named if each not in flags and number_counts(cells.columns[each]) is None]
+    if len(texts) != 1 or not any(cells.columns[texts[0]]):
+        return None
+    return texts[0] if len(flags) < 2 or task == "classify" or looks_like_tags(cells, texts[0]) else None
 
 
 def _among_its_like(cells: Cells, images: Images, options: DataOptions, free: list[int], choice: Choice) -> Choice:

@@ -12,11 +12,12 @@ from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import DataOptions, Splits
 from visgraft.data.formats.label_table.choice import TASKS, Choice, choose_targets, same_targets
 from visgraft.data.formats.label_table.missing import is_unlabelled, unlabelled_rows
-from visgraft.data.formats.label_table.path_lists import class_names, is_class_number
+from visgraft.data.formats.label_table.path_lists import class_names, flag_count, is_class_number
 from visgraft.data.formats.label_table.readers import class_cells, tag_cells
 from visgraft.data.formats.label_table.repeats import settle_repeats
 from visgraft.data.formats.label_table.rows import Rows, read_table
 from visgraft.data.formats.label_table.split_column import splits_by_folder
+from visgraft.data.formats.label_table.vectors import named_flags
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.splits import split_name
 from visgraft.data.targets.class_column import class_list
@@ -58,11 +59,13 @@ def open_tables(tables: Mapping[str | None, Path], opened: Path, options: DataOp
         table = read_table(file, opened, options)
         choice = same_targets(table.cells, table.taken, first[0].cells, first[1]) if first else None
         if table.is_list and options.task != Values.task and (names := class_names(table.cells, table.root)):
-            labels = table.cells.columns[1]
-            labels[:] = [names[str(int(label))] if label else "" for label in labels]
-            named = list(names.values())
+            labels, named = table.cells.columns[1], list(names.values())
             options = replace(options, names=[*options.names, *named])
-            choice = Choice([1], tag_cells if options.task == Tags.task else class_cells)
+            if flag_count(table.cells):
+                choice = Choice([1], named_flags(named))
+            else:
+                labels[:] = [names[str(int(label))] if label else "" for label in labels]
+                choice = Choice([1], tag_cells if options.task == Tags.task else class_cells)
         images = ImageFiles(file, table.root, table.keys)
         choice = choice or choose_targets(table.cells, images, options, table.taken)
         notes += choice.notes

@@ -10,6 +10,7 @@ from visgraft.data.formats.label_table.numbers import number_counts
 
 # These match a header's words, in lower case and joined by spaces.
 TAG_LIST = re.compile(r"(image )?tags?")
+ENDS_AS_LABEL = re.compile(r"(.* )?(labels?|class(es)?|categor(y|ies)|tags?|choices?)")
 CLASS_NAME = re.compile(r"(class|category|species|breed|label ?(id|name)).*")
 NEVER_A_TARGET = re.compile(r"|unnamed.*|index|level 0|(.* )?(id|idx|uid|uuid|k?fold)|is (valid|val|train|test)\w*")
 NEVER_A_VALUE = re.compile(

@@ -9,6 +9,7 @@ from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import EmptyTableError, MissingColumnError, find_layout, plain_name
 from visgraft.data.formats.delimited.names import is_plain_folder, named_splits, table_split, words
 from visgraft.data.formats.delimited.paths import ImagesNotFoundError, find_paths
+from visgraft.data.formats.delimited.records import RECORD_SUFFIXES, HoldsBytesError, holds_records
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.label_table.choice import TASKS, choose_targets, predicted_tags
 from visgraft.data.formats.label_table.flags import flag_share
@@ -22,7 +23,7 @@ from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.splits import SPLITS, split_name
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", *RECORD_SUFFIXES)
 
 # More folders than this are classes, and more files are one for each image.
 _MOST_TRIED = 30
@@ -30,7 +31,7 @@ _MOST_TRIED = 30
 
 def find_tables(folder: Path, options: DataOptions) -> list[Path]:
     """The files in a folder and in those directly under it that are label tables. Only their first rows are read."""
-    return [file for file in _candidates(folder) if not is_submission(file) and _is_table(file, options)]
+    return [file for file in _candidates(folder) if not is_submission(file) and is_label_table(file, options)]
 
 
 def table_of_each_split(folder: Path, options: DataOptions) -> tuple[dict[str | None, Path], list[str]]:
@@ -98,13 +99,15 @@ def _text_files(folder: Path, *, among_images: bool) -> list[Path]:
     return [folder / name for name in sorted(names)[:_MOST_TRIED] if name.lower() not in indexed]
 
 
-def _is_table(file: Path, options: DataOptions) -> bool:
+def is_label_table(file: Path, options: DataOptions) -> bool:
     try:
         layout = None if is_path_list(file) else find_layout(file, options)
     except MissingColumnError:
-        return bool(options.label_column or options.path_column) and _is_table(file, DataOptions())
-    except DataError:
+        return bool(options.label_column or options.path_column) and is_label_table(file, DataOptions())
+    except (HoldsBytesError, EmptyTableError):
         return _is_training_csv(file)
+    except DataError:
+        return _is_training_csv(file) or (holds_records(file) and file.stem.lower() == "metadata")
     try:
         if holds_boxes(head := read_head(file, options)) and options.task not in TASKS and not options.format:
             return False
@@ -165,6 +168,7 @@ def _only(files: list[Path], folder: Path, options: DataOptions) -> Path:
     """The one table of a split. train.csv goes before train_metadata.csv, and labels before other facts."""
     if len(files) > 1:
         files = [file for file in files if split_name(file.stem)] or files
+        files = [file for file in files if "trainval" in words(file.stem)] or files
         for is_other in (_names_classes, holds_predictions):
             files = [file for file in files if not is_other(file, options)] or files
         if len(labelled := [file for file in files if may_hold_targets(file, options)]) == 1:

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,14 +13,14 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import Layout, read_text_lines
 from visgraft.data.formats.delimited.names import named_splits, words
+from visgraft.data.formats.delimited.records import holds_records
+from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.label_table.list_lines import ENDING, FLAGS, NUMBERS, Form, find_form, one_word
 from visgraft.data.formats.split_files import files_in
+from visgraft.data.formats.tree import split_word
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 
-_LINES_TRIED = 50
-_ENDING = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s,;|\"']|$)", re.IGNORECASE)
-# A second file name is a mask or an annotation.
-_LABEL = re.compile(r"[\"']?\s+([^\s,;|\"]+)(?<!\.[a-z]{3})(?<!\.json)", re.IGNORECASE)
-_ID_AND_NUMBER = re.compile(r"([^\s,;|]+) +(-?[0-9]+)")
+_LINES_TRIED = 500
 _NAMES_FILE = re.compile(r"class(es|names?)?|label(s|map)?|names?|categor(y|ies)|synsets?|wnids")
 _NUMBERED = (
     re.compile(r"(?P<number>[0-9]{1,9})[\s:,;=]+(?P<name>.+)"),
@@ -28,30 +29,25 @@ _NUMBERED = (
 
 
 def is_path_list(file: Path) -> bool:
-    """Whether most of the first paths have a space and a label behind them. With a tab between, it is a table."""
-    lines = _first_lines(file)
-    if not any(map(_ENDING.search, lines)):
-        return file.suffix.lower() == ".txt" and 2 * sum(_split(text) is not None for text in lines) > len(lines)
-    lines = list(filter(_ENDING.search, lines))
-    return 2 * sum("\t" not in text and _split(text) is not None for text in lines) > len(lines)
+    return _form(file) is not None
 
 
 def starts_with_paths(file: Path) -> bool:
     """Whether the first line is a path, a space and anything else."""
-    endings = (_ENDING.search(text) for text in _first_lines(file)[:1])
+    endings = (ENDING.search(text) for text in _first_lines(file)[:1])
     return any(ending and ending.string[ending.end() :].startswith(" ") for ending in endings)
 
 
 def read_path_list(file: Path, limit: int | None = None) -> Cells:
     """The list as a table of paths and labels. Titles above it and comments are passed over."""
     lines: list[int] = []
-    paths, labels = [], []
+    paths, labels, split = [], [], _form(file) or one_word
     for line, text in _lines(file):
         if len(lines) == limit:
             break
-        if not _ENDING.search(text) and (text.startswith("#") or not (lines or _split(text))):
+        if not ENDING.search(text) and (text.startswith("#") or not (lines or split(text))):
             continue
-        if (row := (text, "") if text.lower().endswith(IMAGE_SUFFIXES) else _split(text)) is None:
+        if (row := split(text) or ((text, "") if text.lower().endswith(IMAGE_SUFFIXES) else None)) is None:
             raise DataError(
                 f"line {line} of {file} reads {text!r:.200}. Write an image's path, a space and one label there."
             )
@@ -72,6 +68,8 @@ def read_path_list(file: Path, limit: int | None = None) -> Cells:
 def class_names(cells: Cells, root: Path) -> dict[str, str] | None:
     """The name of each class number, from a file beside the list or in `root`. None if there is no such file."""
     labels = set(cells.columns[1]) - {""}
+    if width := flag_count(cells):
+        labels = set(map(str, range(width)))
     if not labels or not all(map(is_class_number, labels)):
         return None
     files = [file for file in _names_files(cells.table.parent, root) if file != cells.table]
@@ -90,7 +88,9 @@ def class_names(cells: Cells, root: Path) -> dict[str, str] | None:
             raise DataError(
                 f"{first_few([file, other])} both name the classes of {cells.table}. Move one of them away."
             )
-    for row, label in enumerate(cells.columns[1]):
+    if width and sorted(names) != list(range(width)):
+        raise DataError(f"{cells.place(0)} has {width} flags, but {file} has {len(names)} names. Correct one of them.")
+    for row, label in enumerate(() if width else cells.columns[1]):
         if label and int(label) not in names:
             raise DataError(
                 f"{cells.place(row)} has the class number {label}, but {file} names only {min(names)} to {max(names)}. "
@@ -99,6 +99,29 @@ def class_names(cells: Cells, root: Path) -> dict[str, str] | None:
     # ImageNet has two classes called crane.
     counts = Counter(name.casefold() for name in names.values())
     return {str(n): name if counts[name.casefold()] == 1 else f"{name} ({n})" for n, name in sorted(names.items())}
+
+
+def flag_count(cells: Cells) -> int:
+    """How many flags a list has in place of a class, as PaddleClas's has. 0 if it has none."""
+    flags = [text for text in cells.columns[1] if FLAGS.fullmatch(text)]
+    return len(re.findall("[01]", flags[0])) if flags and len(flags) >= 0.75 * len(cells.lines) else 0
+
+
+def with_one_number(cells: Cells, options: DataOptions) -> Cells:
+    """Of several numbers on each line, as the class, species and breed of Oxford's pets, the one that was chosen."""
+    texts = cells.columns[1]
+    if not all(map(NUMBERS.fullmatch, texts)) or all(map(FLAGS.fullmatch, texts)):
+        return cells
+    columns = [f"column {number}" for number in range(2, min(len(text.split()) for text in texts) + 2)]
+    named = options.label_column or ""
+    if (chosen := named if isinstance(named, str) else ",".join(named)) in columns:
+        return replace(cells, columns={0: cells.columns[0], 1: [text.split()[columns.index(chosen)] for text in texts]})
+    if options.task in ("multilabel", "regress") and not chosen:
+        return cells
+    raise DataError(
+        f"{cells.place(0)} has several numbers, {texts[0]!r}. Name the class's with the label_column option, as one of "
+        f"{first_few(map(repr, columns))}, or pass --task multilabel or --task regress for all of them."
+    )
 
 
 def is_class_number(text: str) -> bool:
@@ -113,11 +136,11 @@ def _first_lines(file: Path) -> list[str]:
     return [text for _, text in islice(_lines(file), _LINES_TRIED)]
 
 
-def _split(text: str) -> tuple[str, str] | None:
-    """A path may hold spaces, so it ends where its extension does."""
-    if (ending := _ENDING.search(text)) and (label := _LABEL.fullmatch(text, ending.end())):
-        return text[: ending.end()].removeprefix(text[ending.end()].strip()), label[1]
-    return (parts[1], parts[2]) if not ending and (parts := _ID_AND_NUMBER.fullmatch(text)) else None
+def _form(file: Path) -> Form | None:
+    lines = [] if holds_records(file) else _first_lines(file)
+    if file.suffix.lower() != ".txt" and not any(map(ENDING.search, lines)):
+        return None
+    return find_form(lines, is_for_a_split=split_word(file.stem) is not None)
 
 
 def _numbers_in(file: Path) -> set[int]:
@@ -139,7 +162,7 @@ def _names_classes(file: Path) -> bool:
 def _read_names(file: Path) -> list[str]:
     names = []
     for _, text in _lines(file):
-        if _ENDING.search(text):
+        if ENDING.search(text):
             return []
         names.append(" ".join(text.split()))
     return [] if all(map(is_class_number, names)) else names

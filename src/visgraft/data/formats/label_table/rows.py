@@ -13,7 +13,12 @@ from visgraft.data.formats.label_table.flags import flag_share
 from visgraft.data.formats.label_table.headers import holds_boxes
 from visgraft.data.formats.label_table.kinds import are_whole
 from visgraft.data.formats.label_table.numbers import number_counts
-from visgraft.data.formats.label_table.path_lists import is_path_list, read_path_list, starts_with_paths
+from visgraft.data.formats.label_table.path_lists import (
+    is_path_list,
+    read_path_list,
+    starts_with_paths,
+    with_one_number,
+)
 from visgraft.data.formats.label_table.split_column import find_splits, may_hold_splits
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.tags import Tags
@@ -52,7 +57,8 @@ def read_head(table: Path, options: DataOptions) -> Cells:
 def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
     """The rows, with keys that start at the folder that was `opened`, if it is not the table itself."""
     head = read_head(table, options)
-    cells = read_path_list(table) if head.layout.separator == " " else _read_columns(head, options)
+    is_spaced = head.layout.separator == " "
+    cells = with_one_number(read_path_list(table), options) if is_spaced else _read_columns(head, options)
     split_columns, splits = find_splits(cells, options)
     path_column, root, keys = find_paths(cells, splits, options.version)
     if holds_boxes(head) and options.version > 1 and not options.format:
@@ -62,7 +68,7 @@ def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
     layout = cells.layout
     has_tabs = layout.separator == "\t" and not layout.has_header and (layout.path, layout.label) == ([0], [1])
     # Given by itself, a list with tabs is a table, as stored runs know it.
-    is_list = layout.separator == " " or (has_tabs and (opened != table or not all(map(str.isdigit, options.names))))
+    is_list = is_spaced or (has_tabs and (opened != table or not all(map(str.isdigit, options.names))))
     return Rows(cells, root, keys, splits, [path_column, *split_columns], is_list and options.version > 1)
 
 

@@ -58,6 +58,11 @@ def _flag_vectors(cells: Cells, options: DataOptions) -> Targets:
     return flag_columns(_spread_out(cells, lambda width: list(map(str, range(width)))), options)
 
 
+def named_flags(names: list[str]) -> Reader:
+    """The reader of lists with a flag for each of these classes."""
+    return lambda cells, options: flag_columns(_spread_out(cells, lambda _: names), options)
+
+
 def _value_vectors(cells: Cells, options: DataOptions) -> Targets:
     return value_columns(_spread_out(cells, unnamed_targets), options)
 

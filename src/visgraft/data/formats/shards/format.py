@@ -12,7 +12,9 @@ from visgraft.core.files import PathLike
 from visgraft.data.archives.path import ArchivePath, is_file, through_archive
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.box_table.geometry import CONVENTIONS
+from visgraft.data.formats.delimited.records import holds_records
 from visgraft.data.formats.format import NO_OPTIONS, DataFormat, DataOptions, Splits
+from visgraft.data.formats.label_table.in_folder import is_label_table
 from visgraft.data.formats.shards.cells import read_targets
 from visgraft.data.formats.shards.columns import box_columns, target_columns
 from visgraft.data.formats.shards.find import by_split, find_shards
@@ -46,6 +48,8 @@ class _Kind:
         if not found.shards:
             return None
         is_asked_for = (options.format or "").partition(":")[0] == self.name
+        if not is_asked_for and not path.is_dir() and holds_records(path) and is_label_table(path, options):
+            return None
         # A tar may be a packed folder, and a file in a folder may be anything.
         if path.is_dir() and not is_asked_for:
             tried = dict.fromkeys((found.shards[0], found.shards[len(found.shards) // 2], found.shards[-1]))
