@@ -191,7 +191,9 @@ def test_a_table_among_images_is_no_shard_and_two_readings_are_refused(tmp_path)
     make_classes(tmp_path)
     pq.write_table(pa.table({"path": ["cat/cat0.png"], "label": ["a"]}), tmp_path / "notes.parquet")
     assert len(open_dataset(tmp_path)) == 10
-    with pytest.raises(DataError, match=r"no column with an image.*CSV"):
+    assert open_dataset(tmp_path / "notes.parquet").format == "table"
+    pq.write_table(pa.table({"words": ["a"]}), tmp_path / "notes.parquet")
+    with pytest.raises(DataError, match="no column with an image"):
         open_dataset(tmp_path / "notes.parquet")
     write_parquet(tmp_path / "notes.parquet", [1, 2], label=["a", "b"])
     with pytest.raises(DataError, match=r"--format folder.*\n.*--format parquet"):

@@ -212,7 +212,7 @@ def test_a_point_is_a_target_when_numbers_are_asked_for(make):
 
 def test_a_list_with_several_labels_is_refused_with_its_line(make):
     with pytest.raises(DataError, match=r"line 1 .* one label"):
-        open_dataset(make("1.png", {"t.txt": "1.png 0 1 0"}) / "t.txt")
+        open_dataset(make("1.png", {"t.txt": "1.png 0 1 0 7 2 3 9"}) / "t.txt")
 
 
 def test_tables_give_their_splits_to_class_folders(make):

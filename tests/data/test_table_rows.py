@@ -70,6 +70,7 @@ def test_every_format_tells_the_same_splits(store, target, name, cells):
     [
         ("split", ["train", "train", "extra", "test"], "Extra=val"),
         ("split", [0, 0, 1, 2], "0=train, 1=valid, 2=test"),
+        ("split", ["a", "b", "val", "test"], "*=train"),
         ("partition", [0, 0, 1, 2], "1=val,2=test,*=train"),
     ],
 )
@@ -103,7 +104,9 @@ def test_a_flag_that_could_be_a_tag_or_a_split_is_refused(store):
 
 def test_a_stray_word_among_class_numbers_is_refused_with_its_place(store):
     path = store(label=["0", "1", "0", "1", "x"])
-    with pytest.raises(DataError, match=r"(line 6 of .*csv|line 5 of .*jsonl|row 4 of|0004\.png).* 'x'.*--task classify"):
+    with pytest.raises(
+        DataError, match=r"(line 6 of .*csv|line 5 of .*jsonl|row 4 of|0004\.png).* 'x'.*--task classify"
+    ):
         read_splits(path)
     assert read_splits(path, "classify")[None].classes == ["0", "1", "x"]
 
@@ -191,7 +194,7 @@ def test_the_masks_beside_a_list_are_not_its_images(tmp_path):
 
 def labels(path, **options):
     part = next(iter(read_splits(path, **options).values()))
-    return [part.truth.text(index) for index in range(len(part))]
+    return [part.truth.text(index).replace("; ", ";") for index in range(len(part))]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,9 @@ def find_form(lines: Sequence[str], *, is_for_a_split: bool) -> Form | None:
     are_names = may_be_named and 2 * sum(bool(re.fullmatch(_WHOLE, label)) for label in labels) < len(labels)
     is_one_word = with_paths and fits(behind(_WORD))
     # The same number of words on every line are columns, such as a label and a split.
-    are_names = are_names and (any(" " not in label for label in labels) or len({each.count(" ") for each in labels}) > 1)
+    are_names = are_names and (
+        any(" " not in label for label in labels) or len({each.count(" ") for each in labels}) > 1
+    )
     if are_names and fits(behind(_NAME)) and (is_one_word or len(set(labels)) < len(labels)):
         return behind(_NAME)
     forms = [behind(_WORD if with_paths else _WHOLE)]

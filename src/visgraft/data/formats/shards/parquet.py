@@ -114,7 +114,7 @@ class ParquetShard(Shard):
         if not images:
             raise DataError(
                 f"{self.path} has no column with an image in each row; it has {first_few(self._leaves, 12)}. "
-                "If it lists files, save it as CSV."
+                "If it lists files, pass --format table for what keeps it from being read."
             )
         raise DataError(
             f"{self.path} has images in {first_few(map(repr, images))}.{suggest(named, images) if named else ''} "
