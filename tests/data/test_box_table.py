@@ -214,7 +214,7 @@ def test_an_image_whose_boxes_are_in_two_splits_is_refused(tmp_path):
 def test_class_folders_with_one_box_an_image_read_in_two_ways(tmp_path):
     rows = text(HEADER, "{name}/" + ROW, BOXES[:2])
     write_files(tmp_path, {"disc/a.png": IMAGE, "ring/b.png": IMAGE, "boxes.csv": rows})
-    with pytest.raises(DataError, match="--task classify, or --task detect"):
+    with pytest.raises(DataError, match=r"(?s)--task classify.*--task detect"):
         visgraft.open_dataset(tmp_path)
     assert visgraft.open_dataset(tmp_path, task="classify").labels.tolist() == [0, 1]
     assert boxes_in(tmp_path, task="detect")["b.png"] == EXPECTED["b.png"]

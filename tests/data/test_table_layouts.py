@@ -163,7 +163,7 @@ def test_a_missing_image_is_not_taken_from_another_split(make):
         ("train/a.png,train/b.png", {"train.csv": "a,cat / b,dog"}, "has no header"),
         ("train/1.png,test/2.png", {"train.csv": "key,label / x,a"}, "cannot find the images .* none of 'key'"),
         ("images/1.png", {"a.csv": "id,label / 1,a", "b.csv": "id,label / 1,b"}, r"a\.csv, b\.csv\. Name the table"),
-        ("cat/1.png,dog/2.png", {"train.csv": "path,label / cat/1.png,"}, "line 2 .*--format folder"),
+        ("cat/1.png,dog/2.png", {"train.csv": "path,label / cat/1.png,"}, "(?s)--format folder.*line 2 "),
         ("x_1/1.png,x_2/2.png", {"train.csv": "id,note / 1,a / 2,b"}, "no label column"),
         ("cat/1.png,cat/2.png,dog/3.png", {"labels.csv": "file,label / 1.png,cat / 2.png,dog / 3.png,dog"}, "2 ways"),
         ("seen/1.png,seen/2.png,new/3.png", {"labels.csv": "file,label / 1.png,cat / 2.png,dog"}, "--format table"),

@@ -11,7 +11,7 @@ import numpy as np
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption
-from visgraft.data.formats.table import read_splits
+from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.open import class_counts, read_validation, training_pair
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.tags import Tags
@@ -113,6 +113,7 @@ def check_data(
     try:
         if val is not None:
             splits["val"] = given = read_validation(val, read, columns)
+        require_columns_used(columns, [*read.values(), given])
         training_pair(read, given, val_fraction)
     except DataError as refusal:
         refusals.append(str(refusal))

@@ -10,8 +10,9 @@ from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
 from visgraft.data.division import divide
 from visgraft.data.formats.format import ColumnOption, Splits
+from visgraft.data.formats.label_table.submission import is_submission
 from visgraft.data.formats.split_files import files_in
-from visgraft.data.formats.table import read_splits
+from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.splits import split_name
 from visgraft.data.targets.targets import Targets
 from visgraft.data.targets.values import Values
@@ -41,6 +42,7 @@ def open_dataset(
             `pixel_rules`, such as a model's or another dataset's, replace those that are told from the images.
     """
     dataset = _choose(read_splits(path, task, (), **columns), split, val_fraction)
+    require_columns_used(columns, [dataset])
     _show_notes(dataset.notes)
     return dataset
 
@@ -64,6 +66,7 @@ def open_splits(
     splits = read_splits(data, task, (), **columns)
     log.info("%s", describe(splits))
     given = None if val is None else read_validation(val, splits, {**columns, **(val_options or {})})
+    require_columns_used(columns, [*splits.values(), given])
     training, validation = training_pair(splits, given, val_fraction, columns.get("version"), check=check)
     if len(training) < (whole := len(_training_part(splits))):
         log.info("Holding out %d of %d images for validation.", len(validation), whole)
@@ -92,6 +95,12 @@ def training_pair(
     _require_something_to_learn(training)
     if validation is None and "val" in splits and splits["val"] is not training:
         validation = splits["val"]
+        if validation.truth is None:
+            raise DataError(
+                f"{validation.source} has validation images without labels, such as {validation.key(0)}. Put them into "
+                "class folders or list their labels. To hold out a part of the training images instead, give only the "
+                "training folder or table."
+            )
     elif validation is None:
         training, validation = _divide(training, val_fraction, version)
         _require_something_to_learn(training)
@@ -132,6 +141,7 @@ def open_for_evaluation(
     Without `split` it is the data's val split, else its test split if that has labels, else all of the data.
     """
     splits = read_splits(data, task, classes, **columns)
+    require_columns_used(columns, splits.values())
     if split is None:
         dataset = _evaluation_part(splits)
     elif split_name(split) == "val" and "val" not in splits:
@@ -225,7 +235,7 @@ def _other_places(dataset: Dataset) -> str:
     folder = Path(dataset.source)
     if not folder.is_dir():
         return ""
-    tables = files_in(folder, ".csv")
+    tables = [file for file in files_in(folder, ".csv") if not is_submission(file)]
     return f" If the labels are in {tables[0]}, give that file." if tables else ""
 
 

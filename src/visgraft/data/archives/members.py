@@ -4,6 +4,7 @@ import re
 import stat
 import struct
 import tarfile
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -97,7 +98,9 @@ def list_members(file: BinaryIO, kind: str, path: str) -> Iterator[Member]:
 def _zip_members(file: BinaryIO, path: str) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
-            name = _plain_name(_zip_name(info), path, is_folder=info.filename.endswith(("/", "\\")))
+            if archive.getinfo(info.filename).CRC != info.CRC:
+                raise DataError(f"{path} holds two different files called {info.filename}. {_REPACK} with one.")
+            name = _plain_name(_zip_name(info, path), path, is_folder=info.filename.endswith(("/", "\\")))
             if stat.S_ISLNK(info.external_attr >> 16):
                 raise _link(name, path)
             if info.flag_bits & _ENCRYPTED_FLAG:
@@ -110,7 +113,7 @@ def _zip_members(file: BinaryIO, path: str) -> Iterator[Member]:
             yield Member(name, info.header_offset, info.file_size, info.compress_size, info.CRC, is_deflated)
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
+def _zip_name(info: zipfile.ZipInfo, path: str) -> str:
     """macOS and Linux write UTF-8 without saying so, and Windows' tools put it in a field of its own."""
     if info.flag_bits & _UTF8_FLAG or info.orig_filename.isascii():
         return info.filename
@@ -122,6 +125,13 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
         extra = extra[4 + length :]
     with suppress(UnicodeDecodeError):
         return written.decode()
+    # The zip does not say which code page it has. Read as the Western one, most others give signs in place of letters.
+    folder = info.filename.replace("\\", "/").rpartition("/")[0].rpartition("/")[2]
+    if not all(sign.isascii() or unicodedata.name(sign, "").startswith("LATIN") for sign in folder):
+        raise DataError(
+            f"{path} has names in an old encoding that it does not state, so a folder reads {folder!r:.60}. "
+            "Unpack it on a system in its language and give the folder, or pack it again with UTF-8 names."
+        )
     return info.filename
 
 

@@ -1,15 +1,18 @@
 """Choosing among the formats that see their data at a path."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from visgraft.core.errors import ConfigError, DataError, suggest
+from visgraft.core.errors import ConfigError, DataError, first_few, suggest
 from visgraft.data.archives.path import locate
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataFormat, DataOptions
-from visgraft.data.formats.leftovers import is_paperwork, left_out, untold, unused_images
+from visgraft.data.formats.leftovers import left_out, untold, unused_images
+from visgraft.data.formats.listed_splits import with_listed_splits
+from visgraft.data.formats.mentions import Contents
+from visgraft.data.formats.other_labels import require_no_other_labels
 from visgraft.data.formats.reading import Reading, read_at, read_below, read_searched
-from visgraft.data.images.listing import list_images
 from visgraft.data.targets.labels import ClassLabels
 
 FOLDER = "folder"
@@ -32,7 +35,9 @@ def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptio
         for reading in readings:
             # A folder may have been replaced by its pack, and boxes were never a classifier's data.
             if not (reading.fault and (name == FOLDER or options.task == ClassLabels.task)):
-                return _sound(reading)
+                divided = _divided(_sound(reading), Contents(path), options)
+                # The doubt is newer than the run, whose fingerprint tells whether this is still its data.
+                return reading if divided.fault else divided
     return _one_of(path, formats, options)
 
 
@@ -42,12 +47,13 @@ def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> 
     readings = read_at(path, others, options)
     if not path.is_dir():  # One file has one true format, though several may know its ending.
         return _settle(path, [each for each in readings if not each.fault] or readings[-1:], options)
-    if not (readings := readings or read_below(path, others, options) or read_searched(path, others, options)):
-        return _settle(path, read_at(path, folder, options), options)
-    if locate(path) and all(each.parts and each.parts[0].files() is None for each in readings):
+    readings = readings or read_below(path, others, options) or read_searched(path, others, options)
+    contents = Contents(path)
+    if readings and locate(path) and all(each.parts and each.parts[0].files() is None for each in readings):
         return _settle(path, readings, options)  # The archive is a shard, and its members are not loose files.
-    images, files = list_images(path)
-    files = [file for file in files if not is_paperwork(file)]
+    if not readings:
+        return _as_folder(contents, folder, others, options)
+    images, files = contents.images, contents.files
     # A fault is no reading where another format explains every file: a pack's labels start as a table does.
     if any(not each.fault and not _unread(each, files) for each in readings):
         readings = [each for each in readings if not each.fault]
@@ -55,19 +61,57 @@ def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> 
     # Every folder of images could be read as classes. That counts only where no other reading explains the images.
     if images and all(each.is_of_siblings or len(unused[each.format]) == len(images) for each in readings):
         readings = [*(each for each in read_at(path, folder, options) if each.fault or each.can_train), *readings]
-    chosen = _settle(path, readings, options)
+    chosen = _settle(path, [_divided(each, contents, options) for each in readings], options)
     if chosen and chosen.format.name != FOLDER:
-        _account(path, chosen, unused[chosen.format], files)
+        _account(path, chosen, unused[chosen.format], [file for file in files if file not in chosen.lists])
+    elif chosen:
+        weighed = tuple(suffix for each in readings for suffix in each.format.label_suffixes)
+        require_no_other_labels(chosen, contents, others, options, weighed)
     return chosen
 
 
+def _as_folder(
+    contents: Contents, folder: Sequence[DataFormat], others: Sequence[DataFormat], options: DataOptions
+) -> Reading | None:
+    """The reading of a folder in which no other format sees anything."""
+    for reading in read_at(contents.root, folder, options):
+        if options.task not in (None, *reading.format.tasks):  # Its targets may be in a file that was not found.
+            for each in read_at(contents.root, folder, replace(options, task=None)):
+                require_no_other_labels(each, contents, others, options)
+        reading = _sound(_divided(_sound(reading), contents, options))
+        require_no_other_labels(reading, contents, others, options)
+        return reading
+    return None
+
+
+def _divided(reading: Reading, contents: Contents, options: DataOptions) -> Reading:
+    if options.version == 1 or options.format == f"{FOLDER}:classes" or not contents.root.is_dir():
+        return reading
+    is_folder = reading.format.name == FOLDER
+    if is_folder and not reading.leaves_files:
+        return reading
+    return with_listed_splits(reading, contents, is_folder=is_folder)
+
+
 def _settle(path: Path, readings: list[Reading], options: DataOptions) -> Reading | None:
+    # An option rules out only what it cannot apply to. A reading with a fault may be the one that is meant.
     if options.task is not None:
-        readings = [each for each in readings if each.task] or readings
+        able = [each for each in readings if options.task in (each.format.tasks or [options.task])]
+        readings = [each for each in able if each.task or each.fault] or readings
+    if options.columns and not options.names:
+        readings = [each for each in readings if each.format.has_columns] or readings
     # A pack that agrees with its originals is no second reading. They go first, as their pixels may be newer.
     if any(_samples(each) != _samples(readings[0]) or each.fault for each in readings[1:]):
-        raise _tie(path, readings)
+        raise _tie(path, [_when_chosen(path, each, options) for each in readings])
     return _sound(readings[0]) if readings else None
+
+
+def _when_chosen(path: Path, reading: Reading, options: DataOptions) -> Reading:
+    """What --format would give. A format's fault may be only a doubt of its own, which that option ends."""
+    if not reading.fault or options.format:
+        return reading
+    chosen = read_at(path, [reading.format], replace(options, format=reading.format.name))
+    return chosen[0] if chosen else reading
 
 
 def _samples(reading: Reading) -> dict[str | None, object]:
@@ -108,5 +152,7 @@ def _tie(path: Path, readings: list[Reading]) -> DataError:
     for each in readings:
         by_task = f" or --task {each.task}" if all(tasks) and tasks.count(each.task) == 1 else ""
         outcome = f"but {each.fault}" if each.fault else f"{sum(map(len, each.splits.values()))} samples"
+        if classes := next((part.classes for part in each.splits.values()), None):
+            outcome += f" of {first_few(classes, 3)}"
         lines.append(f"\n  --format {each.format.name}{by_task}: {each.seen} ({outcome})")
     return DataError(f"{path} can be read in {len(readings)} ways. Choose one (`format=` in Python):{''.join(lines)}")

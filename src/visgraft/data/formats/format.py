@@ -11,6 +11,7 @@ from visgraft.data.dataset import Dataset
 # By the name of the split. Data without splits is under None.
 Splits = dict[str | None, Dataset]
 ColumnOption = str | Sequence[str] | None
+COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class DataOptions:
     format: str | None = None
     prefer: Sequence[str] = ()
     version: int = 2
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the column options that are set."""
+        return [name for name in COLUMN_OPTIONS if getattr(self, name)]
 
     def variant(self, name: str, *known: str) -> str:
         """What the user wrote after `name:` as the format, which must be one of `known`. Empty if nothing."""
@@ -62,6 +68,8 @@ class DataFormat:
         claims: A short phrase for what it sees at a path, such as "120 YOLO label files in labels/", or None.
         open: Reads a path that it claims.
         label_suffixes: The endings of the files that it reads or tells of. Other label files are noted as unused.
+        tasks: Those that its data can serve. Empty for all.
+        has_columns: Whether the column options mean anything to it.
         search: As `claims`, from all the images and other files under a folder. It is asked if no format claims that.
     """
 
@@ -70,4 +78,6 @@ class DataFormat:
     claims: Callable[[Path, DataOptions], str | None]
     open: Callable[[Path, DataOptions], Splits]
     label_suffixes: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    has_columns: bool = False
     search: Callable[[Path, Sequence[str], Sequence[str], DataOptions], str | None] | None = None

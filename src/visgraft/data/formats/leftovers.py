@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from visgraft.core.errors import first_few
 from visgraft.data.dataset import Dataset
 
+NOT_IMAGES = "files that are not images"
 _PAPERWORK = re.compile(r"(?i)(^|/)(readme|licen[cs]e|copying|citation|notice|changelog)[^/]*$|\.(md|rst|pdf|bib)$")
 
 
@@ -30,15 +32,28 @@ def is_paperwork(file: str) -> bool:
 
 def unused_images(root: Path, images: Sequence[str], parts: Iterable[Dataset]) -> list[str]:
     """Those of the `images` under `root` that are no part's files."""
-    used: set[str] = set()
+    used = {path for part in parts for paths in _spellings(root, part) for path in paths}
+    return [key for key in images if _plain(key) not in used]
+
+
+def paths_under(root: Path, part: Dataset, images: Sequence[str]) -> list[str]:
+    """For each sample, which of the `images` under `root` it shows, or ""."""
+    key_of = {_plain(key): key for key in images}
+    return [next((key_of[path] for path in paths if path in key_of), "") for paths in _spellings(root, part)]
+
+
+def _spellings(root: Path, part: Dataset) -> Iterator[list[str]]:
     real_root = os.path.realpath(root)
-    for part in parts:
-        folder, files = part.files() or (root, ())
-        # Both spellings, since a link may lead to the folder from outside or from inside `root`.
-        homes = {os.path.relpath(folder, root), os.path.relpath(os.path.realpath(folder), real_root)}
-        for file in files:
-            if os.path.isabs(file):  # noqa: PTH117 - a Path costs several times as much
-                used.add(os.path.relpath(os.path.realpath(file), real_root))
-            else:
-                used.update(os.path.normpath(f"{home}/{file}") for home in homes)
-    return [key for key in images if os.path.normpath(key) not in used]
+    folder, files = part.files() or (root, ())
+    # Both, since a link may lead to the folder from outside or from inside `root`.
+    homes = dict.fromkeys((os.path.relpath(folder, root), os.path.relpath(os.path.realpath(folder), real_root)))
+    for file in files:
+        if os.path.isabs(file):  # noqa: PTH117 - a Path costs several times as much
+            yield [_plain(os.path.relpath(os.path.realpath(file), real_root))]
+        else:
+            yield [_plain(f"{home}/{file}") for home in homes]
+
+
+def _plain(path: str) -> str:
+    """macOS and archives find a file by either spelling of an accent."""
+    return unicodedata.normalize("NFC", os.path.normpath(path))

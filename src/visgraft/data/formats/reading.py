@@ -8,6 +8,7 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataFormat, DataOptions, Splits
 from visgraft.data.formats.joining import for_task, join_sources
+from visgraft.data.formats.leftovers import NOT_IMAGES
 from visgraft.data.formats.tree import MAX_DEPTH, Tree, split_folders, split_word
 from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
 from visgraft.data.splits import SPLITS
@@ -22,6 +23,7 @@ class Reading:
     Attributes:
         parts: The datasets as the format gave them, before any were joined.
         is_of_siblings: It joins folders that lie side by side as classes do, or was found by a search among them.
+        lists: The files that gave it its splits afterwards.
     """
 
     format: DataFormat
@@ -30,10 +32,16 @@ class Reading:
     parts: Sequence[Dataset] = ()
     fault: DataError | None = None
     is_of_siblings: bool = False
+    lists: Sequence[str] = ()
 
     @property
     def task(self) -> str:
         return next((part.task for part in self.splits.values() if part.task), "")
+
+    @property
+    def leaves_files(self) -> bool:
+        """Whether class folders were read among other files. If not, a second listing to look at those is spared."""
+        return any(NOT_IMAGES in note for part in self.splits.values() for note in part.notes)
 
     @property
     def can_train(self) -> bool:

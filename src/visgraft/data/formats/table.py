@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from visgraft.data.formats.choice import choose_reading
 from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits, search_coco
 from visgraft.data.formats.demo import demo_folder
 from visgraft.data.formats.folder.dataset import claims_folder, open_folder_splits
-from visgraft.data.formats.format import ColumnOption, DataFormat, DataOptions, Splits
+from visgraft.data.formats.format import COLUMN_OPTIONS, ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.joining import for_task, join_sources
 from visgraft.data.formats.label_table.format import claims_table, open_table_splits
@@ -32,24 +32,37 @@ from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.images.survey import Survey
 from visgraft.data.splits import SPLITS
 from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.tags import Tags
+from visgraft.data.targets.values import Values
 
 
 def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callable[[Path, DataOptions], str | None]:
     return lambda path, options: phrase if test(path, options) else None
 
 
+_CLASSES, _BOXES = (ClassLabels.task, Tags.task), (Boxes.task,)
 # Every format is asked. Of two readings that give the same samples, the earlier is taken.
 FORMATS = [
-    DataFormat("folder", "a folder of images", claims_folder, open_folder_splits),
+    DataFormat("folder", "a folder of images", claims_folder, open_folder_splits, tasks=_CLASSES),
 
-    DataFormat("table", "a label table (.csv)", claims_table, open_table_splits, TABLE_SUFFIXES),
-    DataFormat("boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, BOX_SUFFIXES),
-
-    DataFormat("coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",), search_coco),
     DataFormat(
-        "voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt"), search_voc
+        "table", "a label table (.csv)", claims_table, open_table_splits, TABLE_SUFFIXES,
+        (*_CLASSES, Values.task), has_columns=True,
     ),
-    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, YOLO_SUFFIXES),
+    DataFormat(
+        "boxes", "a table of boxes (.csv)", claims_box_table, open_box_tables, BOX_SUFFIXES, _BOXES, has_columns=True
+    ),
+
+    DataFormat(
+        "coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",), _BOXES,
+        search=search_coco,
+    ),
+    DataFormat(
+        "voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt"), _BOXES,
+        search=search_voc,
+    ),
+    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, YOLO_SUFFIXES, _BOXES),
 
     DataFormat(
         "tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits,
@@ -59,7 +72,7 @@ FORMATS = [
     WEBDATASET,
 ]  # fmt: skip
 
-_OPTIONS = ("format", "path_column", "label_column", "split_column")
+_OPTIONS = ("format", *COLUMN_OPTIONS)
 
 
 def read_splits(
@@ -91,6 +104,17 @@ def read_splits(
         if isinstance(truth, Boxes) and options.version == 1:
             truth.keep_version(options.version)
     return _with_one_survey({split: for_task(dataset, task) for split, dataset in filled.items()}, rules)
+
+
+def require_columns_used(options: Mapping[str, object], datasets: Iterable[Dataset | None]) -> None:
+    """A column option that none of the data has a use for shows that another reading was meant. A run's are exempt."""
+    names = {each.format for each in datasets if each is not None}
+    given = [name for name in COLUMN_OPTIONS if options.get(name)]
+    if given and "version" not in options and names <= {each.name for each in FORMATS if not each.has_columns}:
+        raise ConfigError(
+            f"{given[0]} is set, but the data is read in the format {' and '.join(sorted(names))}, which has no "
+            "columns. Give the table itself as the data, or leave the option out."
+        )
 
 
 def _with_one_survey(splits: Splits, rules: object) -> Splits:

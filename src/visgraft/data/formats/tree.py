@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from visgraft.core.errors import DataError
+from visgraft.data.formats.delimited.names import is_plain_folder
 from visgraft.data.splits import SPELLINGS, split_name
 from visgraft.data.targets.class_column import spelling_key
 
@@ -92,7 +93,8 @@ def split_folders(tree: Tree) -> dict[str, list[str]]:
     """The subfolders that stand for each split.
 
     A name that only holds a split's word may be a class, as "test_tube" is. It needs a second sign: another split's
-    folder with the same rest of the name or the same subfolders, or that splits are much of what lies here.
+    folder with the same rest of the name or the same subfolders, that splits are much of what lies here, or a rest
+    that says nothing, as in "test_images" and "test1".
     """
     words = {name: word for name in tree.children if (word := split_word(name))}
     inner = {name: tree.children[name].inner_names() for name in words}
@@ -104,9 +106,15 @@ def split_folders(tree: Tree) -> dict[str, list[str]]:
     adorned: dict[str, list[str]] = {}
     for name, word in words.items():
         shares_folders = 2 * sum(by_inner[each] > 1 for each in inner[name]) > len(inner[name]) > 1
+        says_no_more = word.rest.isdigit() or is_plain_folder(word.rest)
         if split_name(name):
             plain.setdefault(word.split, []).append(name)
-        elif by_rest[word.rest.lower()] > 1 or shares_folders or (word.is_whole and (are_common or are_all)):
+        elif (
+            by_rest[word.rest.lower()] > 1
+            or shares_folders
+            or says_no_more
+            or (word.is_whole and (are_common or are_all))
+        ):
             adorned.setdefault(word.split, []).append(name)
     return adorned | plain
 

@@ -20,7 +20,7 @@ from visgraft.core.pixel_rules import DEFAULT_RULES
 from visgraft.core.sample import Sample
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption
-from visgraft.data.formats.table import read_splits
+from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.formats.tsv.layout import FORMAT_KEY, PIXELS_KEY, TASK_KEY
 from visgraft.data.formats.tsv.lineidx import index_paths
 from visgraft.data.formats.tsv.pack_folder import replacing_pack
@@ -65,6 +65,7 @@ def pack_dataset(
     if not 1 <= quality <= 100:
         raise ConfigError(f"quality is {quality}. Give a number from 1 to 100.")
     splits = read_splits(data, task, (), **columns)
+    require_columns_used(columns, splits.values())
     for note in dict.fromkeys(note for dataset in splits.values() for note in dataset.notes):
         log.warning("%s", note)
     packers = [_SplitPacker(split or _NAME_WITHOUT_SPLIT, splits[split], shards, max_side, quality) for split in splits]

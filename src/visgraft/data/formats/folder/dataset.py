@@ -10,8 +10,8 @@ from visgraft.data.formats.folder.flat_split import listed_classes
 from visgraft.data.formats.folder.layout import VARIANTS, Layout, find_layout, leading, version_1_layout
 from visgraft.data.formats.folder.masks import find_mask
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
-from visgraft.data.formats.leftovers import is_paperwork, left_out
-from visgraft.data.formats.tree import Tree
+from visgraft.data.formats.leftovers import NOT_IMAGES, is_paperwork, left_out
+from visgraft.data.formats.tree import Tree, split_word
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
 from visgraft.data.splits import split_name
@@ -48,7 +48,7 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     if not images:
         found = f" It holds {first_few(others)}." if others else ""
         if archives := [file for file in others if file.lower().endswith(ARCHIVE_SUFFIXES)]:
-            raise DataError(f"{root} holds no images.{found} Give an archive itself, such as {root / archives[0]}.")
+            raise DataError(f"{root} holds no images.{found} {_archive_advice(root, archives)}")
         raise DataError(f"{root} holds no images.{found} Put the images of each class into a folder of its own.")
 
     try:
@@ -75,7 +75,7 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         *left_out(
             root, "images in hidden folders, whose names start with a dot", [*filter(is_hidden.__contains__, unused)]
         ),
-        *left_out(root, "files that are not images", [file for file in others if not is_paperwork(file)]),
+        *left_out(root, NOT_IMAGES, [file for file in others if not is_paperwork(file)]),
         *left_out(root, "empty folders", _empty_folders(root, tree, layout, every_other)),
     ]
     if None in layout and not variant:
@@ -87,6 +87,15 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         keys, truth = _targets(root, each, classes, options, notes)
         splits[split] = Paired(ImageFiles(root, root, keys), truth, classes=classes, notes=notes)
     return splits
+
+
+def _archive_advice(root: Path, archives: list[str]) -> str:
+    by_split = {word.split: file for file in reversed(archives) if (word := split_word(Path(file).name))}
+    if len(archives) > 1 and "train" not in by_split:
+        return "Give one archive if it has all the data. Else unpack each into a folder of its own, and give this path."
+    val = f" --val {root / by_split['val']}" if "val" in by_split and "train" in by_split else ""
+    test = " The test archive is for `visgraft evaluate`." if "test" in by_split and "train" in by_split else ""
+    return f"Give an archive itself, such as {root / by_split.get('train', archives[0])}{val}.{test}"
 
 
 def _layout(root: Path, tree: Tree, images: list[str], variant: str, options: DataOptions) -> Layout:

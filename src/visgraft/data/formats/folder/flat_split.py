@@ -1,6 +1,7 @@
 """The classes of a split that has no class folders, from a list that lies with it, as in Tiny ImageNet's val/."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from visgraft.data.targets.class_column import spelling_key
 
 _SUFFIXES = (".txt", ".csv", ".tsv", ".tab")
 _MAX_LISTS = 10
+# Kaggle's ImageNet has the class before each of its boxes.
+_BOXES_OF_ONE_CLASS = re.compile(r"^(\S+)(?: [\d.]+){4}(?: \1(?: [\d.]+){4})*$")
 
 
 def listed_classes(
@@ -79,7 +82,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     try:
         for number, line in lines:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            yield number, [cell.strip() for cell in cells]
+            yield number, [_BOXES_OF_ONE_CLASS.sub(r"\1", cell.strip()) for cell in cells]
     except csv.Error as error:
         raise DataError(f"cannot read {path}, line {number}: {error}. Mend it, or move the file away.") from error
 

@@ -27,12 +27,19 @@ def find_layout(root: Path, tree: Tree, variant: str, known: Collection[str]) ->
         return _one_level_down(layout) if variant == "inner" else layout
     readings: dict[str, Layout] = {} if is_sure else {"classes": {None: base}}
     readings["classes" if None in layout else "splits"] = layout
-    if _have_the_same_subfolders(leading(layout)) or _is_nearly_one_folder(leading(layout)):
+    top = leading(layout)
+    if _have_the_same_subfolders(top) or _is_nearly_one_folder(top) or _is_an_index(top):
         readings["inner"] = _one_level_down(layout)
     fitting = [each for each in readings.values() if all(spelling_key(name) in known for name in _classes(each))]
     if len(choices := fitting or list(readings.values())) == 1:
         return choices[0]
     lines = "".join(f"\n  --format folder:{name}: {_describe(each)}" for name, each in readings.items())
+    if None in layout and len(top.children) <= len(SPLITS) and _have_the_same_subfolders(top):
+        largest, *rest = sorted(top.children.values(), key=lambda child: -child.count)
+        lines += (
+            f"\nIf {first_few(top.children)} are splits, neither is right. Rename them to train, val or test, or give "
+            f"the training folder and another apart, as in: {root / largest.path} --val {root / rest[0].path}"
+        )
     raise DataError(f"{root} can be read in {len(readings)} ways. Choose one (`format=` in Python):{lines}")
 
 
@@ -173,6 +180,20 @@ def _is_nearly_one_folder(tree: Tree) -> bool:
     """As pets/, with cat/ and dog/ in it, is beside a few pictures in docs/."""
     divided = [child.unwrapped() for child in tree.children.values() if len(child.inner_names()) > 1]
     return len(divided) == 1 < len(tree.children) and divided[0].count - len(divided[0].own) >= 0.9 * tree.count
+
+
+def _is_an_index(tree: Tree) -> bool:
+    """As a/ and b/ are, with airfield/ and arch/ in the first, and bar/ in the second."""
+    return (
+        len(tree.children) > 1
+        and all(
+            len(letter) == 1
+            and child.children
+            and all(name.lower().startswith(letter.lower()) for name in child.children)
+            for letter, child in tree.children.items()
+        )
+        and any(len(child.children) > 1 for child in tree.children.values())
+    )
 
 
 def _one_level_down(layout: Layout) -> Layout:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.data.dataset import Dataset
 from visgraft.data.formats.delimited.names import is_plain_folder, named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.label_table.dataset import open_tables
@@ -85,6 +86,8 @@ def _folders_suffice(path: Path, tables: list[Path], options: DataOptions) -> bo
         splits = open_tables(table_of_each_split(path, options)[0], path, options, [])
     except DataError:
         return not is_meant
+    if _adds_boxes_to_folders(next(iter(splits.values()))):
+        return True
     pairs = _folders_and_labels(splits)
     used = {folder for folder, _ in pairs}
     if used <= {""}:
@@ -96,6 +99,14 @@ def _folders_suffice(path: Path, tables: list[Path], options: DataOptions) -> bo
         is_for_training = any(split_of(table, path) == "train" for table in tables)
         return _lie_as_class_folders(splits) and not (renames and is_for_training)
     return all(holds_predictions(table, options) for table in tables)
+
+
+def _adds_boxes_to_folders(part: Dataset) -> bool:
+    """Whether each label is the name of the image's folder with numbers behind it, as in Kaggle's ImageNet."""
+    if (truth := part.truth) is None:
+        return False
+    rests = ((truth.text(row) or "").removeprefix(part.key(row).split("/")[-2:][0]) for row in range(len(part)))
+    return all(re.match(r"( [\d.]+){4}", rest) for rest in rests)
 
 
 def _contradicts_folders(path: Path, splits: Splits, *, is_for_training: bool) -> bool:

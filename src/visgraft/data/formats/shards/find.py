@@ -66,11 +66,7 @@ def by_split(found: Found, path: Path, notes: list[str]) -> dict[str | None, lis
         series[_series(shard.relative_to(found.root))].append(shard)
     configs = sorted({each.config for each in series})
     if len(configs) > 1 and not is_pattern(path):
-        raise DataError(
-            f"{path} has shards in several folders, as a data set with several configurations does: "
-            f"{first_few((each or '.' for each in configs), 12)}. Give one of them, such as {path / configs[-1]}, "
-            f"or a pattern for shards that belong together, such as '{path}/*/*{found.shards[0].suffix}'."
-        )
+        raise _several_folders(path, configs, found.shards[-1].relative_to(found.root))
     splits: dict[str | None, list[_Series]] = defaultdict(list)
     for each in series:
         splits[each.split].append(each)
@@ -84,6 +80,21 @@ def by_split(found: Found, path: Path, notes: list[str]) -> dict[str | None, lis
         if each.total and len(series[each]) < each.total:
             notes.append(f"{path} has only {len(series[each])} of the {each.total} shards like {series[each][0].name}.")
     return {split: sorted(shard for each in chosen[split] for shard in series[each]) for split in chosen}
+
+
+def _several_folders(path: Path, configs: list[str], shard: Path) -> DataError:
+    listed = first_few((each or "." for each in configs), 12)
+    if all("=" in each for each in configs):
+        return DataError(
+            f"{path} keeps a column in the names of its folders, which are not read: {listed}. Write the shards "
+            "again without partitioning by that column."
+        )
+    one = path / configs[-1] if (path / configs[-1]).is_dir() else path / shard.parent
+    return DataError(
+        f"{path} has shards in several folders, as a data set with several configurations does: {listed}. "
+        f"Give one of them, such as {one}, or a pattern for shards that belong together, such as "
+        f"'{path}{'/*' * len(shard.parts)}{shard.suffix}'."
+    )
 
 
 class _Series(NamedTuple):

@@ -90,9 +90,14 @@ class _Kind:
 _PARQUET = _Kind("parquet", "Parquet", ".parquet", ParquetShard, holds_images)
 _WEBDATASET = _Kind("webdataset", "WebDataset", ".tar", TarShard, holds_samples)
 
-PARQUET = DataFormat(_PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.open, (".parquet",))
+PARQUET = DataFormat(_PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.open, (".parquet",), has_columns=True)
 WEBDATASET = DataFormat(
-    _WEBDATASET.name, "WebDataset shards", _WEBDATASET.claims, _WEBDATASET.open, (".tar", ".txt", ".json")
+    _WEBDATASET.name,
+    "WebDataset shards",
+    _WEBDATASET.claims,
+    _WEBDATASET.open,
+    (".tar", ".txt", ".json"),
+    has_columns=True,
 )
 
 
