@@ -162,3 +162,11 @@ def test_the_training_table_tells_where_the_numbers_of_the_others_start(tmp_path
 def test_each_outline_gives_the_box_around_it(outlines):
     expected = [[ends(axis) for ends in (min, max) for axis in zip(*points, strict=True)] for points in outlines]
     assert [list(map(float, box.values())) for box in boxes_in_cell(str(outlines))] == expected
+
+
+PIECES = [*"[](){},;|: '", "1", "20.5", "-3", "cat", "bbox", "POLYGON ", ", dtype=f4", "np.int64(", "array("]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_any_cell_gives_boxes_or_none(text):
+    assert all(isinstance(field, str) for box in boxes_in_cell(text) or () for field in box.values())

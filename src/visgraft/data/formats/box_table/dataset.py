@@ -78,7 +78,7 @@ def open_box_tables(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     for table in tables:
         for split, images in table.rows_by_image().items():
             for key, rows in images.items():
-                other, place = places.setdefault(str(table.root / key), (split, table.cells.place(rows[0])))
+                other, place = places.setdefault(posixpath.join(table.root, key), (split, table.cells.place(rows[0])))
                 if other != split:
                     raise DataError(
                         f"{key} is in {other} on {place}, and in {split} on {table.cells.place(rows[0])}. "

@@ -44,7 +44,7 @@ def boxes_in(text: str) -> list[Fields] | None:
     if outlines := _outlines(text):
         return [_around(points) for points in outlines]
     text = _TYPE.sub(r"\1", text)
-    groups = [NUMBER.findall(part) for part in re.split(r"[\])|]" if text[0] in "[(" else "[|]", text)]
+    groups = [NUMBER.findall(part) for part in re.split(r"[\])|]" if text.startswith(("[", "(")) else "[|]", text)]
     numbers = [number for group in groups for number in group]
     sizes = {len(NUMBER.findall(part)) for part in text.split(";")} if len(numbers) > 4 and ";" in text else set()
     if (sizes or set(map(len, groups))) - {0} in ({4}, {2}) and len(numbers) % 4 == 0:
