@@ -23,7 +23,8 @@ def to_srgb(image: Image.Image, profile: bytes | None, rules: PixelRules) -> Pix
     mode = "CMYK" if image.mode == "CMYK" else Image.getmodebase(image.mode).replace("P", "RGB")
     if image.has_transparency_data:
         image = image.convert("RGBA")
-        alpha = image.getchannel("A")
+        if rules.revision == 1 or not has_unused_alpha(image):
+            alpha = image.getchannel("A")
     if transform := profile_transform(profile, mode, rules):
         image = transform.point(image if image.mode == mode else image.convert(mode))
     if alpha is not None and alpha.getextrema() != (255, 255):
@@ -31,6 +32,24 @@ def to_srgb(image: Image.Image, profile: bytes | None, rules: PixelRules) -> Pix
         ground = _visible_ground(np.asarray(image), rules)
         image = Image.alpha_composite(Image.new("RGBA", image.size, (ground, ground, ground)), image)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def has_unused_alpha(rgba: Image.Image) -> bool:
+    """Whether it would hide all of a picture. Some writers leave the fourth band at 0, or take 1 for opaque."""
+    return bool(np.asarray(rgba.getchannel("A")).max() <= 1 and not _is_even(np.asarray(rgba)[..., :3]))
+
+
+def is_alpha(bands: np.ndarray) -> bool:
+    """Whether a fourth band that nothing declares is transparency. That is mostly all or nothing, and light is not."""
+    band = bands[..., 3]
+    if ((band == 0) | (band == np.iinfo(band.dtype).max)).mean() < 0.5:
+        return False
+    # The zeros may be the border of an aerial photo. Light seldom stays at its highest value.
+    return bool(10 * (band == band.max()).sum() >= (band > 0).sum() or _is_even(bands[band > 0][None, :, :3]))
+
+
+def _is_even(colours: np.ndarray) -> bool:
+    return bool((colours == colours[0, 0]).all())
 
 
 def profile_transform(profile: bytes | None, mode: str, rules: PixelRules) -> ImageCms.ImageCmsTransform | None:

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -15,8 +16,9 @@ from visgraft.core.files import PathLike
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels
 from visgraft.data.archives.path import Place, locate
-from visgraft.data.images.colour import profile_transform, to_srgb
-from visgraft.data.images.depth import Deep, deep_colour, deep_grey, has_planes, is_deep_colour, narrowed
+from visgraft.data.images.colour import is_alpha, profile_transform, to_srgb
+from visgraft.data.images.depth import Deep, deep_colour, deep_grey, narrowed
+from visgraft.data.images.heic import require_no_zeroed_data
 from visgraft.data.images.jpeg import (
     ORIENTATION_TAG,
     JpegHeader,
@@ -26,7 +28,11 @@ from visgraft.data.images.jpeg import (
     require_all_scans,
     require_whole_behind_quirks,
 )
-from visgraft.data.images.kinds import is_heic, other_kind, raw_kind
+from visgraft.data.images.kinds import is_heic, is_raw, other_kind
+from visgraft.data.images.tiff import first_page, is_for_tifffile, tiff_values
+
+if TYPE_CHECKING:
+    from pi_heif import HeifFile
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30
@@ -100,6 +106,8 @@ def decode_stored(
         raise DataError(f"cannot decode {location}: models of the first release read no HEIC. Convert it to JPEG.")
     try:
         if header is None:
+            if rules.revision > 1 and (deep := deep_tiff(encoded, location)):
+                return to_srgb(narrowed(deep, location, rules), deep.profile, rules), deep.orientation
             return _decode_with_pillow(encoded, location, min_side, rules)
         return _decode_jpeg(encoded, header, location, min_side, rules), header.orientation
     except (DataError, MemoryError):
@@ -108,15 +116,34 @@ def decode_stored(
         raise _refusal(encoded, location, error) from error
 
 
+def deep_tiff(encoded: bytes, location: str) -> Deep | None:
+    """The values of a TIFF that is not for Pillow."""
+    if (page := first_page(encoded)) is None:
+        return None
+    if is_raw(encoded, page):
+        raise ValueError("only its preview can be read")
+    if not is_for_tifffile(page):
+        return None
+    _check_size(page.imagewidth, page.imagelength, location)
+    return tiff_values(page, MAX_PIXELS)
+
+
+def open_heic(encoded: bytes, location: str) -> "HeifFile":
+    """Only the header is read so far."""
+    require_extra("heic", f"reading the HEIC photo {location}", "pi_heif", error=DataError)
+    import pi_heif
+
+    photo = pi_heif.open_heif(io.BytesIO(encoded))
+    _check_size(photo.size[0], photo.size[1], location)
+    return photo
+
+
 @contextmanager
 def opened(encoded: bytes, location: str) -> Iterator[Image.Image]:
     """The file as a Pillow image. But for HEIC, only its header is read so far."""
     if is_heic(encoded):
-        require_extra("heic", f"reading the HEIC photo {location}", "pi_heif", error=DataError)
-        import pi_heif
-
-        photo = pi_heif.open_heif(io.BytesIO(encoded))
-        _check_size(photo.size[0], photo.size[1], location)
+        photo = open_heic(encoded, location)
+        require_no_zeroed_data(encoded)
         yield photo.to_pillow()
         return
     Image.init()
@@ -129,11 +156,15 @@ def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
     """Apply an EXIF orientation. Values other than 2 to 8 change nothing."""
     if orientation not in _TURNS:
         return pixels
-    swap, row_step, column_step = _TURNS[orientation]
     # Moving whole pixels is several times quicker than moving their bytes one by one.
     whole = np.ascontiguousarray(pixels).view("V3")[..., 0]
-    turned = (whole.T if swap else whole)[::row_step, ::column_step]
-    return turned.copy()[..., None].view(np.uint8)
+    return turned(whole, orientation).copy()[..., None].view(np.uint8)
+
+
+def turned(array: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of an array whose first axes are rows and columns, with an EXIF orientation applied."""
+    swap, row_step, column_step = _TURNS.get(orientation, (False, 1, 1))
+    return (array.swapaxes(0, 1) if swap else array)[::row_step, ::column_step]
 
 
 def rgb_pixels(image: Image.Image, location: str, rules: PixelRules, deep: Deep | None = None) -> Pixels:
@@ -146,9 +177,10 @@ def rgb_pixels(image: Image.Image, location: str, rules: PixelRules, deep: Deep 
 
 
 def has_undeclared_band(image: Image.Image) -> bool:
-    """Whether Pillow has taken a TIFF's fourth band for transparency, though the file does not say that it is."""
+    """Whether Pillow has taken a TIFF's fourth band for transparency, though nothing says that it is."""
     tags = getattr(image, "tag_v2", {})
-    return image.mode == "RGBA" and BITSPERSAMPLE in tags and not tags.get(EXTRASAMPLES)
+    is_undeclared = image.mode == "RGBA" and BITSPERSAMPLE in tags and not tags.get(EXTRASAMPLES)
+    return is_undeclared and not is_alpha(np.asarray(image))
 
 
 def pillow_orientation(image: Image.Image, rules: PixelRules) -> int:
@@ -180,18 +212,11 @@ def _decode_jpeg(encoded: bytes, header: JpegHeader, location: str, min_side: in
 
 def _decode_with_pillow(encoded: bytes, location: str, min_side: int | None, rules: PixelRules) -> tuple[Pixels, int]:
     with opened(encoded, location) as image:
-        if rules.revision > 1 and raw_kind(encoded, getattr(image, "tag_v2", {})):
-            raise ValueError("only its preview can be read")
         if (factor := reduction(image.height, image.width, min_side)) > 1:
             image.draft(None, (image.width // factor, image.height // factor))
-        deep = deep_colour(encoded, location, rules) if needs_both_bytes(image, rules) else None
+        deep = deep_colour(image, encoded) if rules.revision > 1 else None
         image.load()
         return rgb_pixels(image, location, rules, deep), pillow_orientation(image, rules)
-
-
-def needs_both_bytes(image: Image.Image, rules: PixelRules) -> bool:
-    """Whether this is a 16-bit colour file for which Pillow's own 8 bits will not do."""
-    return rules.revision > 1 and is_deep_colour(image) and (rules.levels is not None or has_planes(image))
 
 
 def _refusal(encoded: bytes, location: str, error: Exception) -> DataError:

@@ -1,5 +1,6 @@
 """The quick way through a JPEG file: its header in a few lines of Python, its pixels in libjpeg-turbo."""
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -15,12 +16,16 @@ _END_OF_IMAGE = b"\xff\xd9"
 _EXIF_MARKER = 0xE1
 _PROFILE_MARKER = 0xE2
 _SCAN_MARKER = 0xDA
+_INTERVAL_MARKER = 0xDD
 _PROGRESSIVE_MARKERS = (0xC2, 0xC6, 0xCA, 0xCE)
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MARKERS_WITHOUT_LENGTH = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xDA)})
 _NEXT_SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 # libjpeg's warnings that mean lost pixels. Pillow would paint those grey and say nothing.
 _SIGNS_OF_DAMAGE = ("premature end of data", "bad Huffman code", "bad arithmetic code", "instead of RST")
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+_HOLE, _MOST_PADDING = bytes(64), 16
 
 
 class JpegHeader(NamedTuple):
@@ -64,6 +69,12 @@ def read_jpeg_header(encoded: bytes) -> JpegHeader | None:
             position = end
     except (ValueError, IndexError, struct.error):
         return None
+
+
+def jpeg_bits(encoded: bytes) -> int | None:
+    """The bits of a sample, or None for anything but a JPEG with a frame."""
+    segments = _segments(encoded) if encoded.startswith(b"\xff\xd8\xff") else ()
+    return next((body[0] for marker, body, _ in segments if marker in _FRAME_MARKERS and body), None)
 
 
 def reduction(height: int, width: int, min_side: int | None) -> int:
@@ -114,18 +125,58 @@ def require_all_scans(encoded: bytes) -> None:
 
 def require_whole_behind_quirks(encoded: bytes) -> None:
     """Raise a ValueError if pixels are lost. libjpeg tells only its first warning, so it gets a file without quirks."""
-    parts, is_progressive = [encoded[:2]], False
+    segments, is_progressive = [], False
     for marker, body, scan in _segments(encoded):
         is_progressive |= marker in _PROGRESSIVE_MARKERS
         if marker == _SCAN_MARKER and not is_progressive:
             body = body[:-3] + b"\0\x3f\0"  # Some phones leave these unused fields at zero.
         if marker < 0xE0:
-            parts += [struct.pack(">BBH", 0xFF, marker, len(body) + 2), body, scan]
+            segments.append((marker, body, scan))
+    if not _left_over(segments):
+        return
+    # Bytes that no block used are a camera's padding, or show that the decoder lost its place.
+    _require_all_restarts(segments)
+    unpadded = [(marker, body, _without_padding(scan)) for marker, body, scan in segments]
+    left = _left_over(unpadded)
+    is_inside_scan = left and left[2] != "d9" and int(left[1]) > _MOST_PADDING
+    if is_inside_scan or (left and any(_HOLE in scan for _, _, scan in unpadded)):
+        raise ValueError("a part of its data is overwritten")
+
+
+def _left_over(segments: list[tuple[int, bytes, bytes]]) -> re.Match[str] | None:
+    """Decode them. Raise a ValueError if pixels are lost, and return libjpeg's warning of unused bytes."""
+    parts = [struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body + scan for marker, body, scan in segments]
     try:
-        simplejpeg.decode_jpeg(b"".join([*parts, _END_OF_IMAGE]), min_height=1, min_width=1)
+        simplejpeg.decode_jpeg(b"".join([b"\xff\xd8", *parts, _END_OF_IMAGE]), min_height=1, min_width=1)
     except ValueError as error:
         if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
             raise
+        return _LEFT_OVER.search(str(error))
+    return None
+
+
+def _without_padding(scan: bytes) -> bytes:
+    """Zeros also decode, as pixels that never were. A few stay before each marker, since data can end in them."""
+    pieces = [piece[: len(piece.rstrip(b"\0")) + 4] for piece in _RESTART.split(scan)]
+    return b"".join(piece + marker for piece, marker in zip(pieces, [*_RESTART.findall(scan), b""], strict=True))
+
+
+def _require_all_restarts(segments: list[tuple[int, bytes, bytes]]) -> None:
+    """Raise a ValueError if a scan has fewer restart markers than its blocks call for."""
+    interval = height = width = 0
+    sampling: dict[int, tuple[int, int]] = {}
+    for marker, body, scan in segments:
+        if marker in _FRAME_MARKERS:
+            height, width = struct.unpack_from(">HH", body, 1)
+            sampling = {name: divmod(both, 16) for name, both in zip(body[6::3], body[7::3], strict=True)}
+        elif marker == _INTERVAL_MARKER:
+            interval = int.from_bytes(body)
+        elif marker == _SCAN_MARKER and interval:
+            most_across, most_down = map(max, zip(*sampling.values(), strict=True))
+            across, down = sampling.get(body[1], (1, 1)) if body[0] == 1 else (1, 1)
+            units = math.ceil(width * across / (8 * most_across)) * math.ceil(height * down / (8 * most_down))
+            if len(_RESTART.findall(scan)) < (units - 1) // interval:
+                raise ValueError("some of its rows are lost")
 
 
 def _segments(encoded: bytes) -> Iterator[tuple[int, bytes, bytes]]:

@@ -1,11 +1,13 @@
 """Telling what a file is that cannot be read, so that a sound one is not called damaged."""
 
-import io
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from PIL import TiffImagePlugin as Tiff
+from visgraft.data.images.jpeg import jpeg_bits
+from visgraft.data.images.tiff import first_page, is_for_tifffile, layout_in_words
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
 
 _RAW = "a camera's RAW file. Develop it to JPEG or TIFF"
 _VIDEO = "a video. Save its frames as images"
@@ -25,8 +27,7 @@ _SIGNATURES = {
     rb".{0,400}<svg": f"an SVG drawing. {_CONVERT}",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
-_DNG_VERSION, _MAKE, _SUBFILE_TYPE = 50706, 271, 254
-_NUMBERS = {1: "integers", 2: "signed integers", 3: "floating-point numbers"}
+_DNG_VERSION, _MAKE, _SUB_IMAGES = 50706, 271, 330
 
 
 def is_heic(encoded: bytes) -> bool:
@@ -38,30 +39,21 @@ def other_kind(encoded: bytes) -> str | None:
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, encoded, re.DOTALL):
             return kind
-    with suppress(Exception):  # Then it is no TIFF, or a damaged one.
-        tags = Tiff.ImageFileDirectory_v2(encoded[: 16 if encoded[2] == 43 else 8])
-        (file := io.BytesIO(encoded)).seek(tags.next)
-        tags.load(file)
-        return raw_kind(encoded, tags) or _odd_tiff(tags)
-    return None
-
-
-def raw_kind(encoded: bytes, tags: Mapping[int, object]) -> str | None:
-    """Most RAW files are TIFFs, whose first image is only a preview."""
-    if not tags:
+    if (bits := jpeg_bits(encoded)) in range(9, 17):
+        return f"a JPEG of {bits} bits. {_CONVERT} with 16 bits"
+    if (page := first_page(encoded)) is None:
         return None
-    has_preview = _MAKE in tags and Tiff.SUBIFD in tags and tags.get(_SUBFILE_TYPE) == 1
-    return _RAW if has_preview or _DNG_VERSION in tags or encoded[8:11] == b"CR\2" else None
-
-
-def _odd_tiff(tags: Tiff.ImageFileDirectory_v2) -> str | None:
-    bits, bands = tags[Tiff.BITSPERSAMPLE][0], tags.get(Tiff.SAMPLESPERPIXEL, 1)
-    number, photometric = tags.get(Tiff.SAMPLEFORMAT, (1,))[0], tags[Tiff.PHOTOMETRIC_INTERPRETATION]
-    layout = (tags.prefix, photometric, (number,), 1, (bits,) * bands, tags.get(Tiff.EXTRASAMPLES, ()))
-    has_extra_plane = tags.get(Tiff.PLANAR_CONFIGURATION) == 2 and tags.get(Tiff.EXTRASAMPLES) == (0,)
-    if layout in Tiff.OPEN_INFO and not has_extra_plane:
+    if is_raw(encoded, page):
+        return _RAW
+    if is_for_tifffile(page) or (page.bitspersample in (1, 2, 4, 8) and page.samplesperpixel <= 4):
         return None
     return (
-        f"a TIFF with {bands} band{'s' * (bands > 1)} of {bits}-bit {_NUMBERS[number]}, in a layout that is not read. "
+        f"a TIFF with {layout_in_words(page)}, in a layout that is not read. "
         "Save one or three bands as a PNG of 8 or 16 bits"
     )
+
+
+def is_raw(encoded: bytes, page: "TiffPage") -> bool:
+    """Most RAW files are TIFFs, whose first image is only a preview."""
+    has_preview = _MAKE in page.tags and _SUB_IMAGES in page.tags and page.subfiletype == 1
+    return has_preview or _DNG_VERSION in page.tags or encoded[8:11] == b"CR\2"

@@ -13,7 +13,7 @@ from visgraft.data.splits import split_name
 # JPEG XL cannot be decoded. It is listed so that such photos are reported, not silently left out.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif", ".jxl"),
 )
 
 _LITTER_NAMES = frozenset(

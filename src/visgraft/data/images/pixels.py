@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from PIL.TiffImagePlugin import BITSPERSAMPLE, COMPRESSION
 
 from visgraft.core.errors import DataError
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels
-from visgraft.data.images.colour import to_srgb
+from visgraft.data.images.colour import has_unused_alpha, is_alpha, to_srgb
 from visgraft.data.images.decode import (
     decode_image,
+    deep_tiff,
     has_undeclared_band,
-    needs_both_bytes,
+    open_heic,
     opened,
     pillow_orientation,
     read_encoded,
@@ -22,7 +24,7 @@ from visgraft.data.images.decode import (
     rgb_pixels,
     turn_upright,
 )
-from visgraft.data.images.depth import Deep, deep_colour, deep_grey, is_deep_colour, narrowed
+from visgraft.data.images.depth import Deep, deep_colour, deep_grey, narrowed
 from visgraft.data.images.kinds import is_heic
 
 
@@ -33,8 +35,10 @@ def as_pixels(image: Any, location: str, min_side: int | None = None, rules: Pix
     if isinstance(image, str | os.PathLike):
         return read_image(image, min_side, rules)
     if isinstance(image, Image.Image):
-        if needs_both_bytes(image, rules) and (encoded := _file_of(image)):
-            return decode_image(encoded, location, min_side, rules)
+        if rules.revision > 1:
+            if encoded := _file_of(image):
+                return decode_image(encoded, location, min_side, rules)
+            _refuse_misread_tiff(image, location, rules)
         try:
             image.load()
         except (OSError, ValueError, SyntaxError) as error:
@@ -43,7 +47,7 @@ def as_pixels(image: Any, location: str, min_side: int | None = None, rules: Pix
     array = _channels_last(image, location)
     if deep := _deep_array(array):
         return to_srgb(narrowed(deep, location, rules), None, rules)
-    if array.shape[2] == 4 and (rules.revision == 1 or _is_alpha(array[..., 3])):
+    if array.shape[2] == 4 and (rules.revision == 1 or is_alpha(array)):
         return to_srgb(Image.fromarray(array), None, rules)
     return np.array(np.broadcast_to(array[..., :3], (*array.shape[:2], 3)), order="C")
 
@@ -53,48 +57,60 @@ def unsettled(image: Any) -> Deep | Image.Image | None:
     try:
         if isinstance(image, str | os.PathLike):
             image = read_encoded(image)
-        if isinstance(image, Image.Image):
-            return _unsettled(image, _file_of(image) if is_deep_colour(image) else None)
+        if isinstance(image, Image.Image) and not (encoded := _file_of(image)):
+            return deep_grey(image, DEFAULT_RULES) or _transparent(image)
+        image = encoded if isinstance(image, Image.Image) else image
         if not isinstance(image, bytes):
             array = _channels_last(image, "")
             return _deep_array(array) or (
-                Image.fromarray(array) if array.shape[2] == 4 and _is_alpha(array[..., 3]) else None
+                _transparent(Image.fromarray(array)) if array.shape[2] == 4 and is_alpha(array) else None
             )
-        if image.startswith(b"\xff\xd8") or is_heic(image):
+        if image.startswith(b"\xff\xd8") or (is_heic(image) and not open_heic(image, "").has_alpha):
             return None
+        if deep := deep_tiff(image, ""):
+            if deep.takes_levels:
+                return deep
+            (file := narrowed(deep, "", DEFAULT_RULES)).info["icc_profile"] = deep.profile
+            return _transparent(file)
         with opened(image, "") as file:
-            return _unsettled(file, image)
+            return deep_colour(file, image) or deep_grey(file, DEFAULT_RULES) or _transparent(file)
     except MemoryError:
         raise
     except Exception:  # Decoding it will say what is wrong.
         return None
 
 
-def _unsettled(image: Image.Image, encoded: bytes | None) -> Deep | Image.Image | None:
-    deep = deep_colour(encoded, "", DEFAULT_RULES) if encoded and is_deep_colour(image) else None
-    if deep := deep or deep_grey(image, DEFAULT_RULES):
-        return deep._replace(alpha=None) if has_undeclared_band(image) else deep
-    return image.convert("RGBA") if image.has_transparency_data and not has_undeclared_band(image) else None
+def _transparent(image: Image.Image) -> Image.Image | None:
+    if not image.has_transparency_data or has_undeclared_band(image):
+        return None
+    rgba = image.convert("RGBA")
+    return None if rgba.getchannel("A").getextrema() == (255, 255) or has_unused_alpha(rgba) else rgba
 
 
 def _file_of(image: Image.Image) -> bytes | None:
-    """The bytes behind an image that is open at its first frame."""
-    if (file := getattr(image, "fp", None)) is None or file.closed or image.tell():
+    """The bytes behind a Pillow image that is not yet loaded, if loading may lose or spoil its values."""
+    if image.format not in ("TIFF", "PNG", "PPM", "JPEG2000") or not getattr(image, "tile", None) or image.tell():
+        return None
+    if (file := getattr(image, "fp", None)) is None or getattr(file, "closed", False):
         return None
     file.seek(0)
     return bytes(file.read())
 
 
+def _refuse_misread_tiff(image: Image.Image, location: str, rules: PixelRules) -> None:
+    if not (tags := getattr(image, "tag_v2", None)):
+        return
+    is_swapped = image.mode in ("I", "F") and tags.prefix == b"MM" and tags.get(COMPRESSION, 1) != 1
+    is_halved = rules.levels and image.mode in ("RGB", "RGBA") and tags.get(BITSPERSAMPLE, (8,))[0] > 8
+    if is_swapped or is_halved:
+        raise DataError(f"{location} is a TIFF whose values Pillow does not load rightly. Give its path or its bytes.")
+
+
 def _deep_array(array: np.ndarray) -> Deep | None:
     if array.dtype == np.uint8:
         return None
-    alpha = (array[..., 3] >> 8).astype(np.uint8) if array.shape[2] == 4 and _is_alpha(array[..., 3]) else None
+    alpha = (array[..., 3] >> 8).astype(np.uint8) if array.shape[2] == 4 and is_alpha(array) else None
     return Deep(array[..., :3], alpha=alpha)
-
-
-def _is_alpha(band: np.ndarray) -> bool:
-    """An array cannot say what its fourth channel is. Transparency is mostly all or nothing, and light is not."""
-    return bool(((band == 0) | (band == np.iinfo(band.dtype).max)).mean() >= 0.5)
 
 
 def _channels_last(image: Any, location: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Working out a set's pixel rules from a sample of its images."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,14 +12,15 @@ from PIL import Image
 from visgraft.core.errors import DataError
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.colour import is_faint
-from visgraft.data.images.depth import Deep, narrowed
+from visgraft.data.images.depth import Deep, narrowed, scene
 from visgraft.data.images.images import Images
 from visgraft.data.images.pixels import unsettled
 
 _MAX_KEYS, _MAX_IMAGES = 4096, 256
 # Past this many pixels the sample ends, once it has `_MIN_IMAGES`.
 _MAX_PIXELS, _MIN_IMAGES = 100_000_000, 16
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".heic")
+# Files with one of these endings are passed over once a few have proved to be plain photos.
+_PHOTO_SUFFIXES, _PHOTOS_TRIED = ("jpg", "jpeg", "heic", "heif", "hif"), 4
 _GROUNDS = (255, 128, 0, 192, 64)
 _GOLDEN_RATIO = 0.6180339887498949
 
@@ -53,7 +55,8 @@ def _rules_for(images: Images) -> PixelRules:
     for count, image in enumerate(_unsettled_among(images), 1):
         if isinstance(image, Deep):
             pixels += image.values[..., 0].size
-            ranges += [_range(image.values)] if image.values.dtype.kind != "f" else []
+            if image.takes_levels and (values := scene(image)) is not None:
+                ranges.append(_range(values))
             if image.alpha is not None and image.values.dtype.kind == "u":
                 clear.append(_thinned(np.dstack([image.values, image.alpha])))
         else:
@@ -70,16 +73,21 @@ def _rules_for(images: Images) -> PixelRules:
 
 def _unsettled_among(images: Images) -> Iterator[Deep | Image.Image]:
     read = plain = 0
+    photos: Counter[str] = Counter()
     for index in _spread(len(images)):
         with suppress(DataError):  # Screening reports it.
-            if images.key(index).lower().endswith(_PHOTO_SUFFIXES):
+            suffix = images.key(index).rpartition(".")[2].lower()
+            if photos[suffix] == _PHOTOS_TRIED:
                 continue
-            read += 1
             images.stamp(index)  # This refuses what is not a plain file, on which a read could wait for ever.
             original = images.original(index)
             if (image := unsettled(original)) is not None:
+                read, photos[suffix] = read + 1, -_MAX_KEYS
                 yield image
+            elif suffix in _PHOTO_SUFFIXES and photos[suffix] >= 0:
+                photos[suffix] += 1
             else:
+                read += 1
                 plain += not isinstance(original, bytes) or original.startswith(b"\xff\xd8")
         # A row of a container or a user's item can be dear, and sets that begin with such photos stay so.
         if read == _MAX_IMAGES or read == plain == _MIN_IMAGES:

@@ -27,6 +27,7 @@ from visgraft.data.formats.tsv.pack_folder import replacing_pack
 from visgraft.data.formats.tsv.write import write_tsv
 from visgraft.data.images.decode import decode_stored, turn_upright
 from visgraft.data.images.pixels import encode_png
+from visgraft.data.images.shrink import shrunk_unsettled
 from visgraft.data.pack.cells import IMAGE_CELLS, Objects, box_cell
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
 from visgraft.data.targets.boxes import upright_annotation
@@ -130,7 +131,7 @@ class _SplitPacker:
         elif labelmap:
             write_text(folder / labelmap, "".join(f"{name}\n" for name in self.dataset.classes))
         task = {TASK_KEY: self.dataset.task} if self._version > 1 else {}
-        # Images that are shrunk or come from memory have had the rules applied, and no longer show what they were.
+        # Images from memory have had the rules applied, and shrunk ones have lost their extremes.
         rules = self.dataset.pixel_rules
         pixels = {} if rules == DEFAULT_RULES else {FORMAT_KEY: 2, PIXELS_KEY: json.dumps(asdict(rules))}
         entries = {FORMAT_KEY: self._version, **task, **pixels, **self._files} | (
@@ -173,11 +174,13 @@ class _SplitPacker:
             further = self.extras.fields(sample.extras, {}, sample.masks)
         if self._max_side is not None and max(size) > self._max_side:
             height, width = (max(round(side * self._max_side / max(size)), 1) for side in size)
-            shrunk = Image.fromarray(turn_upright(stored, orientation)).resize(
-                (width, height), Image.Resampling.LANCZOS
-            )
-            shrunk.save(buffer := io.BytesIO(), "JPEG", quality=self._quality)
-            encoded = buffer.getvalue()
+            # A model with other pixel rules must still be able to apply them.
+            if (small := shrunk_unsettled(encoded, orientation, (height, width))) is None:
+                upright = Image.fromarray(turn_upright(stored, orientation))
+                shrunk = upright.resize((width, height), Image.Resampling.LANCZOS)
+                shrunk.save(buffer := io.BytesIO(), "JPEG", quality=self._quality)
+                small = buffer.getvalue()
+            encoded = small
             if boxes is not None:
                 scale = np.array([width / size[1], height / size[0]] * 2)
                 boxes = replace(
