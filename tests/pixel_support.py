@@ -1,9 +1,11 @@
 """Images that are not plain 8-bit sRGB."""
 
+import io
 import struct
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageCms, ImageDraw
 
 IMAGES = Path(__file__).parent / "fixtures" / "images"
@@ -38,6 +40,11 @@ def p3_as_srgb(colour):
 
 def ramp(low, high, dtype=np.uint16):
     return np.tile(np.linspace(low, high, 32), (24, 1)).astype(dtype)
+
+
+def tiff(values, **options):
+    tifffile.imwrite(file := io.BytesIO(), values, **options)
+    return file.getvalue()
 
 
 def drawing(colour, clear=(0, 0, 0, 0)):

@@ -4,6 +4,7 @@ import io
 import re
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
 from image_sets import encode, noise
@@ -65,6 +66,13 @@ def test_a_phones_heic_is_upright_and_in_srgb():
         decode_image(HEIC[:-60], "IMG_1.HEIC")
 
 
+def test_a_heic_with_zeroed_data_is_refused():
+    pytest.importorskip("pi_heif")
+    for damaged in (HEIC[:-80] + bytes(80), HEIC[:-100] + bytes(20) + HEIC[-80:]):
+        with pytest.raises(DataError, match="a part of it is zeroed"):
+            decode_image(damaged, "IMG_1.HEIC")
+
+
 def test_heic_without_the_extra_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pi_heif", None)
     with pytest.raises(DataError, match=r"IMG_1\.HEIC.*visgraft\[heic\]"):
@@ -96,6 +104,32 @@ def test_a_progressive_jpeg_needs_every_scan(ending):
             decode_image(PROGRESSIVE[:start] + ending, "cut")
 
 
+@pytest.mark.parametrize("padding", [b"", b"\0", bytes(40), b"\1\2\3"], ids=len)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"restart_marker_rows": 1},
+        {"restart_marker_blocks": 5, "subsampling": 0},
+        {"restart_marker_rows": 2, "progressive": True},
+        {"optimize": True},
+    ],
+    ids=str,
+)
+def test_padding_before_markers_is_harmless_and_hides_no_damage(options, padding):
+    clean = encode(Image.fromarray(noise(0, 24, 32)).resize((250, 190)), "JPEG", **options)
+    start = clean.index(b"\xff\xda")
+    jpeg = clean[:start] + re.sub(rb"(?=\xff[\xd0-\xd7\xd9])", lambda _: padding, clean[start:])
+    np.testing.assert_array_equal(decode_image(jpeg, "whole"), decode_image(clean, "whole"))
+    for cut in (len(jpeg) // 3, len(jpeg) // 2):
+        for damaged in (
+            jpeg[:cut] + jpeg[-2:],
+            jpeg[:cut].ljust(len(jpeg), b"\0") + jpeg[-2:],
+            jpeg[:cut] + bytes(2048) + jpeg[cut + 2048 :],
+        ):
+            with pytest.raises(DataError, match="part: it is damaged"):
+                decode_image(damaged, "part")
+
+
 @pytest.mark.parametrize("format", ["JPEG", "WEBP"])
 def test_xmp_turns_neither_a_file_nor_a_pillow_image(format):
     encoded = encode(noise(0), format, xmp=b'<rdf:Description tiff:Orientation="6"/>')
@@ -107,11 +141,7 @@ def test_xmp_turns_neither_a_file_nor_a_pillow_image(format):
 
 SOUND = {
     "5 bands of 16-bit integers": (IMAGES / "five_bands.tif").read_bytes(),
-    "4 bands of 16-bit integers": (IMAGES / "four_bands_gdal.tif").read_bytes(),
-    "4 bands of 8-bit integers": (IMAGES / "rgb8_planes_band.tif").read_bytes(),
-    "3 bands of 32-bit floating-point": (IMAGES / "colour_floats.tif").read_bytes(),
-    "1 band of 64-bit floating-point": (IMAGES / "grey_doubles.tif").read_bytes(),
-    "separate planes": (IMAGES / "compressed_planes.tif").read_bytes(),
+    "JPEG of 12 bits": imagecodecs.jpeg8_encode(np.full((8, 8), 4000, np.uint16), bitspersample=12),
     "RAW": encode(noise(0), "TIFF", tiffinfo={50706: b"\1\4\0\0"}),
     "video": b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom" + bytes(64),
     "JPEG XL": b"\xff\x0a" + bytes(64),

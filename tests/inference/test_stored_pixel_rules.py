@@ -7,7 +7,7 @@ import pytest
 from image_sets import encode, noise
 from manual_support import PAGES, blocks
 from PIL import Image
-from pixel_support import IMAGES, drawing, p3_profile, ramp, save_classes
+from pixel_support import IMAGES, drawing, p3_profile, ramp, save_classes, tiff
 from training_support import assert_same_run, train, train_until
 
 import visgraft
@@ -68,9 +68,18 @@ FILES = {
     "white": encode(drawing("white")),
     "grey": encode(drawing("grey").convert("LA")),
     "palette": encode(drawing("red"), "GIF"),
-    "infrared": encode(
-        Image.frombytes("CMYK", (32, 24), drawing("red", (9, 8, 7, 0)).tobytes()), "TIFF", tiffinfo={262: 2}
-    ),
+    "infrared": tiff(np.dstack([noise(0), noise(1)[..., 0]]), photometric="rgb", extrasamples=[0]),
+    "unused alpha": encode(np.dstack([noise(0), np.zeros((12, 16), np.uint8)])),
+    "no data": tiff(ramp(0, 4000), extratags=[(42113, "s", 0, "4000")]),
+    "turned deep TIFF": tiff(ramp(0, 4000), extratags=[(274, "H", 1, 6)]),
+    "turned deep PNG": turned(ramp(0, 4000), "PNG"),
+    **{
+        name: (IMAGES / name).read_bytes()
+        for name in (
+            *("rgb12_opencv.png", "rgb12_opencv_four_bands.png", "grey12_opaque.png", "grey12.pgm", "rgb12.tif"),
+            *("compressed_planes.tif", "four_bands_gdal.tif", "portrait_p3.heic"),
+        )
+    },
     "phone": turned(noise(0), "JPEG", icc_profile=p3_profile()),
     "profiled drawing": encode(drawing((200, 60, 50, 200)), icc_profile=p3_profile()),
     "broken profile": encode(noise(0), "JPEG", icc_profile=b"junk" * 50),
@@ -103,7 +112,7 @@ def test_so_it_does_for_a_model_of_the_first_release(tmp_path, name):
     np.testing.assert_array_equal(read_as_documented(tmp_path / "image", FIRST_RULES), expected)
 
 
-@pytest.mark.parametrize("name", ["rgb12_opencv.png", "rgb12.tif", "rgb12_planes.tif", "rgb12_opencv.ppm"])
+@pytest.mark.parametrize("name", ["rgb12_opencv_four_bands.tif", "five_bands.tif", "rgb12_opencv.ppm"])
 def test_the_manual_refuses_what_pillow_would_read_wrongly(name):
-    with pytest.raises(ValueError, match="low byte"):
+    with pytest.raises(ValueError, match="Save it as a PNG"):
         read_as_documented(IMAGES / name, PixelRules((0, 4095)))

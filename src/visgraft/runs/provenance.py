@@ -27,7 +27,10 @@ MAX_DIFF_BYTES = 16 * 2**20
 
 _GIT_SECONDS = 20
 _MOST_UNTRACKED = 100
-_PACKAGES = ("torchvision", "timm", "transformers", "numpy", "numba", "pillow", "simplejpeg", "safetensors")
+_PACKAGES = (
+    *("torchvision", "timm", "transformers", "numpy", "numba", "safetensors"),
+    *("pillow", "simplejpeg", "tifffile", "imagecodecs"),
+)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _URL_QUERY = re.compile(r"(://[^\s?#]*[?#])\S+")
 _SECRET_OPTION = re.compile(r"[\w.-]*(?<![a-z])(?:token|password|secret|api[-_]?key)", re.IGNORECASE)

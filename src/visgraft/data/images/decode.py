@@ -29,7 +29,7 @@ from visgraft.data.images.jpeg import (
     require_whole_behind_quirks,
 )
 from visgraft.data.images.kinds import is_heic, is_raw, other_kind
-from visgraft.data.images.tiff import first_page, is_for_tifffile, tiff_values
+from visgraft.data.images.tiff import first_page, is_for_tifffile, layout_in_words, tiff_values
 
 if TYPE_CHECKING:
     from pi_heif import HeifFile
@@ -113,7 +113,7 @@ def decode_stored(
     except (DataError, MemoryError):
         raise
     except Exception as error:  # On damaged files Pillow's readers raise errors of almost any type.
-        raise _refusal(encoded, location, error) from error
+        raise _refusal(encoded, location, error, rules) from error
 
 
 def deep_tiff(encoded: bytes, location: str) -> Deep | None:
@@ -219,7 +219,7 @@ def _decode_with_pillow(encoded: bytes, location: str, min_side: int | None, rul
         return rgb_pixels(image, location, rules, deep), pillow_orientation(image, rules)
 
 
-def _refusal(encoded: bytes, location: str, error: Exception) -> DataError:
+def _refusal(encoded: bytes, location: str, error: Exception, rules: PixelRules) -> DataError:
     if isinstance(error, Image.DecompressionBombError):
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         return DataError(f"{location} is past the limit of {limit:,} pixels. Downsize or remove it.")
@@ -227,6 +227,8 @@ def _refusal(encoded: bytes, location: str, error: Exception) -> DataError:
         cause = "the file is empty. Replace"
     elif kind := other_kind(encoded):
         cause = f"it is {kind},"
+    elif isinstance(error, UnidentifiedImageError) and rules.revision == 1 and (page := first_page(encoded)):
+        cause = f"models of the first release read no such TIFF ({layout_in_words(page)}). Convert it to PNG"
     elif isinstance(error, UnidentifiedImageError):
         known = "JPEG, PNG, WebP, GIF, BMP, TIFF, PNM, JPEG 2000, AVIF or HEIC"
         cause = f"it is damaged, or not a {known} image. Replace, convert"

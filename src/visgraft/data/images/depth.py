@@ -100,10 +100,11 @@ def scene(deep: Deep) -> np.ndarray | None:
     if holes is not None and holes.all():
         return None
     values = without_holes(deep.values, holes)
-    # Fill reaches the image's edge, and is one value far from all the others.
-    for fill in {int(values.min()), int(values.max())}:
+    # Fill is one value far from all the others. It reaches the image's edge, or is a value that nothing measures.
+    for fill in sorted({int(values.min()), int(values.max())}):
         is_fill = values == fill
-        if (is_fill[[0, -1]].any() or is_fill[:, [0, -1]].any()) and (rest := values[~is_fill]).size:
+        is_likely = fill <= 0 or fill == np.iinfo(values.dtype).max or is_fill[[0, -1]].any()
+        if (is_likely or is_fill[:, [0, -1]].any()) and (rest := values[~is_fill]).size:
             low, high = map(int, np.quantile(rest[:: rest.size // 10_000 + 1], [0.001, 0.999], method="nearest"))
             if 0 < 4 * (high - low) < max(low - fill, fill - high):
                 values = without_holes(values, is_fill.any(axis=2))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from PIL.TiffImagePlugin import BITSPERSAMPLE, COMPRESSION
+from PIL.TiffImagePlugin import BITSPERSAMPLE, COMPRESSION, IMAGEWIDTH
 
 from visgraft.core.errors import DataError
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
@@ -25,7 +25,9 @@ from visgraft.data.images.decode import (
     turn_upright,
 )
 from visgraft.data.images.depth import Deep, deep_colour, deep_grey, narrowed
+from visgraft.data.images.jpeg import ORIENTATION_TAG
 from visgraft.data.images.kinds import is_heic
+from visgraft.data.images.tiff import first_page
 
 
 def as_pixels(image: Any, location: str, min_side: int | None = None, rules: PixelRules = DEFAULT_RULES) -> Pixels:
@@ -35,14 +37,14 @@ def as_pixels(image: Any, location: str, min_side: int | None = None, rules: Pix
     if isinstance(image, str | os.PathLike):
         return read_image(image, min_side, rules)
     if isinstance(image, Image.Image):
-        if rules.revision > 1:
-            if encoded := _file_of(image):
-                return decode_image(encoded, location, min_side, rules)
-            _refuse_misread_tiff(image, location, rules)
+        if rules.revision > 1 and (encoded := _file_of(image)):
+            return decode_image(encoded, location, min_side, rules)
         try:
             image.load()
         except (OSError, ValueError, SyntaxError) as error:
             raise DataError(f"cannot decode {location}: it is damaged ({error}). Replace or remove it.") from error
+        if rules.revision > 1 and _is_misread_tiff(image, rules):
+            raise DataError(f"{location} is a TIFF that Pillow does not load rightly. Give its path or its bytes.")
         return turn_upright(rgb_pixels(image, location, rules), pillow_orientation(image, rules))
     array = _channels_last(image, location)
     if deep := _deep_array(array):
@@ -97,13 +99,16 @@ def _file_of(image: Image.Image) -> bytes | None:
     return bytes(file.read())
 
 
-def _refuse_misread_tiff(image: Image.Image, location: str, rules: PixelRules) -> None:
+def _is_misread_tiff(image: Image.Image, rules: PixelRules) -> bool:
     if not (tags := getattr(image, "tag_v2", None)):
-        return
+        return False
     is_swapped = image.mode in ("I", "F") and tags.prefix == b"MM" and tags.get(COMPRESSION, 1) != 1
     is_halved = rules.levels and image.mode in ("RGB", "RGBA") and tags.get(BITSPERSAMPLE, (8,))[0] > 8
-    if is_swapped or is_halved:
-        raise DataError(f"{location} is a TIFF whose values Pillow does not load rightly. Give its path or its bytes.")
+    # Where Pillow maps a file that is to be turned, it cuts the rows at the length that they have once turned.
+    page = first_page(mapped[:]) if (mapped := getattr(image, "map", None)) else None
+    is_turned = page is not None and page.tags.valueof(ORIENTATION_TAG) in (5, 6, 7, 8)
+    is_sheared = is_turned and tags[IMAGEWIDTH] == image.width != image.height
+    return bool(is_swapped or is_halved or is_sheared)
 
 
 def _deep_array(array: np.ndarray) -> Deep | None:

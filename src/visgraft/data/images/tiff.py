@@ -1,6 +1,7 @@
 """The TIFF files of instruments and maps, which Pillow refuses or misreads. tifffile reads them."""
 
 import io
+import logging
 import math
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -19,6 +20,12 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED, _ALPHA = 1, 2
 _PROFILE_TAG, _NO_DATA_TAG = 34675, 42113
 _NUMBERS = {1: "integers", 2: "signed integers", 3: "floating-point numbers"}
+# None, LZW, two of JPEG, two of Deflate, and PackBits.
+_EVERYDAY_COMPRESSIONS = (1, 5, 6, 7, 8, 32946, 32773)
+
+# They would remark on an odd tag at every decode, and name no file.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 def first_page(encoded: bytes) -> "TiffPage | None":
@@ -38,7 +45,8 @@ def is_for_tifffile(page: "TiffPage") -> bool:
         return False
     if bands > 4 or page.imagedepth > 1 or page.dtype is None or page.dtype.kind not in "uif":
         return False
-    return page.dtype != np.uint8 or bands > (3 if page.photometric == _RGB else 1)
+    has_extra_bands = bands > (3 if page.photometric == _RGB else 1)
+    return page.dtype != np.uint8 or has_extra_bands or page.compression not in _EVERYDAY_COMPRESSIONS
 
 
 def layout_in_words(page: "TiffPage") -> str:

@@ -38,6 +38,9 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         raise ConfigError(f"there is no format {options.format}.{suggest(variant, VARIANTS)} Use {first_few(known)}.")
     is_new = options.version > 1
     images, others = list_images(root)
+    if not is_new:  # The first release did not count these as images.
+        others = sorted(others + [key for key in images if key.lower().endswith(".hif")])
+        images = [key for key in images if not key.lower().endswith(".hif")]
     every_other, tree = others, Tree.of_images(images)
     hidden = _hidden_images(root, tree)
     # No program's own folder starts as .308 or .22 does.
