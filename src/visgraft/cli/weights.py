@@ -36,7 +36,7 @@ def show(source: Source, ema: Ema = False, checksum: Checksum = None) -> None:
         names = (name if count == 1 else f"{name}.* ({count})" for name, count in groups.items())
         lines.append(f"set aside: {first_few(names, 20)}")
     column = min(max(map(len, tensors), default=0), 80)
-    for name in tensors if checkpoint.ordered else sorted(tensors, key=_in_counting_order):
+    for name in tensors if checkpoint.order.is_whole else sorted(tensors, key=_in_counting_order):
         kind = str(tensors[name].dtype).removeprefix("torch.")
         lines.append(f"{name:{column}}  {kind:8}  {list(tensors[name].shape)}")
     print("\n".join(map(printable, lines)))

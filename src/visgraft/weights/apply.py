@@ -15,6 +15,7 @@ from visgraft.core.errors import WeightsError, first_few, suggest
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.read import open_checkpoint
+from visgraft.weights.stated import Order
 from visgraft.weights.steps import Entry
 from visgraft.weights.table import printable
 from visgraft.weights.target import tensors_of
@@ -52,9 +53,9 @@ def _transformed(checkpoint: Checkpoint, transform: Transform) -> Checkpoint:
     ):
         raise WeightsError("`transform` must return a dict from names to tensors. Nothing was changed.")
     # The function may have given the tensors PyTorch's layout and another order; their names still tell the format.
-    ordered = checkpoint.ordered and list(tensors) == list(checkpoint.tensors)
+    order = checkpoint.order if list(tensors) == list(checkpoint.tensors) else Order()
     # They are no longer the tensors of the network that the source describes.
-    return replace(checkpoint, tensors=tensors, ordered=ordered, network=None, read_config=dict)
+    return replace(checkpoint, tensors=tensors, order=order, network=None, read_config=dict)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from visgraft.weights.conventions import Conventions
 from visgraft.weights.network import Network
+from visgraft.weights.stated import Order
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -22,7 +23,7 @@ class Checkpoint:
         format: Its name in the table of formats, or "mapping". MindSpore's safetensors count as "mindspore".
         name: How the user named the source, for messages.
         set_aside: Entries that are not the chosen weights: optimiser state, counters, the other of EMA and plain.
-        ordered: True only where the order of `tensors` is known to be the order in which they were created.
+        order: What the file records of the order of its layers.
         metadata: The text that a safetensors file carries in its header.
         conventions: Those of its format.
         adapter_config: What peft saved beside the file, if anything.
@@ -35,7 +36,7 @@ class Checkpoint:
     format: str
     name: str
     set_aside: tuple[str, ...] = ()
-    ordered: bool = False
+    order: Order = field(default_factory=Order, repr=False)
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
     conventions: Conventions = field(default_factory=Conventions)
     network: Network | None = field(default=None, repr=False)

@@ -11,7 +11,6 @@ class Conventions:
     Attributes:
         transposed: The last segment of the names of linear weights that are stored as (inputs, outputs).
         scopes: Segments that the framework itself puts between a layer's name and its tensors' names.
-        running_order: The file lists tensors as they first run, and not as their author defined them.
         spare_class_last: Of 1001 classes, the one that ImageNet lacks is the last, and not the first.
         counters: A regular expression for the names of training state that stands among the weights.
         kernels_last: Keras's and Flax's names hold, and a tensor called `kernel` is (..., inputs, outputs).
@@ -22,7 +21,6 @@ class Conventions:
 
     transposed: str | None = None
     scopes: tuple[str, ...] = ()
-    running_order: bool = False
     spare_class_last: bool = False
     counters: str | None = None
     kernels_last: bool = False
@@ -31,16 +29,15 @@ class Conventions:
     folds_norms: bool = False
 
 
-# NNabla makes a parameter when it is first used.
-NNABLA = Conventions(transposed="W", scopes=("affine", "depthwise_conv"), running_order=True)
+NNABLA = Conventions(transposed="W", scopes=("affine", "depthwise_conv"))
 MINDSPORE = Conventions(
     spare_class_last=True,
     counters=r"scale_sense|loss_scale|updates|global_step|(epoch|step)_num|cur_(epoch|step)_num|lr"
     r"|learning_rate(_group_\d+)?|momentum|beta[12]_power|(current|last_overflow)_iterator_step",
 )
-KERAS = Conventions(kernels_last=True, channels_last=True, running_order=True)
+KERAS = Conventions(kernels_last=True, channels_last=True)
 FLAX = replace(KERAS, mirrors_transposed=True, counters=r"step|(opt_state|chrono|(opt|optimizer)(?!/target/))/.*")
-ONNX = Conventions(transposed="kernel", running_order=True, folds_norms=True)
+ONNX = Conventions(transposed="kernel", folds_norms=True)
 
 
 def told_by_names(stated: Conventions, names: Collection[str], model_leaves: Collection[str]) -> Conventions:

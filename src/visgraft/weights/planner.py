@@ -97,7 +97,7 @@ def make_plan(
             found = match_layers(
                 *stack_gates(theirs, layers, flows),
                 picks_rows=keep_classes is not None,
-                in_running_order=conventions.running_order and checkpoint.ordered,
+                record=checkpoint.order,
                 pruned=any(type(module).__name__ == "FeatureGetterNet" for module in model.modules()),
             )
         foreign.finish(found, layers, model, conventions)

@@ -53,7 +53,7 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
     except Unreadable as error:
         raise WeightsError(f"cannot read {name}: {error}") from error
     checkpoint = Checkpoint(
-        tensors, stored.format, name, tuple(aside), stored.ordered, stored.metadata, conventions, stored.network
+        tensors, stored.format, name, tuple(aside), stored.order, stored.metadata, conventions, stored.network
     )
     checkpoint = replace(checkpoint, beside=beside)
     if not isinstance(source, Location):

@@ -39,7 +39,7 @@ def run_tiny_net(tensors, x):
 def test_tensors_give_mindspores_own_output(file, ema, output):
     truth = np.load(FILES / "tiny_io.npz")
     checkpoint = open_checkpoint(FILES / file, ema=ema)
-    assert (checkpoint.format, checkpoint.ordered) == ("mindspore", False)
+    assert (checkpoint.format, checkpoint.order.is_whole) == ("mindspore", False)
     np.testing.assert_allclose(run_tiny_net(checkpoint.tensors, torch.tensor(truth["input"])), truth[output], atol=1e-5)
 
 

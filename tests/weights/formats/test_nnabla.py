@@ -17,7 +17,7 @@ FILES = Path(__file__).parents[2] / "fixtures/nnabla"
 def test_tensors_give_nnablas_own_output_and_order(file):
     checkpoint = open_checkpoint(FILES / file)
     weights, truth = checkpoint.tensors, np.load(FILES / "io.npz")
-    assert (checkpoint.format, checkpoint.ordered) == ("nnabla", True)
+    assert (checkpoint.format, checkpoint.order.is_whole) == ("nnabla", True)
     scopes = list(dict.fromkeys(name.split("/")[0] for name in weights))
     assert scopes == ["stem", "block2", "block10", "dw", "fc1", "fc2", "head"]
 

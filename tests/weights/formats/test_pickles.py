@@ -180,14 +180,14 @@ def test_torchscript_gives_its_tensors_as_they_run(tmp_path, monkeypatch, compil
     checkpoint = open_checkpoint(tmp_path / "a.pt")
     torch.testing.assert_close(checkpoint.tensors, model.state_dict())
     layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in checkpoint.tensors))
-    assert (checkpoint.format, checkpoint.ordered) == ("torchscript", True)
+    assert (checkpoint.format, checkpoint.order.is_run) == ("torchscript", True)
     assert layers == ["model.2", "model.0", "gain", "model.1", "head"]
 
 
 def test_torchscript_with_a_layer_that_never_runs_claims_no_order(tmp_path):
     (model := Net().eval()).spare = nn.Linear(2, 2)
     torch.jit.trace(model, torch.ones(1, 3, 2, 2)).save(tmp_path / "a.pt")
-    assert not open_checkpoint(tmp_path / "a.pt").ordered
+    assert not open_checkpoint(tmp_path / "a.pt").order.places
 
 
 def test_frozen_torchscript_is_refused(tmp_path):

@@ -17,6 +17,7 @@ from visgraft.weights.formats.stored import (
     damaged,
     tensor_from_array,
 )
+from visgraft.weights.stated import Order, listed
 
 _ENTRY_TAG = b"\xc2\x0c"
 _IN_ARCHIVE = ("parameter.protobuf", "parameter.h5")
@@ -52,7 +53,8 @@ def _read_protobuf(file: IO[bytes], size: int) -> Stored:
             raise damaged(f"{name!r} has {len(data)} bytes for the shape {list(shape)}")
         tensors[name] = tensor_from_array(np.frombuffer(data, "<f4").reshape(shape))
         del data
-    return Stored(tensors, ordered=True)
+    # NNabla makes a parameter when it is first used, which may have been in another network.
+    return Stored(tensors, order=listed(tensors, is_run=False))
 
 
 def _read_h5(probe: Probe) -> Stored:
@@ -65,7 +67,8 @@ def _read_h5(probe: Probe) -> Stored:
             )
         ordered = all("index" in item.attrs for item in datasets.values())
         names = sorted(datasets, key=lambda name: int(datasets[name].attrs["index"])) if ordered else list(datasets)
-        return Stored({name: tensor_of(datasets[name]) for name in names}, ordered=ordered)
+        order = listed(names, is_run=False) if ordered else Order()
+        return Stored({name: tensor_of(datasets[name]) for name in names}, order=order)
 
 
 FORMAT = WeightFormat("nnabla", "NNabla", _claims, _read, NNABLA)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from visgraft.weights.conventions import Conventions
 from visgraft.weights.network import Network
+from visgraft.weights.stated import Order
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 
@@ -31,7 +32,7 @@ class Stored:
 
     content: Mapping[Any, Any]
     format: str = ""
-    ordered: bool = False
+    order: Order = field(default_factory=Order)
     metadata: Mapping[str, str] = field(default_factory=dict)
     network: Network | None = None
     conventions: Conventions | None = None

@@ -8,6 +8,7 @@ from visgraft.weights.matching.bare import read_bare_matrices
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.structure import pair_layers
+from visgraft.weights.stated import Order
 
 
 class Pair(NamedTuple):
@@ -25,7 +26,7 @@ class Match(NamedTuple):
 
 
 def match_layers(
-    source: Sequence[Layer], target: Sequence[Layer], *, picks_rows: bool, in_running_order: bool, pruned: bool
+    source: Sequence[Layer], target: Sequence[Layer], *, picks_rows: bool, record: Order, pruned: bool
 ) -> Match:
     """Pair the file's layers with the model's, or raise `Refusal`."""
     target = order.as_they_run(target)
@@ -81,7 +82,7 @@ def match_layers(
         # Its place among its siblings in the file still tells where they belong.
         renamed[layer].path = renamed[layer].renamed_from or renamed[layer].path
 
-    partition = pair_layers(pool, wanted, named, in_running_order=in_running_order)
+    partition = pair_layers(pool, wanted, named, record)
     pairs = []
     for layer in wanted:
         other = partition.origin[layer]

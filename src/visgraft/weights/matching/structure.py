@@ -1,46 +1,57 @@
 """Pairing the layers that names leave open: apply the evidence, strongest first, until all is settled or none helps."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from visgraft.core.errors import first_few
-from visgraft.weights.matching import clues, graph, nesting, order
+from visgraft.weights.matching import clues, graph, nesting, order, recorded
 from visgraft.weights.matching.audit import objections
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.partition import Cell, Partition
 from visgraft.weights.matching.refusal import Refusal, Tie
+from visgraft.weights.stated import Order
 
 Evidence = Callable[[Partition], bool]
 
-_EVIDENCE: tuple[Evidence, ...] = (
-    graph.split_by_graph,
-    clues.split_by_same_segments,
-    order.split_by_spelled_order,
-    nesting.split_by_nesting,
-    clues.split_by_rules,
-    clues.split_by_company,
-    clues.split_by_words,
-    clues.split_by_telling_word,
-    clues.split_by_letters,
-    order.split_off_later_layers,
-    order.split_off_unused_blocks,
-    order.split_by_running_order,
-)
 _MOST_CHOICES = 6
 
 
+def _evidence(record: Order) -> Sequence[Evidence]:
+    return (
+        graph.split_by_graph,
+        partial(recorded.split_by_record, record),
+        clues.split_by_same_segments,
+        order.split_by_spelled_order,
+        nesting.split_by_nesting,
+        clues.split_by_rules,
+        clues.split_by_company,
+        clues.split_by_words,
+        clues.split_by_telling_word,
+        clues.split_by_letters,
+        order.split_off_later_layers,
+        order.split_off_unused_blocks,
+        order.split_by_running_order,
+        *([order.split_by_creation_order] if record.is_whole else []),
+    )
+
+
 def pair_layers(
-    source: Sequence[Layer], target: Sequence[Layer], named: Mapping[Layer, Layer], *, in_running_order: bool
+    source: Sequence[Layer], target: Sequence[Layer], named: Mapping[Layer, Layer], record: Order
 ) -> Partition:
     """Give each of the model's layers one of the file's. `named` holds the pairs that names have settled."""
     partition = Partition(source, target)
     for model_layer, file_layer in named.items():
         partition.split([file_layer], [model_layer], "name")
-    evidence = (*_EVIDENCE, order.split_by_creation_order) if in_running_order else _EVIDENCE
+    evidence = _evidence(record)
     while partition.open_cells() and any(split(partition) for split in evidence):
         pass
     if partition.open_cells():
         raise _tie(_first_tie(partition))
+    if reading := recorded.other_reading(record, partition, named):
+        raise _against_the_record(partition, reading)
     for problem, layers in objections(partition, named):
+        if recorded.outweighs_numbers(record, partition, layers):
+            continue
         # What both networks' runs have shown outweighs what their names suggest.
         if not all(layer.use and partition.origin[layer].use for layer in layers):
             raise _doubt(problem, [partition.origin[layer] for layer in layers], layers)
@@ -57,6 +68,14 @@ def _tie(cell: Cell) -> Tie:
         # The stages of a decoder leave only the direction of their numbers open.
         return Tie(problem, [dict(map(_rename, sources, way)) for way in (targets, targets[::-1])])
     return Tie(problem, [dict([_rename(source, targets[0])]) for source in sources[:_MOST_CHOICES]])
+
+
+def _against_the_record(partition: Partition, reading: Mapping[Layer, Layer]) -> Tie:
+    problem = (
+        f"by their names {first_few(partition.origin[layer].name for layer in reading)} in the file go into "
+        f"{first_few(layer.name for layer in reading)}, but the file records them in another order"
+    )
+    return Tie(problem, [dict(_rename(way[layer], layer) for layer in reading) for way in (reading, partition.origin)])
 
 
 def _doubt(problem: str, sources: Sequence[Layer], targets: Sequence[Layer]) -> Refusal:

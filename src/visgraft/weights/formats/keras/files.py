@@ -13,7 +13,9 @@ from visgraft.weights.formats.hdf5 import MAGIC, datasets_in, open_hdf5, tensor_
 from visgraft.weights.formats.keras.config import MOST_CONFIG_BYTES, Layer, parse_config
 from visgraft.weights.formats.keras.names import name_by_place, name_by_scope
 from visgraft.weights.formats.keras.network import network_of
+from visgraft.weights.formats.keras.order import order_of_groups, order_of_layers
 from visgraft.weights.formats.stored import Probe, Stored, Unreadable, WeightFormat
+from visgraft.weights.stated import Order
 
 if TYPE_CHECKING:
     import h5py
@@ -46,11 +48,9 @@ def _read(probe: Probe) -> Stored:
             model = parse_config(text_of(file.attrs["model_config"]))
         if text_of(file.attrs.get("backend", "")) == "theano":
             raise Unreadable("Keras wrote it on Theano, whose kernels are mirrored. Save it on TensorFlow.")
-        tensors, aside = _tensors(file, model)
-        places = {text_of(name): place for place, name in enumerate(file.attrs.get("layer_names", ()))}
-    # A file of weights alone lists the layers from the input on, but not those inside a nested model.
-    if ordered := all(name.rpartition("/")[0] in places for name in tensors):
-        tensors = dict(sorted(tensors.items(), key=lambda item: places[item[0].rpartition("/")[0]]))
+        tensors, aside, order = _tensors(file, model)
+    if order.is_whole:
+        tensors = {name: tensors[name] for name in order.places}
     if any(tensor.dtype in (torch.int8, torch.uint8) and tensor.ndim > 1 for tensor in tensors.values()):
         raise Unreadable("its weights are quantised. Give the model from before it was quantised.")
     # A Normalization layer on the image's colours is preprocessing.
@@ -63,11 +63,11 @@ def _read(probe: Probe) -> Stored:
     ]
     constants = {name: tensors.pop(name) for name in sorted(names) if name in tensors}
     network = network_of(model, list(tensors), constants) if model else None
-    return Stored({**tensors, **dict.fromkeys([*aside, *constants])}, ordered=ordered, network=network)
+    return Stored({**tensors, **dict.fromkeys([*aside, *constants])}, order=order, network=network)
 
 
-def _tensors(file: "h5py.File", model: Layer | None) -> tuple[dict[str, Tensor], list[str]]:
-    """The weights by name, and the groups of training state."""
+def _tensors(file: "h5py.File", model: Layer | None) -> tuple[dict[str, Tensor], list[str], Order]:
+    """The weights by name, the groups of training state, and what is known of the order."""
     stored = {}
     aside: dict[str, None] = {}
     for path, dataset in datasets_in(file).items():
@@ -84,11 +84,14 @@ def _tensors(file: "h5py.File", model: Layer | None) -> tuple[dict[str, Tensor],
 
         file.visititems(note_name)
         names = dict(name_by_place(stored, model, stated.get))
+        order = order_of_groups(names, stated, file.__contains__)
     else:
         names = dict(name_by_scope(list(stored), model))
+        lists = file.get("model_weights", file).attrs
+        order = order_of_layers(names.values(), [text_of(name) for name in lists.get("layer_names", ())])
     if len(set(names.values())) < len(names):
         raise Unreadable("two of its layers have one name. Give each its own, and save it again.")
-    return {name: stored[path] for path, name in names.items()}, list(aside)
+    return {name: stored[path] for path, name in names.items()}, list(aside), order
 
 
 FORMAT = WeightFormat("keras", "Keras", _claims, _read, KERAS)

@@ -12,7 +12,7 @@ from visgraft.weights.formats.stored import Unreadable
 # Keras 1's names, which the weights of keras.applications still have: "block1_conv1_W_1:0".
 _OLD_ROLES = {"W": "kernel", "b": "bias", "running_mean": "moving_mean", "running_std": "moving_variance"}
 _OLD_NAME = re.compile(r".+_(W|b|gamma|beta|running_mean|running_std)(_\d+)?")
-_LISTS = frozenset({"layers", "_layer_checkpoint_dependencies", "_self_tracked_trackables"})
+LISTS = frozenset({"layers", "_layer_checkpoint_dependencies", "_self_tracked_trackables"})
 _ATTENTION = {"query_dense": "query", "key_dense": "key", "value_dense": "value", "output_dense": "attention_output"}
 _STATISTICS = ["moving_mean", "moving_variance"]
 
@@ -69,10 +69,10 @@ def name_by_place(
     for group, numbered in groups.items():
         segments, names, layer, key = group.split("/") if group else [], [], None, ""
         for depth, segment in enumerate(segments):
-            if segment not in _LISTS:
+            if segment not in LISTS:
                 key += f"/{segment}"
                 layer, stated = places.get(key), stated_name("/".join(segments[: depth + 1]))
-                is_listed = depth > 0 and segments[depth - 1] in _LISTS
+                is_listed = depth > 0 and segments[depth - 1] in LISTS
                 own = _ATTENTION.get(segment.lstrip("_"), segment)
                 names.append((layer.name if layer else stated or own) if is_listed else own)
                 # An attribute's name says nothing of the layer's class, but the name that Keras gave it does.

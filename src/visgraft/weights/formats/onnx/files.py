@@ -34,6 +34,7 @@ from visgraft.weights.formats.stored import (
     damaged,
     tensor_from_bytes,
 )
+from visgraft.weights.stated import listed
 
 if TYPE_CHECKING:
     import onnx
@@ -89,9 +90,23 @@ def _read(probe: Probe) -> Stored:
         network = cannot_run(_ORIGIN, "it takes more than the images, or no images")
     if len(set(weights.values())) < len(weights):
         raise Unreadable("two of its weights have one name. Save the model's state_dict().")
-    content = {name: constants[key] for key, name in weights.items()}
+    turns = _turns(operations, {each.name for each in inputs})
+    content = {weights[key]: constants[key] for key in sorted(weights, key=lambda key: turns.get(key, 0))}
     conventions = replace(ONNX, channels_last=is_channels_last)
-    return Stored(content, ordered=True, network=network, conventions=conventions)
+    return Stored(content, order=listed(content, is_run=True), network=network, conventions=conventions)
+
+
+def _turns(operations: list[Operation], data: set[str]) -> dict[str, int]:
+    """When each value first meets the inputs. A node that only casts or turns a weight may stand anywhere before."""
+    for each in operations:
+        if not data.isdisjoint(each.inputs):
+            data.update(filter(None, each.outputs))
+    turns: dict[str, int] = {}
+    for turn, each in reversed(list(enumerate(operations))):
+        if data.isdisjoint(each.inputs):
+            turn = min((turns[key] for key in each.outputs if key in turns), default=len(operations))
+        turns |= {key: min(turn, turns.get(key, turn)) for key in each.inputs if key}
+    return turns
 
 
 def _operation(node: "onnx.NodeProto", opset: int, tensors: "_Tensors") -> Operation:

@@ -92,6 +92,5 @@ TORCHSCRIPT = WeightFormat(
     "TorchScript",
     lambda probe: {"data.pkl", "constants.pkl"} <= probe.members.keys(),
     _read_torch,
-    Conventions(running_order=True),
 )
 PICKLE = WeightFormat("pickle", "pickle", _claims_plain, _read_plain, Conventions(counters=r".*_momentum"))

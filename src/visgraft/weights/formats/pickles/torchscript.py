@@ -14,6 +14,7 @@ from visgraft.weights.formats.pickles.arrays import Arrays
 from visgraft.weights.formats.pickles.content import entries_of
 from visgraft.weights.formats.pickles.inert import Record
 from visgraft.weights.formats.stored import Stored, Unreadable
+from visgraft.weights.stated import listed
 
 # A parsed program takes about a hundred times its size. A traced ViT-L has 0.4 MB.
 _MOST_CODE_BYTES = 8 * 2**20
@@ -36,7 +37,7 @@ def read_program(root: object, arrays: Arrays, archive: zipfile.ZipFile, folder:
         tensors = {name: tensor for name, tensor in tensors.items() if program.is_in_state_dict(name)}
         program.follow("", "forward")
         if ordered := _in_order(tensors, program.used):
-            return Stored(ordered, ordered=True)
+            return Stored(ordered, order=listed(ordered, is_run=True))
     return Stored(tensors)
 
 
