@@ -1,6 +1,7 @@
 """Checking by default: against the source's own network, its config, and BatchNorm's statistics."""
 
 import json
+import random
 
 import pytest
 import timm
@@ -8,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 from torch import nn
-from weight_models import chain, refusal, small_vit, their_vit
+from weight_models import chain, refusal, small_resnet, small_vit, their_vit
 from weight_oracle import error, images, output, randomise, shuffled
 
 from visgraft import WeightPlan, build_model, load_weights, match_weights
@@ -174,3 +175,42 @@ def test_a_trace_leaves_no_mark():
     assert model.training and not model.stem.training and torch.equal(state, torch.get_rng_state())
     load_weights(model.eval(), tensors, check=(images(64), output(source, images(64))))
     assert error(model, source, images(64)) == 0
+
+
+def test_a_timm_model_with_other_options_than_its_config(tmp_path):
+    (tmp_path / "config.json").write_text('{"architecture": "test_resnet", "num_classes": 1000}')
+    save_file(randomise(timm.create_model("test_resnet"), images()).state_dict(), tmp_path / "model.safetensors")
+    assert load_weights(timm.create_model("test_resnet", num_classes=3, drop_path_rate=0.1), tmp_path).status == "exact"
+    assert "act_layer='relu'" in refusal(timm.create_model("test_resnet", act_layer="silu"), tmp_path)
+    assert "global_pool='avg'" in refusal(timm.create_model("test_resnet", global_pool="max"), tmp_path)
+
+
+def test_an_eps_is_not_blamed_for_another_pooling(tmp_path):
+    folder = saved(their_vit(), tmp_path, layer_norm_eps=1e-12)
+    message = refusal(small_vit(global_pool="avg", fc_norm=False), folder)
+    assert "global_pool='token'" in message and "eps=" not in message
+
+
+class Siamese(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+        self.register_buffer("calls", torch.zeros(()), persistent=False)
+
+    def forward(self, one, other):
+        self.calls += random.random()
+        return self.net(one) - self.net(other)
+
+
+def test_a_model_of_two_images(tmp_path):
+    folder, model, state = saved(their_vit(), tmp_path), Siamese(small_vit()), random.getstate()
+    assert load_weights(model, folder).status == "verified" and model.calls == 0 and random.getstate() == state
+    assert "head count" in refusal(Siamese(small_vit(num_heads=3)), folder)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_an_onnx_graph_of_one_batch_size_under_a_new_head(tmp_path, batch):
+    source = small_resnet()
+    options = {"dynamo": False, "do_constant_folding": False}
+    torch.onnx.export(source, (images(count=batch),), tmp_path / "net.onnx", **options)
+    assert load_weights(small_resnet(classes=3, seed=1), tmp_path / "net.onnx").status == "verified"

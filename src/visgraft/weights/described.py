@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from visgraft.weights.network import CannotRun, Network
-from visgraft.weights.tracing.twin import call
+from visgraft.weights.tracing.twin import call, quiet_run
 from visgraft.weights.trust import harmless_part, size_limited
 
 CONFIG = "config.json"
@@ -22,6 +22,7 @@ Config = Mapping[str, Any]
 
 # They say nothing of what the layers compute at one size, in eval mode.
 _BESIDE_THE_POINT = r"^_|label|drop|architectures|dtype|version|image_size|num_channels|problem_type"
+_TRAINING_ONLY = r"^_|training|drop|momentum|num_classes|out_features|checkpointing"
 
 
 class NotItsConfig(CannotRun):
@@ -32,11 +33,28 @@ def describes(config: Config, model: nn.Module) -> bool:
     """Whether `model` was built from this very config, so that comparing the two would show nothing."""
     if "architecture" in config:
         built_as = getattr(model, "pretrained_cfg", {}).get("architecture")
-        return built_as == config["architecture"] and not config.get("model_args")
+        if built_as != config["architecture"] or config.get("model_args"):
+            return False
+        import timm
+
+        # timm keeps no record of the options that a model was built with, but its layers show them.
+        with torch.device("meta"), quiet_run():
+            return _settings(timm.create_model(built_as)) == _settings(model)
     own: Any = next((module.config for module in model.modules() if hasattr(module, "config")), None)
     if not hasattr(own, "to_dict") or config.get("model_type", "?") != own.model_type:
         return False
     return _is_same(config, own.to_dict(), type(own)().to_dict())
+
+
+def _settings(model: nn.Module) -> dict[tuple[str, str], object]:
+    """The kind and the plain attributes of each module, but for those that a new head or dropout changes."""
+    found: dict[tuple[str, str], object] = {}
+    for name, module in model.named_modules():
+        if "drop" not in name.rpartition(".")[2]:
+            plain = {key: value for key, value in vars(module).items() if isinstance(value, int | float | str | tuple)}
+            found |= {(name, key): value for key, value in plain.items() if not re.search(_TRAINING_ONLY, key)}
+            found[name, ""] = type(module)
+    return found
 
 
 def _is_same(stated: Config, own: Config, defaults: Config) -> bool:

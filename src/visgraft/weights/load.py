@@ -44,7 +44,7 @@ def match_weights(
         return plan
 
     with explained(model, checkpoint):
-        checks = Checks(True if check is None else check, tolerance, images, bool(patterns))
+        checks = Checks(True if check is None else check, tolerance, images, bool(patterns), bool(renames))
         plan = find_plan(plan_with, Witness(model, checkpoint, checks))
     return replace(plan, ema=ema, transformed=transform is not None, _transform=transform)
 

@@ -25,12 +25,12 @@ def find_plan(plan_with: Planner, witness: Witness) -> WeightPlan:
     # A model's own names need no trace.
     with suppress(Refusal):
         plan = plan_with({}, UNTRACED)
-    if plan is None or plan.status != "exact":
-        try:
+    try:
+        if plan is None or plan.status != "exact":
             plan = plan_with({}, witness.flows)
-        except Tie as tie:
-            return _settle(tie, plan_with, witness)
-    return witness.test(plan).plan
+        return witness.test(plan).plan
+    except Tie as tie:
+        return _settle(tie, plan_with, witness)
 
 
 def _settle(tie: Tie, plan_with: Planner, witness: Witness) -> WeightPlan:

@@ -168,3 +168,19 @@ def test_spellings_of_a_fused_projection(name):
     source, model = randomise(small_vit()), small_vit()
     load_weights(model, {key.replace("qkv", name): value for key, value in shuffled(source).items()})
     assert error(model, source, images()) == 0
+
+
+@pytest.mark.parametrize("join", [tuple, lambda outputs: torch.cat(outputs, 1)])
+@pytest.mark.parametrize("order", [("h1", "h2"), ("h2", "h1")])
+def test_twin_heads_go_by_the_order_of_the_graphs_outputs(join, order):
+    def build(*names):
+        def run(model, values):
+            shared = model.mix(model.stem(values))
+            return join([getattr(model, name)(shared) for name in names])
+
+        return Wired(run, stem=conv(3, 5), mix=conv(5, 4), **{name: conv(4, 2) for name in sorted(names)})
+
+    source, model = randomise(build(*order)), build("out1", "out2")
+    network = Network("its graph", lambda tensors, inputs: torch.func.functional_call(source, dict(tensors), inputs))
+    load_weights(model, Checkpoint(shuffled(source), "mapping", "graph", network=network))
+    assert torch.equal(model.out1.weight, getattr(source, order[0]).weight)

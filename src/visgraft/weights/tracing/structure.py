@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from visgraft.weights.flow import Flow
 from visgraft.weights.target import tensors_of
 from visgraft.weights.tracing.tracer import Call, Observer, Tracer
-from visgraft.weights.tracing.twin import call, quiet_run, twin_of
+from visgraft.weights.tracing.twin import call, call_on_images, quiet_run, twin_of
 
 _SIDES = (64, 224, 32, 256, 28, 384)
 _MOST_TRIALS = 24
@@ -66,8 +66,8 @@ def trace_model(model: nn.Module, inputs: Any = None, sizes: Sequence[tuple[int,
             trial, observer = _noise(shape).to(weights[0].device, weights[0].dtype) if shape else inputs, ShapesOnly()
             try:
                 twin, given = twin_of(model), trial.clone() if shape else trial
-                with Tracer(tensors, given, observer) as tracer:
-                    call(twin, given)
+                with Tracer(tensors_of(twin), given, observer) as tracer:
+                    call_on_images(twin, given) if shape else call(twin, given)
                 return Traced(tracer.flow, trial, observer.first_input)
             except Exception:  # It is the model's own code, on an input that may not suit it.
                 # A model that ends in a flattened map takes one size only, and shows how far off this one is.
@@ -79,7 +79,9 @@ def trace_model(model: nn.Module, inputs: Any = None, sizes: Sequence[tuple[int,
 
 
 def _noise(shape: tuple[int, ...]) -> Tensor:
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
+    """One sample, repeated: a network made for another batch size then gives the same values, only more often."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(shape[1:], generator=generator, device="cpu", dtype=torch.float32).expand(shape).clone()
 
 
 def _batch(channels: int, height: int, width: int) -> tuple[int, ...]:

@@ -69,7 +69,7 @@ def _structure(stated: Config, seen: list[Sighting], flow: Flow, tensors: Mappin
     strided = [each for each in seen if each.call == "conv2d" and each.settings.get("stride", 1) != 1]
     if strided and isinstance(uneven := stated.get("tf_padding"), bool):
         pads = "pad" in flow[strided[0].weights[0]].route
-        yield pads == uneven, Difference("padding", *("as TensorFlow's" if each else "even" for each in (uneven, pads)))
+        yield pads == uneven, Difference("padding", *("same" if each else "even" for each in (uneven, pads)))
     if strided[1:] and stated.get("layer_type") == "bottleneck":
         early = all(tensors[each.weights[0]].shape[-1] == 1 for each in strided[1:])
         places = ("in the 1x1" if each else "in the 3x3" for each in (stated.get("downsample_in_bottleneck"), early))
@@ -78,5 +78,5 @@ def _structure(stated: Config, seen: list[Sighting], flow: Flow, tensors: Mappin
     norms = [flow[each.weights[0]] for each in seen if each.call == "layer_norm"]
     if norms and heads and isinstance(by_mean := stated.get("use_mean_pooling"), bool):
         averages = "mean" in norms[-1].route
-        ways = ("by mean" if each else "by token" for each in (by_mean, averages))
+        ways = ("avg" if each else "token" for each in (by_mean, averages))
         yield averages == by_mean, Difference("pooling", *ways)

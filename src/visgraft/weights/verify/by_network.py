@@ -6,14 +6,16 @@ since their values depend on all the others.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import permutations, product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from visgraft.core.errors import first_few
 from visgraft.weights.flow import Flow, Flows, union
 from visgraft.weights.folding.folded import Folded
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.refusal import Refusal, Tie
 from visgraft.weights.network import CannotRun, Network
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.steps import Entry
@@ -21,8 +23,10 @@ from visgraft.weights.tracing.structure import ShapesOnly
 from visgraft.weights.tracing.tracer import Call, Observer, Tracer, tensors_in
 from visgraft.weights.tracing.twin import quiet_run
 from visgraft.weights.verify.divergence import Run, explain
-from visgraft.weights.verify.sightings import Watcher
+from visgraft.weights.verify.sightings import MOST_COPIES, Watcher, common_size, layer_of
 from visgraft.weights.verify.trial import Trial
+
+_MOST_TWINS_TO_TRY = 3
 
 
 class Source:
@@ -34,6 +38,7 @@ class Source:
         """A library's network takes the tensors `folded`. Each is then traced under the names of its pieces."""
         self.network, self.tensors, self.images = network, tensors, images
         self._given = self._traced = tensors
+        self.output: object = None
         if folded is not None:
             self._given = dict(folded)
             self._traced = {piece: tensor for name, tensor in self._given.items() for piece in folded.origins(name)}
@@ -52,7 +57,7 @@ class Source:
         images = self.images.clone()
         try:
             with quiet_run(), Tracer(self._traced, images, observer) as tracer:
-                self.network.run(self._given, images)
+                self.output = self.network.run(self._given, images)
         except CannotRun:
             raise
         except Exception as error:  # A library's code, on a stranger's description.
@@ -90,11 +95,19 @@ class _Keeper(Observer):
 
 
 def compare(
-    model: nn.Module, plan: WeightPlan, flows: Flows, images: Tensor, source: Source, tolerance: float, skips: bool
+    model: nn.Module,
+    plan: WeightPlan,
+    flows: Flows,
+    images: Tensor,
+    source: Source,
+    tolerance: float,
+    skips: bool,
+    renames: bool,
 ) -> set[str]:
     """The model's tensors that are verified. Raises `Refusal` if the two networks disagree.
 
-    `skips` says that the user has left layers out, after which the two are meant to differ.
+    `skips` says that the user has left layers out, after which the two are meant to differ, and `renames` that
+    the user has chosen pairs.
     """
     shunned = {*plan.initialised, *(entry.target for entry in plan.entries if picks_classes(entry, plan, flows))}
     entries = _comparable(plan, flows, shunned, skips)
@@ -106,13 +119,16 @@ def compare(
     ours = _Keeper([{entry.target for entry in group} for group in last.values()], shunned)
     theirs = _Keeper([{name for entry in group for name in entry.sources if name} for group in last.values()])
     trial = Trial(model, plan.entries, source.tensors)
-    if trial.run(images, ours)[1].flow.keys() != flows.model.keys():
+    output, tracer = trial.run(images, ours)
+    if tracer.flow.keys() != flows.model.keys():
         raise CannotRun("a copy of the model does not run as the model does")
     source.run(theirs)
     if not all(value.isfinite().all() for values in theirs.kept for value in values[:1]):
         raise CannotRun("its values are not finite, or the file lacks some of its tensors")
     error = max(map(_least_error, ours.kept, theirs.kept), default=0.0)
     if error <= tolerance:
+        if not renames:
+            _require_same_order(list(last.values()), trial.tensors, output, source.output, tolerance)
         covered = reached | union(last)
         return {name for name, use in flows.model.items() if use.turns & covered}
     own, other = Watcher(), Watcher()
@@ -124,6 +140,27 @@ def compare(
         f"with these weights the model differs from the network of {source.network.origin}{amount}. {where}",
         f"{advice} To load it although it differs, pass check=False (--set model.check=false).",
     )
+
+
+def _require_same_order(
+    last: Sequence[Sequence[Entry]], tensors: Mapping[str, Tensor], ours: object, theirs: object, tolerance: float
+) -> None:
+    """Twin heads that changed places give the source's values too, each in the other's place."""
+    unnamed = [group[0] for group in last if group[0].reason not in ("name", "words")]
+    shapes = [tensors[entry.target].shape for entry in unnamed]
+    twins = [entry for entry, shape in zip(unnamed, shapes, strict=True) if shapes.count(shape) > 1]
+    own, other = ([each[:1].flatten() for each in tensors_in(side) if each.ndim] for side in (ours, theirs))
+    if not twins or not own or not other:
+        return
+    one, two = torch.cat(own), torch.cat(other)
+    if one.shape != two.shape or (one - two).abs().max() <= tolerance * two.abs().max():
+        return
+    if _least_error([one], [two]) <= tolerance:
+        names = [(layer_of(next(filter(None, entry.sources))), layer_of(entry.target)) for entry in twins]
+        sources, targets = zip(*names, strict=True)
+        ways = permutations(targets) if len(twins) <= _MOST_TWINS_TO_TRY else ()
+        problem = f"with {first_few(sources)} in {first_few(targets)}, the outputs come in another order"
+        raise Tie(problem, [dict(zip(sources, way, strict=True)) for way in ways])
 
 
 def picks_classes(entry: Entry, plan: WeightPlan, flows: Flows) -> bool:
@@ -154,14 +191,13 @@ def _turns(flow: Flow, names: Collection[str]) -> int:
 
 
 def _least_error(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> float:
-    """Between any two values of one size, in whichever layout, as a share of the largest."""
-    sizes = {len(value) for value in ours} & {len(value) for value in theirs}
-    own, other = ([value.sort().values for value in side if len(value) in sizes - {0}] for side in (ours, theirs))
-    # A constant, such as a mask of ones, agrees whatever the weights.
-    errors = [
-        ((one - two).abs().max() / two.abs().max()).item()
-        for one in own
-        for two in other
-        if len(one) == len(two) and (two[0] < two[-1] or (len(two) == 1 and two[0] not in (0, 1)))
-    ]
+    """Between any two values, in whichever layout, as a share of the largest."""
+    own, other = ([value.sort().values for value in side if len(value)] for side in (ours, theirs))
+    errors = []
+    for one, two in product(own, other):
+        if size := common_size(len(one), len(two)):
+            one, two = one[:: len(one) // size], two[:: len(two) // size]
+            # A constant, such as a mask of ones, agrees whatever the weights.
+            if two[0] < two[-1] or (size <= MOST_COPIES and two[0] not in (0, 1)):
+                errors.append(((one - two).abs().max() / two.abs().max()).item())
     return min((error for error in errors if error == error), default=torch.inf)

@@ -18,7 +18,9 @@ _OPTION_NAMES = {
     "activation": r"hidden_act|act_layer|activation(_function|_layer)?",
     "heads": r"num_(attention_)?heads",
     "padding": r"pad_type|tf_padding",
+    "pooling": r"global_pool",
 }
+_CREEP = 10
 _IN_TRANSFORMERS = {"gelu_tanh": "gelu_pytorch_tanh", "hard_swish": "hardswish"}
 
 
@@ -51,9 +53,13 @@ def explain(
         text += f". Its input differs already: before it the model runs {routes[0]}, and {title} {routes[1]}"
     else:
         text += ". Its input differs already"
-    # An eps that differs a little is common and harmless, so it is blamed only where nothing else is.
-    elsewhere = [each for pair in pairs for each in _differences(*pair) if each.setting == "eps"]
-    found = _differences(own, other) or elsewhere
+    takes_the_same = not own.input.differs(other.input, tolerance)
+    found = [each for each in _differences(own, other) if takes_the_same or each.setting != "eps"]
+    # Another eps is common, and mostly harmless. It is blamed only for a difference that has crept up.
+    if not found and not own.output.differs(other.output, _CREEP * tolerance):
+        found = [each for pair in pairs for each in _differences(*pair) if each.setting == "eps"]
+    if found and found[0].setting == "padding" and "pad" in theirs.flow[other.weights[0]].route:
+        found = [found[0]._replace(theirs="same")]
     if not found:
         return text, CAUSES
     return f"{text}; {describe(found[0], title)}", remedy(model, found[0])
@@ -74,8 +80,8 @@ def remedy(model: nn.Module, difference: Difference) -> str:
     config = next((module.config for module in model.modules() if hasattr(module, "config")), None)
     options = vars(config) if hasattr(config, "to_dict") else inspect.signature(type(model).__init__).parameters
     option = next((name for name in options if re.fullmatch(_OPTION_NAMES.get(setting, ""), name)), None)
-    if setting == "padding" and option:
-        return f"Build the model with another {option} (--set model.options.{option}=... in a run)."
+    if setting == "padding":
+        value = (value == "same") if option == "tf_padding" else "same" * (value == "same")
     if option:
         value = _IN_TRANSFORMERS.get(str(value), value) if option == "hidden_act" else value
         return f"Build the model with {option}={value!r} (--set model.options.{option}={value} in a run)."

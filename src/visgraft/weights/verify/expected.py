@@ -93,7 +93,7 @@ def _run(model: nn.Module, inputs: Any, title: str, observer: Observer | None = 
     except Exception:  # It holds something that cannot be copied, such as a lock.
         twin = model
     try:
-        with quiet_run(model), Tracer(tensors_of(model), inputs, observer or Observer()) as tracer:
+        with quiet_run(model), Tracer(tensors_of(twin), inputs, observer or Observer()) as tracer:
             return call(twin, inputs), tracer
     except Exception as error:
         raise Refusal(f"{title} fails on the inputs of `check`: {error}", "Pass inputs that it can take.") from error

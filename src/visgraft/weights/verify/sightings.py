@@ -1,5 +1,7 @@
 """What each layer of a network is seen to do in a run: its settings, and a summary of what it takes and gives."""
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from visgraft.weights.tracing.tracer import Call, Observer, tensors_in
+
+MOST_COPIES = 2
 
 _QUANTILES = 257
 _SAMPLE = 4096
@@ -20,7 +24,8 @@ _SETTINGS = {
     "group_norm": {"eps": 4},
     "rms_norm": {"eps": 3},
 }
-# Under timm's names.
+# Under timm's names, as are the activations.
+_POOLING = (("mean", "avg"), ("avg_pool", "avg"), ("max", "max"))
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "relu6": functional.relu6,
@@ -44,7 +49,13 @@ class Summary(NamedTuple):
 
     def differs(self, other: "Summary", tolerance: float) -> bool:
         error = (self.quantiles - other.quantiles).abs().max()
-        return self.size != other.size or not error <= tolerance * other.quantiles.abs().max()
+        return not common_size(self.size, other.size) or not error <= tolerance * other.quantiles.abs().max()
+
+
+def common_size(one: int, other: int) -> int:
+    """What two values may both be copies of, or 0. A graph with a fixed batch runs the one image more often."""
+    size = math.gcd(one, other)
+    return size if MOST_COPIES * size >= min(one, other) else 0
 
 
 @dataclass(frozen=True)
@@ -65,8 +76,11 @@ class Sighting:
 
     @property
     def layer(self) -> str:
-        owner, _, leaf = self.weights[0].replace("/", ".").rpartition(".")
-        return owner if owner and (len(self.weights) > 1 or leaf == "weight") else self.weights[0]
+        return layer_of(self.weights[0])
+
+
+def layer_of(tensor: str) -> str:
+    return re.sub(r"[./](weight|bias|kernel|running_mean|moving_mean)(:0)?$", "", tensor)
 
 
 class Watcher(Observer):
@@ -85,9 +99,13 @@ class Watcher(Observer):
         if not call.weights:
             return function(*call.args, **call.kwargs)
         taken, activations = _summary(call.input), _activations(self._latest, _sample(call.input))
+        # After pooling or a sum the values no longer show the activation, but its function's name may.
+        activations = activations or tuple(name for name in call.route if name in ACTIVATIONS and name != "gelu")
         result = function(*call.args, **call.kwargs)
         given = next(tensors_in(result), call.input)
         settings = _settings(call) | self._heads
+        if call.input.ndim == 2:
+            settings["pooling"] = next((kind for name, kind in _POOLING if name in " ".join(call.route)), "token")
         self.seen.append(Sighting(call.name, call.weights, settings, activations, taken, _summary(given)))
         self._heads, self._latest = {}, _sample(given)
         return result
@@ -124,4 +142,5 @@ def _activations(before: Tensor, after: Tensor) -> tuple[str, ...]:
 
 def _summary(value: Tensor) -> Summary:
     ordered = value.detach().flatten().float().sort().values.cpu() if value.numel() else torch.zeros(1)
-    return Summary(value.numel(), ordered[torch.arange(_QUANTILES) * (len(ordered) - 1) // (_QUANTILES - 1)])
+    places = (torch.arange(_QUANTILES) * len(ordered) // (_QUANTILES - 1)).clamp(max=len(ordered) - 1)
+    return Summary(value.numel(), ordered[places])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from visgraft.weights.steps import Entry
 from visgraft.weights.target import tensors_of
 from visgraft.weights.tracing.tracer import Observer, Tracer
-from visgraft.weights.tracing.twin import quiet_run, twin_of
+from visgraft.weights.tracing.twin import call_on_images, quiet_run, twin_of
 
 # Of the largest expected value. Sums in another order differ by a hundredth of this; another eps by more.
 TOLERANCE = 2e-4
@@ -44,4 +44,4 @@ class Trial:
         # A layer that caches what it computes from its weights would hide them from a second trace.
         self._twin.train().eval()
         with quiet_run(self._original), Tracer(self.tensors, images, observer) as tracer:
-            return self._twin(images), tracer
+            return call_on_images(self._twin, images), tracer

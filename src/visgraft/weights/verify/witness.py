@@ -29,12 +29,13 @@ Images = Tensor | Callable[[], Tensor]
 
 @dataclass(frozen=True)
 class Checks:
-    """What the user gave for testing: `load_weights` explains each. `skips` is whether any layers are left out."""
+    """What the user gave for testing: `load_weights` explains each. The flags are for `skip` and `rename`."""
 
     check: expected.Check | bool = True
     tolerance: float | None = None
     images: Images | None = None
     skips: bool = False
+    renames: bool = False
 
 
 class Verdict(NamedTuple):
@@ -100,7 +101,14 @@ class Witness:
         assert self._source is not None and self._images is not None
         try:
             tested = by_network.compare(
-                self._model, plan, self.flows, self._images, self._source, self._tolerance, self._checks.skips
+                self._model,
+                plan,
+                self.flows,
+                self._images,
+                self._source,
+                self._tolerance,
+                self._checks.skips,
+                self._checks.renames,
             )
         except CannotRun as obstacle:
             self._obstacle = obstacle
