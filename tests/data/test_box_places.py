@@ -37,14 +37,16 @@ def test_lists_of_splits(tmp_path, label, line, place):
 
 
 @pytest.mark.parametrize("label", ["labels/{stem}.txt", "Annotations/{stem}.xml"])
-def test_what_no_list_names_is_trained_on_only_without_a_list_for_training(tmp_path, label):
-    root = write_files(tmp_path, files("images/{stem}.png", label) | {"val.txt": "b"})
+@pytest.mark.parametrize("ending", ["", ".png"])
+def test_what_no_list_names_is_trained_on_only_without_a_list_for_training(tmp_path, label, ending):
+    root = write_files(tmp_path, files("images/{stem}.png", label) | {"val.txt": f"b{ending}"})
     assert (boxes_in(root, "train"), boxes_in(root, "val")) == (expected("ac"), expected("b"))
-    assert boxes_in(write_files(root, {"train.txt": "a"}), "train") == expected("a")
+    assert boxes_in(write_files(root, {"train.txt": f"a{ending}"}), "train") == expected("a")
 
 
 def test_a_stem_without_an_image_is_named(tmp_path):
     root = write_files(tmp_path, files("images/{stem}.png", "labels/{stem}.txt") | {"train.txt": "a\nx"})
+    write_files(root, {"data.yaml": "train: train.txt\nnames: [disc]"})
     with pytest.raises(DataError, match=r"train\.txt, line 2: 'x'"):
         boxes_in(root)
 
@@ -119,3 +121,16 @@ def test_missing_coco_images_are_not_taken_from_another_split(tmp_path):
     assert boxes_in(root, "train") == expected("a")
     with pytest.raises(DataError, match=r"a\.png"):
         boxes_in(root, "val")
+
+
+def test_a_table_in_another_encoding_is_the_reason_given(tmp_path):
+    rows = ["file\tclass\txmin\tymin\txmax\tymax", *(f"{stem}.png\tdisc\t8\t4\t40\t20" for stem in BOXES)]
+    images = {f"images/{stem}.png": IMAGE for stem in BOXES}
+    with pytest.raises(DataError, match=r"labels\.csv is not UTF-8"):
+        visgraft.open_dataset(write_files(tmp_path, images | {"labels.csv": "\n".join(rows).encode("utf-16")}))
+
+
+def test_a_list_of_paths_beside_one_of_stems(tmp_path):
+    lists = {"train.txt": "images/a.png", "val.txt": "b", "test.txt": "c"}
+    root = write_files(tmp_path, files("images/{stem}.png", "labels/{stem}.txt") | lists)
+    assert (boxes_in(root, "val"), boxes_in(root, "test")) == (expected("b"), expected("c"))

@@ -3,9 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from pathlib import PurePosixPath
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.data.formats.delimited.layout import read_text_lines
 from visgraft.data.formats.format import NO_OPTIONS, DataFormat, DataOptions
 from visgraft.data.formats.label_table.in_folder import TABLE_SUFFIXES, holds_predictions
 from visgraft.data.formats.label_table.submission import is_submission
@@ -17,6 +19,7 @@ from visgraft.data.targets.class_column import spelling_key
 
 # Tables whose text cannot be searched.
 _CLOSED_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".feather", ".mat")
+_LINES_TRIED = 1000
 _OF_LABELS = re.compile("(?i)label|anno|truth|metadata")
 _CHECKSUM_OR_ADDRESS = re.compile(r"[0-9a-fA-F]{32,}|\w+://\S+")
 
@@ -34,7 +37,10 @@ def require_no_other_labels(
     """
     if options.format or options.version == 1 or not reading.leaves_files:
         return
-    if not reading.can_train or set(classes := next(iter(reading.splits.values())).classes) <= set(options.names):
+    if not reading.can_train:
+        _require_legible_tables(contents)
+        return
+    if set(classes := next(iter(reading.splits.values())).classes) <= set(options.names):
         return
     root, are_parts = contents.root, _are_numbered_parts(classes)
     folders = f"pass --format folder if the folders ({first_few(classes)}) are the classes."
@@ -63,6 +69,16 @@ def require_no_other_labels(
                 f"{root / file} names many of the images, and is not read with their folders. If it has their labels "
                 f"or splits, {use}. Else {folders}"
             )
+
+
+def _require_legible_tables(contents: Contents) -> None:
+    """Where the folders teach nothing, a table that was passed over for its encoding is the reason."""
+    for file in (each for each in contents.texts if each.lower().endswith(TABLE_SUFFIXES)):
+        try:
+            list(islice(read_text_lines(contents.root / file), _LINES_TRIED))
+        except DataError as fault:
+            if are_many([each for each in contents.mentions(file) if each.cells], len(contents.images)):
+                raise DataError(f"{fault} If it holds no labels, pass --format folder.") from fault
 
 
 def _are_numbered_parts(classes: Collection[str]) -> bool:

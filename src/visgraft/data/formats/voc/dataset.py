@@ -10,7 +10,6 @@ from visgraft.data.dataset import Paired
 from visgraft.data.formats.delimited.names import named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import files_in, read_lines, subfolder
-from visgraft.data.formats.split_lists import find_split_lists
 from visgraft.data.formats.voc.search import FILES_TRIED, annotation_files, is_cvat_xml, is_voc_xml, pair
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
@@ -67,26 +66,18 @@ class _Root:
         self.present = set(_names_under(self.image_folder, IMAGE_SUFFIXES, depth * (self.image_folder != folder)))
         self.images = {name.rpartition(".")[0]: name for name in sorted(self.present)}
         self.used: set[str] = set()
-        self._is_literal = is_literal
 
     def splits(self) -> dict[str | None, list[str]]:
         """The stems in each list, or else in each split's folder of XML files, or else all."""
         splits: dict[str | None, list[str]] = {}
-        lists = _split_lists(self.folder)
-        if is_searched := not lists and not self._is_literal:
-            names = {stem.rpartition("/")[2] for stem in self.annotations}
-            lists = find_split_lists(self.folder, lambda: names)
-        for split, list_file in lists.items():
+        for split, list_file in (lists := _split_lists(self.folder)).items():
             stems = [self._stem(line, f"{list_file}, line {number}") for number, line in read_lines(list_file)]
             if annotated := [stem for stem in stems if stem in self.annotations] or (stems if split == "test" else []):
                 splits[split] = annotated
             elif split == "train" or len(lists) == 1:
                 raise DataError(f"{list_file} is empty, or no image in it has an XML file. Mend or remove the list.")
-        listed = {stem for stems in splits.values() for stem in stems}
-        for stem in self.annotations if is_searched or not splits else ():
-            split = self._split_of(stem) or ("train" if listed else None)
-            if stem not in listed and split not in (lists if listed else ()):
-                splits.setdefault(split, []).append(stem)
+        for stem in () if splits else self.annotations:
+            splits.setdefault(self._split_of(stem), []).append(stem)
         return {None: list(self.annotations)} if None in splits else splits
 
     def _split_of(self, stem: str) -> str | None:
@@ -125,7 +116,7 @@ class _SearchedRoot(_Root):
 
     def __init__(self, folder: Path, files: Sequence[str], images: Sequence[str]) -> None:
         self.folder = self.image_folder = folder
-        self.annotations, self.used, self._is_literal = {}, set(), False
+        self.annotations, self.used = {}, set()
         self.present = set(images)
         self.images = {name.rpartition(".")[0]: name for name in images}
         self._by_name: dict[str, list[str]] = {}
@@ -244,7 +235,7 @@ def _has_voc_xml(root: Path) -> bool:
     return any(is_voc_xml(folder / name) for name in names[:FILES_TRIED])
 
 
-def _split_lists(root: Path) -> dict[str | None, Path]:
+def _split_lists(root: Path) -> dict[str, Path]:
     if (sets := subfolder(root, "imagesets")) is None:
         return {}
     files = {file.stem.lower(): file for file in files_in(subfolder(sets, "main") or sets, ".txt")}

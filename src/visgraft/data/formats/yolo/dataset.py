@@ -9,7 +9,6 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import read_lines
-from visgraft.data.formats.split_lists import is_image_list
 from visgraft.data.formats.yolo.description import (
     Description,
     Names,
@@ -27,6 +26,7 @@ from visgraft.data.formats.yolo.sources import (
     Sources,
     described_sources,
     found_sources,
+    is_image_list,
     listed_images,
 )
 from visgraft.data.images.files import ImageFiles

@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.data.formats.delimited import search
-from visgraft.data.formats.split_files import read_lines
-from visgraft.data.formats.split_lists import find_split_lists
+from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, read_lines
 from visgraft.data.formats.yolo.description import Description
+from visgraft.data.formats.yolo.labels import starts_with_a_box
 from visgraft.data.formats.yolo.places import LabelFiles, existing, locate, split_of
 from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images
+from visgraft.data.splits import split_name
 
 # The names of the image files in each folder.
 Folders = dict[Path, set[str]]
@@ -54,9 +54,8 @@ def described_sources(description: Description, home: Path) -> Sources:
 def found_sources(home: Path, labels: LabelFiles) -> Sources:
     """The splits of a folder that nothing describes: its lists of images, or else the folders that have labels."""
     folders, left_out = _under(home), []
-    stems = cache(lambda: {name.rpartition(".")[0] for names in folders.values() for name in names})
-    lists = find_split_lists(home, stems)
-    sources = Sources({split: listed_images(file, [home]) for split, file in lists.items()})
+    sources = Sources({split: listed_images(file, [home]) for split, file in _lists_in(home).items()})
+    lists = set(sources.splits)
     for listed in sources.splits.values():
         folders |= {folder: folders[folder] - names for folder, names in listed.items() if folder in folders}
     folders = {folder: names for folder, names in folders.items() if names}
@@ -76,6 +75,21 @@ def found_sources(home: Path, labels: LabelFiles) -> Sources:
         where = first_few(folder.name for folder in left_out)
         sources.notes.append(f"{home}: left out {count} images in folders with no {why}: {where}.")
     return sources
+
+
+def _lists_in(home: Path) -> dict[str | None, Path]:
+    """Beside a list of images, its partners count even if their lines have no endings."""
+    named = [file for file in files_in(home, ".txt") if split_of(file.stem)]
+    if not (found := list(filter(is_image_list, named))):
+        return {}
+    found += [file for file in named if split_name(file.stem) and any(read_lines(file)) and not starts_with_a_box(file)]
+    return choose_split_files({file: file.stem for file in found}, home)
+
+
+def is_image_list(path: Path) -> bool:
+    """Whether a text file starts with the paths of images, and nothing else."""
+    lines = first_bytes(path, 4096).decode("utf-8", "replace").strip().lower().splitlines()[:3]
+    return bool(lines) and all(line.strip().endswith(IMAGE_SUFFIXES) for line in lines if line.strip())
 
 
 def listed_images(file: Path, bases: list[Path], lines: Iterable[tuple[int, str]] | None = None) -> Folders:
