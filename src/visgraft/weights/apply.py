@@ -55,7 +55,7 @@ def _transformed(checkpoint: Checkpoint, transform: Transform) -> Checkpoint:
     # The function may have given the tensors PyTorch's layout and another order; their names still tell the format.
     order = checkpoint.order if list(tensors) == list(checkpoint.tensors) else Order()
     # They are no longer the tensors of the network that the source describes.
-    return replace(checkpoint, tensors=tensors, order=order, network=None, read_config=dict)
+    return replace(checkpoint, tensors=tensors, order=order, network=None, settings={}, read_config=dict)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from visgraft.weights.conventions import Conventions
 from visgraft.weights.network import Network
-from visgraft.weights.stated import Order
+from visgraft.weights.stated import Order, Settings
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -24,6 +24,7 @@ class Checkpoint:
         name: How the user named the source, for messages.
         set_aside: Entries that are not the chosen weights: optimiser state, counters, the other of EMA and plain.
         order: What the file records of the order of its layers.
+        settings: The stride, eps and the like of each weight's layer, where the file states them.
         metadata: The text that a safetensors file carries in its header.
         conventions: Those of its format.
         adapter_config: What peft saved beside the file, if anything.
@@ -42,4 +43,5 @@ class Checkpoint:
     network: Network | None = field(default=None, repr=False)
     adapter_config: Mapping[str, object] | None = field(default=None, repr=False)
     beside: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+    settings: Mapping[str, Settings] = field(default_factory=dict, repr=False)
     read_config: Callable[[], Mapping[str, Any]] = field(default=dict, repr=False)

@@ -21,9 +21,11 @@ class Network:
         size: The height and width that it was made for, if it states them.
         normalisation: The mean and std, on the 0..1 scale, of what it does to pixels before its first layer.
             `run` leaves that out.
+        start: If `run` stops at a layer that we do not know, the network without that and all that follows it.
     """
 
     origin: str
     run: Callable[[Mapping[str, Tensor], Tensor], object]
     size: tuple[int, int] | None = None
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    start: "Network | None" = None

@@ -13,7 +13,7 @@ from visgraft.core.files import PathLike
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.download import download, is_url, verify_checksum, without_secrets
 from visgraft.weights.formats.containers import choose_weights
-from visgraft.weights.formats.stored import Stored, Unreadable
+from visgraft.weights.formats.stored import Stored, Unreadable, settings_by_name
 from visgraft.weights.formats.table import conventions_of, read_file
 from visgraft.weights.peft_files import with_adapter
 from visgraft.weights.sources import INDEX_SUFFIX, Location, locate
@@ -55,7 +55,7 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
     checkpoint = Checkpoint(
         tensors, stored.format, name, tuple(aside), stored.order, stored.metadata, conventions, stored.network
     )
-    checkpoint = replace(checkpoint, beside=beside)
+    checkpoint = replace(checkpoint, beside=beside, settings=settings_by_name(stored, tensors))
     if not isinstance(source, Location):
         return checkpoint
     checkpoint = with_adapter(checkpoint, source, open_checkpoint)

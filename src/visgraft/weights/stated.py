@@ -29,3 +29,15 @@ def listed(names: Iterable[str], *, is_run: bool) -> Order:
 def comes_before(one: Place, other: Place) -> bool:
     first, second = next((pair for pair in zip(one, other, strict=False) if pair[0] != pair[1]), (("", 0),) * 2)
     return first[0] == second[0] and first[1] < second[1]
+
+
+def settings_among(attributes: Mapping[str, object]) -> Settings:
+    """Of a layer's attributes, those that the shapes of its weights cannot show. Two equal sides count as one."""
+    settings: dict[str, object] = {}
+    for name in ("stride", "padding", "dilation"):
+        value = attributes.get(name)
+        if isinstance(value, list | tuple) and len(value) in (1, 2) and all(isinstance(side, int) for side in value):
+            settings[name] = value[0] if value[0] == value[-1] else tuple(value)
+    if isinstance(eps := attributes.get("eps"), float):
+        settings["eps"] = eps
+    return settings

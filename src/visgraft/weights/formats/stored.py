@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from visgraft.weights.conventions import Conventions
 from visgraft.weights.network import Network
-from visgraft.weights.stated import Order
+from visgraft.weights.stated import Order, Settings
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 
@@ -27,7 +27,7 @@ class Stored:
     """All that a file holds. `content` may nest, and may have values that are not tensors.
 
     A reader sets `format` only if the file says that another format's conventions hold, and `conventions` only if they
-    differ from file to file.
+    differ from file to file. `settings` has weights of `content`, each with the settings of a layer that uses it.
     """
 
     content: Mapping[Any, Any]
@@ -36,6 +36,17 @@ class Stored:
     metadata: Mapping[str, str] = field(default_factory=dict)
     network: Network | None = None
     conventions: Conventions | None = None
+    settings: Sequence[tuple[torch.Tensor, Settings]] = ()
+
+
+def settings_by_name(stored: Stored, tensors: Mapping[str, torch.Tensor]) -> dict[str, Settings]:
+    """For those of the file's tensors that were chosen. A weight that layers share with other settings has none."""
+    by_address: dict[int, Settings] = {}
+    for weight, settings in stored.settings:
+        if weight.layout == torch.strided and by_address.setdefault(weight.data_ptr(), settings) != settings:
+            by_address[weight.data_ptr()] = {}
+    plain = {name: tensor for name, tensor in tensors.items() if by_address and tensor.layout == torch.strided}
+    return {name: found for name, tensor in plain.items() if (found := by_address.get(tensor.data_ptr()))}
 
 
 @dataclass(frozen=True)

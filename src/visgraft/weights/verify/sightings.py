@@ -103,7 +103,7 @@ class Watcher(Observer):
         activations = activations or tuple(name for name in call.route if name in ACTIVATIONS and name != "gelu")
         result = function(*call.args, **call.kwargs)
         given = next(tensors_in(result), call.input)
-        settings = _settings(call) | self._heads
+        settings = settings_of(call) | self._heads
         if call.input.ndim == 2:
             settings["pooling"] = next((kind for name, kind in _POOLING if name in " ".join(call.route)), "token")
         self.seen.append(Sighting(call.name, call.weights, settings, activations, taken, _summary(given)))
@@ -121,7 +121,7 @@ def with_setting(call: Call, name: str, value: object) -> Call:
     return call._replace(kwargs={**call.kwargs, name: value})
 
 
-def _settings(call: Call) -> dict[str, object]:
+def settings_of(call: Call) -> dict[str, object]:
     found = {}
     for name, place in _SETTINGS.get(call.name, {}).items():
         value = call.args[place] if place < len(call.args) else call.kwargs.get(name)

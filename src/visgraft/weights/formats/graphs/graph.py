@@ -62,7 +62,19 @@ class Graph:
     def network(self, origin: str) -> Network:
         height, width = self.shape[:2] if self.is_channels_last else self.shape[1:]
         size = (height, width) if 0 < height <= _LARGEST_SIDE and 0 < width <= _LARGEST_SIDE else None
-        return Network(origin, self.run, size, self.normalisation)
+        known = self._known_nodes()
+        start = Network(origin, replace(self, nodes=known, outputs=()).run) if len(known) < len(self.nodes) else None
+        return Network(origin, self.run, size, self.normalisation, start)
+
+    def _known_nodes(self) -> list[Node]:
+        nodes: list[Node] = []
+        lacking: set[str] = set()
+        for node in self.nodes:
+            if node.function is None or not lacking.isdisjoint(node.inputs):
+                lacking |= set(filter(None, node.outputs))
+            else:
+                nodes.append(node)
+        return nodes
 
     def run(self, tensors: Mapping[str, Tensor], images: Tensor) -> Tensor | tuple[Tensor, ...]:
         if unknown := next((node for node in self.nodes if node.function is None), None):
@@ -106,7 +118,7 @@ class Graph:
             live -= sum(values.pop(key).numel() for key in node.inputs if last_use.get(key) is node and key in values)
             if live > _MOST_LIVE_VALUES or time.monotonic() > deadline:
                 raise CannotRun("it is too large to run as a check")
-        if not self.outputs or any(key not in values for key in self.outputs):
+        if any(key not in values for key in self.outputs):
             raise CannotRun("its graph does not lead to its outputs")
         return tuple(values[key] for key in self.outputs)
 

@@ -24,7 +24,7 @@ from visgraft.weights.formats.graphs.graph import (
 )
 from visgraft.weights.formats.onnx.names import name_weights
 from visgraft.weights.formats.onnx.operation import Operation
-from visgraft.weights.formats.onnx.operators import OPERATORS
+from visgraft.weights.formats.onnx.operators import OPERATORS, PIECE
 from visgraft.weights.formats.stored import (
     Probe,
     Stored,
@@ -64,13 +64,19 @@ def _read(probe: Probe) -> Stored:
     constants = {each.name: tensors.read(each) for each in graph.initializer}
     inputs = [each for each in graph.input if each.name not in constants]
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
-    operations = []
+    operations: list[Operation] = []
+    splits: dict[str, Operation] = {}
     for operation in (_operation(node, opset, tensors) for node in graph.node):
         if operation.kind == "Constant" and (value := next(iter(operation.attributes.values()))) is not None:
             constants[operation.outputs[0]] = torch.as_tensor(value)
         # torch stores equal parameters once, and copies them to their other names.
         elif operation.kind == "Identity" and operation.inputs[0] in constants:
             constants[operation.outputs[0]] = constants[operation.inputs[0]]
+        elif operation.kind == "SplitToSequence":
+            splits[operation.outputs[0]] = operation
+        elif operation.kind == "SequenceAt" and (split := splits.get(operation.inputs[0])):
+            given = [operation.inputs[1], *split.inputs]
+            operations.append(replace(split, kind=PIECE, inputs=given, outputs=operation.outputs))
         else:
             operations.append(operation)
 

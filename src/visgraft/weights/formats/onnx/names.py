@@ -111,7 +111,11 @@ class _Namer:
         is_turned = False
         for _ in range(4):
             maker = self._makers.get(slot[0].inputs[slot[1]])
-            if maker is None or not maker.inputs or maker.kind not in ("Cast", "Transpose" if turns else ""):
+            if (
+                maker is None
+                or not maker.inputs
+                or maker.kind not in ("Cast", "CastLike", "Transpose" if turns else "")
+            ):
                 break
             slot, is_turned = (maker, 0), is_turned ^ (maker.kind == "Transpose" and maker.wholes("perm") != [0, 1])
         return slot, is_turned

@@ -15,6 +15,8 @@ from visgraft.weights.network import CannotRun
 # By their numbers in ONNX. Floats of any width are computed in that of the images.
 _CASTS = {2: torch.uint8, 3: torch.int8, 6: torch.int32, 7: torch.int64, 9: torch.bool}
 _MOST_LISTED = 4096
+# A SequenceAt, with the inputs and attributes of the SplitToSequence that it reads.
+PIECE = "SequenceAt of a split"
 
 
 def _list(values: Tensor | None, op: Operation | None = None, key: str = "") -> list[int]:
@@ -128,6 +130,69 @@ def _gather(op: Operation, x: Tensor, places: Tensor) -> Tensor:
     return x[(slice(None),) * axis + (places.long() if places.ndim else int(places),)]
 
 
+def _places(x: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    """The last axis of `places` runs over the first axes of `x`."""
+    ops.require_room([*places.shape[:-1], *x.shape[places.shape[-1] :]])
+    return places.long().unbind(-1)
+
+
+def _gather_nd(op: Operation, x: Tensor, places: Tensor) -> Tensor:
+    if op.whole("batch_dims"):
+        raise CannotRun("it has a GatherND node with batch axes")
+    return x[_places(x, places)]
+
+
+def _scatter_nd(op: Operation, x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    if op.text("reduction", "none") != "none":
+        raise CannotRun("it has a ScatterND node that reduces")
+    return x.index_put(_places(x, places), values)
+
+
+def _piece(op: Operation, position: Tensor, x: Tensor, sizes: Tensor | None = None) -> Tensor:
+    axis, lengths = op.whole("axis"), [1] if sizes is None else _list(sizes)
+    if sizes is None or not sizes.ndim:
+        start = range(0, x.shape[axis], lengths[0])[int(position)]
+        piece = x.narrow(axis, start, min(lengths[0], x.shape[axis] - start))
+        return piece.squeeze(axis) if sizes is None and not op.whole("keepdims", 1) else piece
+    return x.split(lengths, axis)[int(position)]
+
+
+def _depth_to_space(op: Operation, x: Tensor) -> Tensor:
+    side = op.whole("blocksize")
+    if op.text("mode", "DCR") == "DCR":
+        x = x.unflatten(1, (side * side, -1)).transpose(1, 2).flatten(1, 2)
+    return F.pixel_shuffle(x, side)
+
+
+def _space_to_depth(op: Operation, x: Tensor) -> Tensor:
+    return F.pixel_unshuffle(x, op.whole("blocksize")).unflatten(1, (x.shape[1], -1)).transpose(1, 2).flatten(1, 2)
+
+
+def _einsum(op: Operation, *values: Tensor) -> Tensor:
+    equation = op.text("equation", "").replace(" ", "")
+    terms = equation.partition("->")[0].split(",")
+    if "." in equation or len(values) > 2:
+        raise CannotRun("it has an Einsum node with an ellipsis or over two operands")
+    sizes: dict[str, int] = {}
+    for term, value in zip(terms, values, strict=True):
+        sizes |= {letter: max(size, sizes.get(letter, 0)) for letter, size in zip(term, value.shape, strict=True)}
+    kept = equation.partition("->")[2] if "->" in equation else [each for each in sizes if equation.count(each) == 1]
+    ops.require_room([sizes[each] for each in kept], prod(size for each, size in sizes.items() if each not in kept))
+    return torch.einsum(equation, *values)
+
+
+def _cumulative_sum(op: Operation, x: Tensor, axis: Tensor) -> Tensor:
+    if op.whole("exclusive") or op.whole("reverse"):
+        raise CannotRun("it has a CumSum node that is exclusive or reversed")
+    return x.cumsum(int(axis))
+
+
+def _product(x: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
+    for axis in sorted((axis % max(x.ndim, 1) for axis in dim), reverse=True):
+        x = x.prod(axis, keepdim)
+    return x
+
+
 def _expand(op: Operation, x: Tensor, shape: Tensor) -> Tensor:
     ops.require_room(whole := torch.broadcast_shapes(x.shape, _list(shape)))
     return x.expand(whole)
@@ -191,14 +256,18 @@ _UNARY: dict[str, Callable[..., Tensor]] = {
     "Softplus": F.softplus, "Erf": torch.erf, "Sqrt": torch.sqrt, "Exp": torch.exp, "Log": torch.log, "Neg": torch.neg,
     "Abs": torch.abs, "Floor": torch.floor, "Ceil": torch.ceil, "Sin": torch.sin, "Cos": torch.cos,
     "Reciprocal": torch.reciprocal, "Not": torch.logical_not, "IsNaN": torch.isnan, "MatMul": ops.matmul,
+    "Sign": torch.sign, "Round": torch.round, "Softsign": F.softsign, "Size": lambda x: torch.tensor(x.numel()),
+    "CastLike": lambda x, like: x.to(like.dtype),
 }  # fmt: skip
 _BROADCASTING: dict[str, Callable[..., Tensor]] = {
     "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": _divide, "Pow": torch.pow, "Max": torch.maximum,
     "Min": torch.minimum, "Equal": torch.eq, "Less": torch.lt, "Greater": torch.gt, "Where": torch.where,
+    "LessOrEqual": torch.le, "GreaterOrEqual": torch.ge, "And": torch.logical_and, "Or": torch.logical_or,
     "PRelu": lambda x, slope: torch.where(x < 0, x * slope, x),
 }  # fmt: skip
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "Mean": torch.mean, "Sum": torch.sum, "Max": torch.amax, "Min": torch.amin, "L2": torch.linalg.vector_norm,
+    "Prod": _product,
 }  # fmt: skip
 
 OPERATORS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
@@ -223,6 +292,15 @@ OPERATORS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "Gelu": lambda op, x: F.gelu(x, approximate=op.text("approximate", "none")),
     "LeakyRelu": lambda op, x: F.leaky_relu(x, op.real("alpha", 0.01)),
     "Elu": lambda op, x: F.elu(x, op.real("alpha", 1)),
+    "Celu": lambda op, x: F.celu(x, op.real("alpha", 1)),
+    "Selu": lambda op, x: op.real("gamma", 1.050701) * F.elu(x, op.real("alpha", 1.6732632)),
+    "IsInf": lambda op, x: (
+        (x == torch.inf) & bool(op.whole("detect_positive", 1))
+        | (x == -torch.inf) & bool(op.whole("detect_negative", 1))
+    ),
+    "RMSNormalization": lambda op, x, scale: F.rms_norm(
+        x, x.shape[op.whole("axis", -1) :], scale, op.real("epsilon", 1e-5)
+    ),
     "HardSigmoid": _hard_sigmoid,
     "Clip": _clip,
     "Softmax": partial(_softmax, F.softmax),
@@ -237,6 +315,13 @@ OPERATORS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "Split": _split,
     "Slice": _slice,
     "Gather": _gather,
+    "GatherND": _gather_nd,
+    "ScatterND": _scatter_nd,
+    PIECE: _piece,
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+    "Einsum": _einsum,
+    "CumSum": _cumulative_sum,
     "Expand": _expand,
     "Tile": _tile,
     "Range": _range,

@@ -7,17 +7,19 @@ from torch import Tensor
 from visgraft.weights.formats.containers import MAX_DEPTH, MAX_ENTRIES, too_large
 from visgraft.weights.formats.pickles.arrays import RESAVE_ADVICE, Arrays
 from visgraft.weights.formats.pickles.inert import Record
-from visgraft.weights.formats.stored import Unreadable
+from visgraft.weights.formats.stored import Stored, Unreadable
+from visgraft.weights.stated import Settings, settings_among
 
 
-def content_of(root: object, arrays: Arrays) -> Mapping[str, object]:
+def content_of(root: object, arrays: Arrays) -> Stored:
     """What a pickle holds. A pickled module gives what its `state_dict()` would."""
-    content = _Walk(arrays).convert(root, 0)
+    walk = _Walk(arrays)
+    content = walk.convert(root, 0)
     if not isinstance(content, Mapping):
         kind = root.name if isinstance(root, Record) else type(root).__name__
         kind = "Tensor" if isinstance(content, Tensor) else kind
         raise Unreadable(f"it holds a {kind}, not named tensors. Save the model's state_dict().")
-    return content
+    return Stored(content, settings=walk.settings)
 
 
 def entries_of(value: object) -> dict[str, object]:
@@ -53,6 +55,7 @@ def _is_module(value: object) -> bool:
 
 class _Walk:
     def __init__(self, arrays: Arrays) -> None:
+        self.settings: list[tuple[Tensor, Settings]] = []
         self._arrays = arrays
         self._done: dict[int, object] = {}
         self._entries = 0
@@ -95,6 +98,8 @@ class _Walk:
         for name, item in own.items():
             is_computed = isinstance(computed, list | set) and name in computed
             if not is_computed and (tensor := self._weight(prefix + name, item)) is not None:
+                if name == "weight":
+                    self.settings.append((tensor, settings_among(state)))
                 yield prefix + name, tensor
         for name, child in children.items():
             if isinstance(child, Record) and child not in (*above, module):

@@ -30,7 +30,7 @@ def _read_torch(probe: Probe) -> Stored:
     if not probe.members:
         with probe.path.open("rb") as file:
             root, fetch_unzipped = read_unzipped(file, probe.path.stat().st_size)
-        return Stored(content_of(root, Arrays(fetch_unzipped)))
+        return content_of(root, Arrays(fetch_unzipped))
     with zipfile.ZipFile(probe.path) as archive:
         _check_crcs(archive)
         mapped = np.memmap(probe.path, np.uint8, "c")
@@ -49,7 +49,7 @@ def _read_torch(probe: Probe) -> Stored:
         root = read_pickle(io.BytesIO(values("data.pkl").numpy().tobytes()))
         if "constants.pkl" in probe.members:
             return read_program(root, Arrays(fetch), archive, folder)
-        return Stored(content_of(root, Arrays(fetch)))
+        return content_of(root, Arrays(fetch))
 
 
 def _check_crcs(archive: zipfile.ZipFile) -> None:
@@ -79,7 +79,7 @@ def _claims_plain(probe: Probe) -> bool:
 
 def _read_plain(probe: Probe) -> Stored:
     with probe.path.open("rb") as file:
-        return Stored(content_of(read_pickle(file), Arrays(_fetch_nothing)))
+        return content_of(read_pickle(file), Arrays(_fetch_nothing))
 
 
 def _fetch_nothing(key: str, dtype: torch.dtype) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The tensors of a TorchScript archive. Its program is parsed for the order in which it uses them, and never run."""
+"""The tensors of a TorchScript archive. Its program is parsed for their order and their layers' settings, never run."""
 
 import ast
 import warnings
@@ -14,11 +14,18 @@ from visgraft.weights.formats.pickles.arrays import Arrays
 from visgraft.weights.formats.pickles.content import entries_of
 from visgraft.weights.formats.pickles.inert import Record
 from visgraft.weights.formats.stored import Stored, Unreadable
-from visgraft.weights.stated import listed
+from visgraft.weights.stated import Order, Settings, listed, settings_among
 
 # A parsed program takes about a hundred times its size. A traced ViT-L has 0.4 MB.
 _MOST_CODE_BYTES = 8 * 2**20
 _MOST_STEPS = 2_000_000
+# Where the functions of a traced program take a layer's settings.
+_SETTINGS = {
+    **{name: {"stride": 3, "padding": 4, "dilation": 5} for name in ("_convolution", "conv2d")},
+    **{name: {"eps": 4} for name in ("layer_norm", "group_norm")},
+    "batch_norm": {"eps": 7},
+}
+_DEFAULT_EPS = ast.Constant(1e-5)
 
 
 def read_program(root: object, arrays: Arrays, archive: zipfile.ZipFile, folder: str) -> Stored:
@@ -36,8 +43,10 @@ def read_program(root: object, arrays: Arrays, archive: zipfile.ZipFile, folder:
         program = _Program(_classes(archive, folder), {"": root} | members)
         tensors = {name: tensor for name, tensor in tensors.items() if program.is_in_state_dict(name)}
         program.follow("", "forward")
-        if ordered := _in_order(tensors, program.used):
-            return Stored(ordered, order=listed(ordered, is_run=True))
+        settings = [(tensors[name], found) for name, found in program.settings if name in tensors]
+        ordered = _in_order(tensors, program.used)
+        order = listed(ordered, is_run=True) if ordered else Order()
+        return Stored(ordered or tensors, order=order, settings=settings)
     return Stored(tensors)
 
 
@@ -85,6 +94,7 @@ class _Program:
     classes: dict[str, ast.ClassDef]
     members: dict[str, object]
     used: dict[str, None] = field(default_factory=dict)
+    settings: list[tuple[str, Settings]] = field(default_factory=list)
     followed: set[tuple[str, str]] = field(default_factory=set)
     steps: Iterator[int] = field(default_factory=lambda: iter(range(_MOST_STEPS)))
 
@@ -102,9 +112,30 @@ class _Program:
         if (module, method) in self.followed:
             return
         self.followed.add((module, method))
+        # A scripted layer has its settings as constants of its class.
+        constants = {
+            node.target.id: node.value
+            for node in self._body(module)
+            if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value
+        }
+        self._note(f"{module}.weight".removeprefix("."), constants)
         for node in self._body(module):
             if isinstance(node, ast.FunctionDef) and node.name == method and node.args.args:
                 self._read(node, {node.args.args[0].arg: module})
+
+    def _note(self, weight: str, written: dict[str, ast.expr]) -> None:
+        values = {}
+        for name, node in written.items():
+            with suppress(ValueError, TypeError):
+                values[name] = ast.literal_eval(node)
+        if settings := settings_among(values):
+            self.settings.append((weight, settings))
+
+    def _note_call(self, function: ast.expr, args: list[ast.expr], weight: str | None) -> None:
+        if weight and isinstance(function, ast.Attribute) and (places := _SETTINGS.get(function.attr)):
+            # Arguments that have their defaults are left out at the end.
+            written = {name: args[place] for name, place in places.items() if place < len(args)}
+            self._note(weight, {"eps": _DEFAULT_EPS} | written if "eps" in places else written)
 
     def _body(self, module: str) -> Iterator[ast.stmt]:
         record = self.members.get(module)
@@ -132,6 +163,7 @@ class _Program:
             case ast.Call(function, args):
                 given = [self._read(argument, variables) for argument in args]
                 self.used.update(dict.fromkeys(filter(None, given)))
+                self._note_call(function, args, next(filter(None, given[1:3]), None))
                 if method := self._read(function, variables):
                     self.follow(*method.rpartition(".")[::2])
             case _:
