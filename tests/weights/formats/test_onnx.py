@@ -93,7 +93,7 @@ def test_norms_that_were_merged_into_convolutions_are_refused(tmp_path):
 
 def test_the_export_that_the_refusal_advises_loads(tmp_path):
     expected = exported(keras_convnet(), tmp_path / "a.onnx", dynamo=True, optimize=False)
-    load_weights(model := keras_convnet(), tmp_path / "a.onnx")
+    assert load_weights(model := keras_convnet(), tmp_path / "a.onnx").status == "verified"
     torch.testing.assert_close(model(IMAGES), expected)
 
 
@@ -154,6 +154,16 @@ def case(kind, *constants, opset=18, **attributes):
         case("Unsqueeze", [-1, 1]),
         case("Tile", [1, 2, 1, 1]),
         case("Flatten", axis=2),
+        case("CastLike", np.float32(0)),
+        case("GatherND", [[[0, -1], [1, 2]]]),
+        case("ScatterND", [[0, 1], [1, -1]], floats(2, 12, 12)),
+        case("DepthToSpace", blocksize=2),
+        case("SpaceToDepth", blocksize=3),
+        case("Einsum", floats(4, 5), equation="bchw,cd->bdwh"),
+        case("CumSum", np.int64(-2)),
+        case("ReduceProd", [0, -3], keepdims=0),
+        case("RMSNormalization", floats(12), opset=23),
+        *(case(kind) for kind in ("Selu", "Celu", "Sign", "Round", "Softsign")),
         *(case(kind) for kind in ("HardSigmoid", "HardSwish", "LeakyRelu", "Elu", "Mish", "Softplus", "GlobalMaxPool")),
     ],
 )
@@ -173,6 +183,8 @@ def test_an_operator_gives_what_onnxruntime_does(tmp_path, node, opset, constant
         case("ConvTranspose", floats(4, 4, 3, 3), strides=[10**4] * 2),
         case("MaxPool", kernel_shape=[2000, 2000], pads=[0, 0, 3000, 3000]),
         case("Resize", None, None, [2, 4, 10**5, 10**5], mode="linear"),
+        case("Einsum", np.zeros(2**18, "f4"), equation="bchw,d->bchwd"),
+        case("GatherND", np.zeros((2**18, 1), "i8")),
         case("Add", np.zeros((2**18, 1, 1, 1, 1), "f4")),
     ],
 )
@@ -184,6 +196,34 @@ def test_a_graph_past_the_limits_is_not_run(tmp_path, node, opset, constants):
 def test_an_operator_that_is_not_known_is_named(tmp_path):
     with pytest.raises(CannotRun, match="it has a LRN node"):
         run(graph_file(tmp_path / "a.onnx", [helper.make_node("LRN", ["x"], ["y"], size=3)]))
+
+
+@pytest.mark.parametrize("sizes", [None, 5, [3, 7, 2]], ids=str)
+def test_a_piece_of_a_sequence_is_onnxruntimes(tmp_path, sizes):
+    given = {} if sizes is None else {"sizes": sizes}
+    split = helper.make_node("SplitToSequence", ["x", *given], ["s"], axis=2, keepdims=int(sizes is not None))
+    nodes = [split, helper.make_node("SequenceAt", ["s", "last"], ["y"])]
+    path = graph_file(tmp_path / "a.onnx", nodes, last=-1, **given)
+    (expected,) = onnxruntime.InferenceSession(path).run(None, {"images": IMAGES.numpy()})
+    torch.testing.assert_close(run(path), torch.tensor(expected))
+
+
+class Reader(nn.Module):
+    def __init__(self, stride):
+        super().__init__()
+        self.maps = nn.Sequential(nn.Conv2d(3, 4, 3, stride), nn.ReLU(), nn.Conv2d(4, 4, 3))
+        self.rnn = nn.LSTM(4, 2, batch_first=True)
+
+    def forward(self, images):
+        return self.rnn(self.maps(images).mean(2).transpose(1, 2))[0]
+
+
+def test_a_graph_is_compared_as_far_as_it_runs(tmp_path):
+    exported(Reader(1), tmp_path / "a.onnx", do_constant_folding=False)
+    plan = load_weights(Reader(1), tmp_path / "a.onnx")
+    assert plan.evidence == "consistent" and "LSTM node" in plan.grounds and "not tested: rnn" in plan.grounds
+    with pytest.raises(WeightsError, match="the stride is 1 in the source and 2 in the model"):
+        load_weights(Reader(2), tmp_path / "a.onnx")
 
 
 def test_without_onnx_the_error_gives_the_install_command(monkeypatch):

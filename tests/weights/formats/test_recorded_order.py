@@ -63,6 +63,34 @@ def test_torchscript_is_paired_as_it_ran(tmp_path, names, own):
     torch.testing.assert_close(model(IMAGES), origin(IMAGES))
 
 
+def test_equal_names_that_run_in_another_order_are_refused(tmp_path):
+    torch.jit.trace(Chain("conv2", "conv1"), IMAGES).save(tmp_path / "a.pt")
+    assert load_weights(Chain("conv2", "conv1"), tmp_path / "a.pt").status == "exact"
+    with pytest.raises(WeightsError, match="runs conv1 before conv2, and the file the other way round"):
+        load_weights(Chain("conv1", "conv2"), tmp_path / "a.pt")
+
+
+class Picking(nn.Module):
+    """Runs its list backwards, in the way that a script has to."""
+
+    def __init__(self):
+        super().__init__()
+        self.stages = nn.ModuleList(nn.Conv2d(3, 3, 3) for _ in range(2))
+
+    def forward(self, x):
+        for turn in range(2):
+            for number, stage in enumerate(self.stages):
+                if number == 1 - turn:
+                    x = stage(x)
+        return x
+
+
+def test_a_script_that_picks_its_layers_does_not_claim_to_know_their_run(tmp_path):
+    torch.jit.script(origin := Picking()).save(tmp_path / "a.pt")
+    load_weights(model := Picking(), tmp_path / "a.pt")
+    torch.testing.assert_close(model(IMAGES), origin(IMAGES))
+
+
 def test_a_shorter_model_does_not_get_the_stages_with_the_lowest_numbers(tmp_path):
     def stages(*names):
         units = ((name, nn.Sequential(nn.Conv2d(3, 3, 3), nn.GroupNorm(1, 3))) for name in names)

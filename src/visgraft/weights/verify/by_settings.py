@@ -1,17 +1,20 @@
-"""Comparing the settings that a pickled module or a TorchScript program gives its layers with the model's run."""
+"""Comparing the model's run with what a file states of its layers: their settings and their order."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
+from visgraft.weights.flow import Flow
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.plan import WeightPlan
-from visgraft.weights.stated import Settings
+from visgraft.weights.stated import Order, Place, Settings, comes_before
 from visgraft.weights.tracing.tracer import Call, Observer, tensors_in
 from visgraft.weights.verify.divergence import Difference, describe, remedy
 from visgraft.weights.verify.sightings import settings_of, with_setting
 from visgraft.weights.verify.trial import Trial
+
+_ANYWAY = "To load it although it differs, pass check=False (--set model.check=false)."
 
 
 class _Comparer(Observer):
@@ -58,10 +61,30 @@ def compare(
     if differences:
         name, difference = differences[0]
         raise Refusal(
-            f"at {name.removesuffix('.weight')}, {describe(difference, 'the file')}",
-            f"{remedy(model, difference)} To load it although it differs, pass check=False (--set model.check=false).",
+            f"at {_layer(name)}, {describe(difference, 'the file')}",
+            f"{remedy(model, difference)} {_ANYWAY}",
         )
     return list(comparer.compared)
+
+
+def require_same_order(plan: WeightPlan, flow: Flow, order: Order, tensors: Mapping[str, Tensor]) -> None:
+    """Equal names pair layers without a run, though the model may run them in another order than the file did."""
+    latest: dict[tuple[int, ...], tuple[str, Place]] = {}
+    named = (entry for entry in plan.entries if entry.reason == "name" and entry.target in flow)
+    for entry in sorted(named, key=lambda entry: flow[entry.target].first):
+        if order.is_run and (source := entry.sources[0]) in order.places and entry.target.endswith(".weight"):
+            shape, place = tuple(tensors[source].shape), order.places[source]
+            earlier, its_place = latest.get(shape, (entry.target, place))
+            if comes_before(place, its_place) and flow[earlier].precedes(flow[entry.target]):
+                raise Refusal(
+                    f"the model runs {_layer(earlier)} before {_layer(entry.target)}, and the file the other way round",
+                    f"Use the model that the file was made for, or pair them with `rename`. {_ANYWAY}",
+                )
+            latest[shape] = entry.target, place
+
+
+def _layer(weight: str) -> str:
+    return weight.removesuffix(".weight")
 
 
 def _agree(one: Tensor, two: Tensor, tolerance: float) -> bool:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from torch import Tensor
 
@@ -45,7 +46,8 @@ def read_program(root: object, arrays: Arrays, archive: zipfile.ZipFile, folder:
         program.follow("", "forward")
         settings = [(tensors[name], found) for name, found in program.settings if name in tensors]
         ordered = _in_order(tensors, program.used)
-        order = listed(ordered, is_run=True) if ordered else Order()
+        is_run = not any(tensors[name].is_floating_point() for name in program.doubtful if name in tensors)
+        order = listed(ordered, is_run=is_run) if ordered else Order()
         return Stored(ordered or tensors, order=order, settings=settings)
     return Stored(tensors)
 
@@ -89,11 +91,15 @@ def _in_order(tensors: dict[str, Tensor], used: dict[str, None]) -> dict[str, Te
 
 @dataclass
 class _Program:
-    """`members` are the modules and tensors by name. `used` fills with those that are passed to a function."""
+    """`members` are the modules and tensors by name. `used` fills with those that are passed to a function.
+
+    Those that are first used under a condition are `doubtful`: a script picks one of a list's modules in that way.
+    """
 
     classes: dict[str, ast.ClassDef]
     members: dict[str, object]
     used: dict[str, None] = field(default_factory=dict)
+    doubtful: set[str] = field(default_factory=set)
     settings: list[tuple[str, Settings]] = field(default_factory=list)
     followed: set[tuple[str, str]] = field(default_factory=set)
     steps: Iterator[int] = field(default_factory=lambda: iter(range(_MOST_STEPS)))
@@ -160,6 +166,12 @@ class _Program:
             case ast.Assign([ast.Name(name)], value):
                 if (member := self._read(value, variables)) is not None:
                     variables[name] = member
+            case ast.If(test, body, orelse):
+                self._read(test, variables)
+                known = len(self.used)
+                for child in (*body, *orelse):
+                    self._read(child, variables)
+                self.doubtful.update(islice(reversed(self.used), len(self.used) - known))
             case ast.Call(function, args):
                 given = [self._read(argument, variables) for argument in args]
                 self.used.update(dict.fromkeys(filter(None, given)))
