@@ -154,6 +154,8 @@ def case(kind, *constants, opset=18, **attributes):
         case("Unsqueeze", [-1, 1]),
         case("Tile", [1, 2, 1, 1]),
         case("Flatten", axis=2),
+        case("Max"),
+        case("Min", floats(12), floats(12, 1)),
         case("CastLike", np.float32(0)),
         case("GatherND", [[[0, -1], [1, 2]]]),
         case("ScatterND", [[0, 1], [1, -1]], floats(2, 12, 12)),

@@ -123,8 +123,12 @@ def test_keras_groups_that_may_not_be_the_run_tie_with_the_names(tmp_path):
 def test_a_graph_of_two_inputs_keeps_its_order(tmp_path):
     inputs = (IMAGES, IMAGES.flip(0))
     torch.onnx.export(origin := Siamese("block2", "block1"), inputs, tmp_path / "a.onnx", dynamo=False)
-    with pytest.raises(WeightsError, match="records them in another order"):
-        load_weights(model := Siamese("a1", "a2"), tmp_path / "a.onnx")
-    plan = load_weights(model, tmp_path / "a.onnx", check=(inputs, origin(*inputs)))
-    assert {entry.reason for entry in plan.entries if entry.target == "a1.weight"} == {"order"}
+    load_weights(model := Siamese("a1", "a2"), tmp_path / "a.onnx")
     torch.testing.assert_close(model(*inputs), origin(*inputs))
+
+
+def test_the_numbers_of_a_model_that_does_not_run_tie_with_the_record(tmp_path):
+    torch.jit.trace(Chain("block2", "block1"), IMAGES).save(tmp_path / "a.pt")
+    (model := Chain("a1", "a2")).names = None
+    with pytest.raises(WeightsError, match="records them in another order"):
+        load_weights(model, tmp_path / "a.pt")

@@ -19,7 +19,7 @@ from visgraft.weights.plan import Evidence, WeightPlan
 from visgraft.weights.table import summarise
 from visgraft.weights.target import tensors_of
 from visgraft.weights.tracing.structure import Traced, trace_model
-from visgraft.weights.verify import by_config, by_network, by_statistics, expected
+from visgraft.weights.verify import by_config, by_network, by_settings, by_statistics, expected
 from visgraft.weights.verify.by_network import Source
 from visgraft.weights.verify.trial import Trial, in_single_precision, tolerance_for
 
@@ -78,14 +78,16 @@ class Witness:
             expected.compare(self._model, plan.entries, self._checkpoint.tensors, self._check, self._checks.tolerance)
             tested: Collection[str] = self._traced.flow or [entry.target for entry in plan.entries]
             return self._verdict(plan, "output", "the output is the one that `check` expects", tested)
-        if plan.status == "exact" and (self._network is None or describes(self._config, self._model)):
+        stated = self._by_settings(plan)
+        if plan.status == "exact" and not stated and (self._network is None or describes(self._config, self._model)):
             return self._verdict(plan, "names", "the source has the model's own names")
         if self._images is None:
             return self._verdict(plan, "names", "the model does not run on a batch of images alone")
-        if verdict := self._by_network(plan):
+        if self._source and (verdict := self._by_network(plan, self._source, self.flows) or self._by_start(plan)):
             return verdict
         agreeing, tested = self._by_config(plan), self._by_statistics(plan)
         held = [f"{CONFIG} agrees on {', '.join(agreeing)}"] * bool(agreeing)
+        held += [f"the file agrees on {', '.join(stated)}"] * bool(stated)
         held += ["BatchNorm's stored statistics fit the images"] * bool(tested)
         reason = "the source does not say how its network runs"
         if self._obstacle and self._network:
@@ -95,17 +97,17 @@ class Witness:
     def _verdict(self, plan: WeightPlan, evidence: Evidence, grounds: str, tested: Collection[str] = ()) -> Verdict:
         return Verdict(replace(plan, evidence=evidence, grounds=grounds), tested)
 
-    def _by_network(self, plan: WeightPlan) -> Verdict | None:
-        if not self.flows.file:
+    def _by_network(self, plan: WeightPlan, source: Source, flows: Flows) -> Verdict | None:
+        if not flows.file:
             return None
-        assert self._source is not None and self._images is not None
+        assert self._images is not None
         try:
             tested = by_network.compare(
                 self._model,
                 plan,
-                self.flows,
+                flows,
                 self._images,
-                self._source,
+                source,
                 self._tolerance,
                 self._checks.skips,
                 self._checks.renames,
@@ -117,12 +119,33 @@ class Witness:
         if not tested:
             self._obstacle = CannotRun("no layer has the same ones before it in both")
             return None
-        grounds = f"the model computes what the network of {self._source.network.origin} does"
+        grounds = f"the model computes what the network of {source.network.origin} does"
         if untested:
             grounds += f"; not tested: {summarise(each.target for each in untested)}"
         running = (each for each in untested if each.target in self.flows.model)
         is_whole = all(by_network.picks_classes(each, plan, self.flows) for each in running)
         return self._verdict(plan, "output" if is_whole else "consistent", grounds, tested)
+
+    def _by_start(self, plan: WeightPlan) -> Verdict | None:
+        """The part of a graph that runs. Matching never sees it, since the layers after it would seem idle."""
+        assert self._source is not None
+        if (start := self._source.network.start) is None:
+            return None
+        source, obstacle = Source(start, self._tensors, self._source.images), self._obstacle
+        with suppress(CannotRun):
+            if verdict := self._by_network(plan, source, Flows(self.flows.model, source.trace())):
+                grounds = f"{verdict.plan.grounds}; only a part of it was run, as {obstacle}"
+                return self._verdict(plan, "consistent", grounds, verdict.tested)
+        self._obstacle = obstacle
+        return None
+
+    def _by_settings(self, plan: WeightPlan) -> list[str]:
+        order, settings = self._checkpoint.order, self._checkpoint.settings
+        if order.is_run and not self.flows.file:
+            by_settings.require_same_order(plan, self.flows.model, order, self._checkpoint.tensors)
+        if not settings or self._images is None:
+            return []
+        return by_settings.compare(self._model, plan, self._trial(plan), self._images, settings, self._tolerance)
 
     def _by_config(self, plan: WeightPlan) -> list[str]:
         if not self._config or self._checkpoint.network or isinstance(self._obstacle, NotItsConfig):

@@ -81,7 +81,8 @@ def convolve_transposed(
 def max_pool(x: Tensor, kernel: Sizes, strides: Sizes, padding: Padding, ceil: bool = False) -> Tensor:
     x, even = _pad_unevenly(x, padding, -torch.inf)
     _require_room_to_pool(x, kernel, strides, even)
-    return F.max_pool2d(x, tuple(kernel), tuple(strides), even, ceil_mode=ceil)
+    function = {3: F.max_pool1d, 4: F.max_pool2d, 5: F.max_pool3d}[x.ndim]
+    return function(x, tuple(kernel), tuple(strides), even, ceil_mode=ceil)
 
 
 def average_pool(
@@ -90,7 +91,8 @@ def average_pool(
     def pool(maps: Tensor) -> Tensor:
         maps, even = _pad_unevenly(maps, padding, 0.0)
         _require_room_to_pool(maps, kernel, strides, even)
-        return F.avg_pool2d(maps, tuple(kernel), tuple(strides), even, ceil, counts_padding)
+        function = {3: F.avg_pool1d, 4: F.avg_pool2d, 5: F.avg_pool3d}[x.ndim]
+        return function(maps, tuple(kernel), tuple(strides), even, ceil, counts_padding)
 
     if counts_padding or all(before == after for before, after in padding):
         return pool(x)

@@ -260,8 +260,9 @@ _UNARY: dict[str, Callable[..., Tensor]] = {
     "CastLike": lambda x, like: x.to(like.dtype),
 }  # fmt: skip
 _BROADCASTING: dict[str, Callable[..., Tensor]] = {
-    "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": _divide, "Pow": torch.pow, "Max": torch.maximum,
-    "Min": torch.minimum, "Equal": torch.eq, "Less": torch.lt, "Greater": torch.gt, "Where": torch.where,
+    "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": _divide, "Pow": torch.pow,
+    "Max": lambda *values: reduce(torch.maximum, values), "Min": lambda *values: reduce(torch.minimum, values),
+    "Equal": torch.eq, "Less": torch.lt, "Greater": torch.gt, "Where": torch.where,
     "LessOrEqual": torch.le, "GreaterOrEqual": torch.ge, "And": torch.logical_and, "Or": torch.logical_or,
     "PRelu": lambda x, slope: torch.where(x < 0, x * slope, x),
 }  # fmt: skip
