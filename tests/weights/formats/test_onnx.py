@@ -93,7 +93,8 @@ def test_norms_that_were_merged_into_convolutions_are_refused(tmp_path):
 
 def test_the_export_that_the_refusal_advises_loads(tmp_path):
     expected = exported(keras_convnet(), tmp_path / "a.onnx", dynamo=True, optimize=False)
-    assert load_weights(model := keras_convnet(), tmp_path / "a.onnx").status == "verified"
+    plan = load_weights(model := keras_convnet(), tmp_path / "a.onnx")
+    assert plan.status == "verified"
     torch.testing.assert_close(model(IMAGES), expected)
 
 
