@@ -49,7 +49,12 @@ def compare(
     model: nn.Module, plan: WeightPlan, trial: Trial, images: Tensor, settings: Mapping[str, Settings], tolerance: float
 ) -> list[str]:
     """The settings that agree. Raises `Refusal` if one does not."""
-    stated = {entry.target: settings[name] for entry in plan.entries for name in entry.sources if name in settings}
+    stated = {
+        entry.target: settings[name]
+        for entry in plan.entries
+        for name in filter(None, entry.sources)
+        if name in settings
+    }
     output, _ = trial.run(images, comparer := _Comparer(stated, mends=False))
     differences = sorted(comparer.differences, key=lambda found: found[1].setting == "eps")
     if differences and differences[0][1].setting == "eps":
@@ -72,7 +77,7 @@ def require_same_order(plan: WeightPlan, flow: Flow, order: Order, tensors: Mapp
     latest: dict[tuple[int, ...], tuple[str, Place]] = {}
     named = (entry for entry in plan.entries if entry.reason == "name" and entry.target in flow)
     for entry in sorted(named, key=lambda entry: flow[entry.target].first):
-        if order.is_run and (source := entry.sources[0]) in order.places and entry.target.endswith(".weight"):
+        if order.is_run and (source := entry.sources[0] or "") in order.places and entry.target.endswith(".weight"):
             shape, place = tuple(tensors[source].shape), order.places[source]
             earlier, its_place = latest.get(shape, (entry.target, place))
             if comes_before(place, its_place) and flow[earlier].precedes(flow[entry.target]):
