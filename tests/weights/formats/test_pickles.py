@@ -9,6 +9,7 @@ from collections import OrderedDict, defaultdict
 import numpy as np
 import pytest
 import torch
+from timm.layers import PatchEmbed
 from torch import nn
 
 from visgraft import WeightsError, load_weights, read_weights
@@ -188,6 +189,11 @@ def test_torchscript_with_a_layer_that_never_runs_claims_no_order(tmp_path):
     (model := Net().eval()).spare = nn.Linear(2, 2)
     torch.jit.trace(model, torch.ones(1, 3, 2, 2)).save(tmp_path / "a.pt")
     assert not open_checkpoint(tmp_path / "a.pt").order.places
+
+
+def test_a_script_with_an_enum_is_read(tmp_path):
+    torch.jit.script(model := PatchEmbed(4, 2, embed_dim=4)).save(tmp_path / "a.pt")
+    torch.testing.assert_close(read_weights(tmp_path / "a.pt"), model.state_dict())
 
 
 def test_frozen_torchscript_is_refused(tmp_path):

@@ -59,6 +59,8 @@ class _Reader(pickle._Unpickler):
         return rest[0] if kind == "module" and isinstance(rest[0], Record) else self._outside[-1]
 
     def _instantiate(self, called: object, args: object) -> None:
+        # TorchScript calls an enum with its bare value.
+        args = (args,) if isinstance(args, str | int | float) else args
         if not isinstance(called, Record) or not isinstance(args, tuple | list):
             raise pickle.UnpicklingError("it calls what is no function")
         self.stack.append(Record(called.name, args if isinstance(args, tuple) else tuple(args)))
