@@ -20,9 +20,9 @@ from visgraft.weights.matching import foreign
 from visgraft.weights.matching.gated import stack_gates
 from visgraft.weights.matching.layers import Layer, Shape, group_layers
 from visgraft.weights.matching.layouts import respelled
-from visgraft.weights.matching.match import Match, match_layers
-from visgraft.weights.matching.projections import fuse_projections
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.match import Match, match_layers, may_feed_loaded_layers
+from visgraft.weights.matching.projections import fused_alike
+from visgraft.weights.matching.refusal import Refusal, Tie
 from visgraft.weights.matching.words import Path, shared_depth, unfolded
 from visgraft.weights.patterns import find, rename_paths, split_name
 from visgraft.weights.plan import WeightPlan
@@ -44,16 +44,18 @@ class _Side:
     def layers(self, names: Iterable[str], conventions: Conventions) -> list[Layer]:
         paths = {name: self.paths[name] for name in names}
         shapes: dict[str, Shape] = {name: tuple(self.tensors[name].shape) for name in paths}
-        layers = fuse_projections(group_layers(shapes, paths, conventions))
+        return group_layers(shapes, paths, conventions)
+
+    def locate(self, layers: Iterable[Layer]) -> None:
+        """Give each layer its place in the run, and the name that it had before `rename`."""
         for layer in layers:
             layer.use = joint_use(self.flow, layer.tensor_names)
             first = layer.tensor_names[0]
-            before, after = self.written.get(first, paths[first]), paths[first]
+            before, after = self.written.get(first, self.paths[first]), self.paths[first]
             if before != after:
                 before, after = unfolded(before), unfolded(after)
                 kept = shared_depth(after, layer.path)
                 layer.renamed_from = (*before[: len(before) - len(after) + kept], *layer.path[kept:]) or before
-        return layers
 
 
 def make_plan(
@@ -65,7 +67,7 @@ def make_plan(
     flows: Flows = UNTRACED,
 ) -> WeightPlan:
     """Plan the load into an unwrapped model, or raise `Refusal`."""
-    tensors = tensors_of(model)
+    tensors, may_trace = tensors_of(model), flows is UNTRACED
     target = _Side(tensors, _paths(tensors, ()), flows.model)
     conventions = told_by_names(checkpoint.conventions, checkpoint.tensors, {p[-1] for p in target.paths.values()})
     file = fold(checkpoint, model, _left_out(skip, target.paths, checkpoint.tensors))
@@ -88,12 +90,14 @@ def make_plan(
     ]
 
     def match(file_names: Iterable[str], model_names: Iterable[str]) -> Match:
-        layers = target.layers(model_names, Conventions())
+        stored, layers = fused_alike(source.layers(file_names, conventions), target.layers(model_names, Conventions()))
+        source.locate(stored)
+        target.locate(layers)
         groups = {plain_name(name): getattr(module, "groups", 1) for name, module in model.named_modules()}
         for layer in layers:
             stated = groups.get(layer.tensor_names[0].rpartition(".")[0])
             layer.groups = stated if isinstance(stated, int) else 1
-        with foreign.translated(source.layers(file_names, conventions), layers, model, conventions) as theirs:
+        with foreign.translated(stored, layers, model, conventions) as theirs:
             found = match_layers(
                 *stack_gates(theirs, layers, flows),
                 picks_rows=keep_classes is not None,
@@ -106,13 +110,22 @@ def make_plan(
     try:
         # Skipped layers take part if they can: they hold their neighbours in place.
         found = match(in_file, in_model)
-    except Refusal:
-        if not skipped_in_model:
+    except Refusal as refusal:
+        if skipped_in_model:
+            found = match(
+                [name for name in in_file if name not in skipped_in_file],
+                [name for name in in_model if name not in skipped_in_model],
+            )
+        elif stand_ins and not copies and not isinstance(refusal, Tie):
+            # The file may hold a shared layer once for each use, under other names.
+            try:
+                found = match(in_file, [name for name in tensors if name not in constants])
+            except Refusal:
+                raise refusal from None
+        else:
             raise
-        found = match(
-            [name for name in in_file if name not in skipped_in_file],
-            [name for name in in_model if name not in skipped_in_model],
-        )
+    if may_trace and may_feed_loaded_layers(found):
+        raise Refusal("a layer that the file lacks may lie inside the model", "Match again with the model's run.")
     if keep_classes is not None and not any(pair.is_output for pair in found.pairs):
         raise Refusal("`keep_classes` needs a head that reads the same features in both", "Leave `keep_classes` out.")
 
@@ -122,6 +135,9 @@ def make_plan(
     notes += adapter.notes
     entries += _constant_entries(constants, found, source, target, skipped_in_file)
     by_target = {entry.target: entry for entry in entries if entry.target not in skipped_in_model}
+    for name, first in stand_ins.items():
+        if name in by_target and first in by_target and name not in constants:
+            copies |= _require_equal(source, by_target[first], by_target[name])
     by_target |= {
         name: Entry(name, by_target[first].sources, by_target[first].steps, by_target[first].reason)
         for name, first in stand_ins.items()
@@ -216,13 +232,21 @@ def _ties(target: _Side, source: _Side) -> tuple[dict[str, str], set[str]]:
             stand_ins[name] = first
             copy, original = in_file[name], in_file[first]
             if copy and original and copy != original:
-                if not torch.equal(source.tensors[copy], source.tensors[original]):
-                    raise Refusal(
-                        f"{first} and {name} are one tensor in the model and differ in the file",
-                        "Untie them in the model, or remove one in a `transform`.",
-                    )
-                copies.add(copy)
+                copies |= _require_equal(source, Entry(first, (original,), (), ""), Entry(name, (copy,), (), ""))
     return stand_ins, copies
+
+
+def _require_equal(source: _Side, first: Entry, other: Entry) -> set[str]:
+    """For two names of one tensor of the model, the file's copies that go with the second."""
+    originals, copies = ([name for name in entry.sources if name is not None] for entry in (first, other))
+    if len(originals) != len(copies) or not all(
+        torch.equal(source.tensors[one], source.tensors[copy]) for one, copy in zip(originals, copies, strict=True)
+    ):
+        raise Refusal(
+            f"{first.target} and {other.target} are one tensor in the model and differ in the file",
+            "Untie them in the model, or remove one in a `transform`.",
+        )
+    return set(copies)
 
 
 def _constant_entries(

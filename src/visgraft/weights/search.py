@@ -7,6 +7,7 @@ from dataclasses import replace
 from visgraft.core.errors import WeightsError
 from visgraft.weights.flow import UNTRACED, Flows
 from visgraft.weights.matching.refusal import Refusal, Tie
+from visgraft.weights.matching.reversal import other_directions
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.steps import Entry
 from visgraft.weights.verify.witness import Verdict, Witness
@@ -28,9 +29,25 @@ def find_plan(plan_with: Planner, witness: Witness) -> WeightPlan:
     try:
         if plan is None or plan.status != "exact":
             plan = plan_with({}, witness.flows)
-        return witness.test(plan).plan
+        return _tested(plan, plan_with, witness)
     except Tie as tie:
         return _settle(tie, plan_with, witness)
+
+
+def _tested(plan: WeightPlan, plan_with: Planner, witness: Witness) -> WeightPlan:
+    """The plan or, if it fails, the one in which the file's numbers count the other way, if an output proves that."""
+    try:
+        return witness.test(plan).plan
+    except Tie:
+        raise
+    except Refusal:
+        for rename in other_directions(plan.entries):
+            with suppress(Refusal, WeightsError):
+                verdict = witness.test(plan_with(rename, witness.flows))
+                disputed = {entry.target for entry in _sources(verdict.plan) ^ _sources(plan)} & witness.learned
+                if verdict.plan.evidence == "output" and all(name in verdict.tested for name in disputed):
+                    return _chosen(verdict, "output")
+        raise
 
 
 def _settle(tie: Tie, plan_with: Planner, witness: Witness) -> WeightPlan:

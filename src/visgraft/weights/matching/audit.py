@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from visgraft.weights.matching.clues import company
 from visgraft.weights.matching.layers import Layer, by_signature
-from visgraft.weights.matching.order import climbs, runs_before, spelled_order
+from visgraft.weights.matching.order import climbs, on_other_levels, runs_before, spelled_order
 from visgraft.weights.matching.partition import Partition
 from visgraft.weights.matching.words import Path, contradict, counted, shared_depth, words
 
@@ -67,7 +67,7 @@ def _broken_order(partition: Partition) -> Iterator[tuple[str, list[Layer]]]:
         file_depth, file_step = _step(partition.origin[one].path, partition.origin[other].path)
         # The name of a gate and its value may hold both their numbers, as "w12" does.
         is_stack = one.gate_first is not None and model_depth == len(one.path) - 1
-        if model_step * file_step < 0 and not is_stack and not climbs([one, other]):
+        if model_step * file_step < 0 and not (is_stack or climbs([one, other]) or on_other_levels(one, other)):
             yield "that reverses their numbers", [one, other]
         if model_step and file_step:
             if previous and (model_depth - previous[0]) * (file_depth - previous[1]) < 0:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import product
 
 from visgraft.weights.matching.layers import Layer
+from visgraft.weights.matching.order import has_same_list_name, lacks_direction
 from visgraft.weights.matching.partition import Cell, Partition
 from visgraft.weights.matching.words import Path, common_depth, shared_depth, template, tokens, words
 
@@ -25,6 +26,11 @@ def split_by_same_segments(partition: Partition) -> bool:
         source = {_labels(layer.path[source_depth:]): layer for layer in cell.source}
         target = {_labels(layer.path[target_depth:]): layer for layer in cell.target}
         if len(source) == len(cell.source) == len(cell.target) and source.keys() == target.keys():
+            theirs, ours = [source[labels] for labels in target], list(target.values())
+            # Bare numbers are no shared words: two lists with different names may count from different ends.
+            is_list = all(layer.path[source_depth:][:1] and layer.path[source_depth].isdigit() for layer in theirs)
+            if is_list and not has_same_list_name(theirs, ours) and lacks_direction(partition, theirs, ours):
+                continue
             for labels, layer in source.items():
                 changed |= partition.split([layer], [target[labels]], "words")
     return changed

@@ -5,13 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
+from visgraft.core.errors import first_few
 from visgraft.weights.flow import union
 from visgraft.weights.matching.layers import Layer, Signature, subtrees
+from visgraft.weights.matching.order import runs_before
 from visgraft.weights.matching.refusal import Refusal, Tie
 from visgraft.weights.matching.words import Path, shared_depth, template, words
 
 _MOST_COLOURS = 4
 _LARGEST_HEAD = 8
+_SIDE_HEADS = frozenset({"aux", "dist"})
 
 
 class Head(NamedTuple):
@@ -25,7 +28,7 @@ def is_head_name(path: Path) -> bool:
     return "head" in words(path) or (len(path) < 4 and "fc" in path)
 
 
-def find_head(target: Sequence[Layer]) -> Head:
+def find_head(target: Sequence[Layer], source: Sequence[Layer]) -> Head:
     """A model without a head, such as a feature extractor, gets an empty one."""
     if not target or not _can_be_output(target[-1], target):
         return Head([], [])
@@ -43,22 +46,34 @@ def find_head(target: Sequence[Layer]) -> Head:
         for layer in target
         if layer.is_linear and layer.shape[0] == last.shape[0] and "aux" in words(layer.path) and layer not in outputs
     ]
-    hidden = [layer for layer in hidden if layer not in outputs]
+    # Of a model's further heads, which only a run shows, those that the file has enough of are matched like any layer.
+    lacking = Counter(layer.signature for layer in target) - Counter(layer.signature for layer in source)
+    outputs += [
+        layer
+        for layer in _unread(target)
+        if layer.signature in lacking and layer not in outputs and layer.is_linear
+        if len(layer.parts["weight"][0].shape) == 2 and layer.use and last.use and layer.use.feeders == last.use.feeders
+    ]
+    hidden = [layer for layer in reversed(hidden) if layer not in outputs]
     # A model that is all head, such as a probe, still has to get its weights from the file.
     return Head(outputs, hidden if len(outputs) + len(hidden) < len(target) else [])
+
+
+def _unread(target: Sequence[Layer]) -> list[Layer]:
+    """The layers that a run has shown to feed no other."""
+    read = union(layer.use.upstream for layer in target if layer.use)
+    return [layer for layer in target if layer.use and not layer.use.turns & read]
 
 
 def other_class_layers(source: Sequence[Layer], target: Sequence[Layer], head: Head) -> dict[Layer, list[Layer]]:
     """Further layers with another class count, as detectors have several, each with the file's that it replaces."""
     available, wanted = (Counter(layer.signature for layer in side) for side in (source, target))
-    read = union(layer.use.upstream for layer in target if layer.use)
-    repeated = _in_repeated_blocks(target)
+    ends = set(_unread(target)) - _in_repeated_blocks(target)
     found = {}
     for layer in target:
         if available[layer.signature] or len(layer.shape) < 2 or "weight" not in layer.signature.roles:
             continue
-        is_last = layer.use is not None and not layer.use.turns & read and layer not in repeated
-        if layer not in head.outputs and (is_last or words(layer.path) & {"head", "cls"}):
+        if layer not in head.outputs and (layer in ends or words(layer.path) & {"head", "cls"}):
             theirs = [other for other in source if not wanted[other.signature] and other.shape[1:] == layer.shape[1:]]
             if theirs := [other for other in theirs if other.signature.roles == layer.signature.roles]:
                 found[layer] = theirs
@@ -141,12 +156,15 @@ def settle_head(
     spare.subtract(layer.signature for layer in body)
     new: dict[Layer, str] = {}
     for layer in head.hidden:
-        if spare[layer.signature] > 0:
+        if earlier := next((other for other in new if runs_before(other, layer)), None):
+            new[layer] = f"it reads {earlier.name}, which does too"
+        elif spare[layer.signature] > 0:
             spare[layer.signature] -= 1
         else:
             new[layer] = "the file has no such layer in its head"
-    for layer in head.outputs:
-        candidates = _candidates(layer, pool, spare)
+    in_body = {layer.signature for layer in body}
+    for layer in sorted(head.outputs, key=lambda each: (each not in namesakes, bool(words(each.path) & _SIDE_HEADS))):
+        candidates = _candidates(layer, pool, spare, is_one_of_several=layer.signature in in_body)
         if namesake := namesakes.get(layer):
             # A network that was fine-tuned inside a wrapper still has its first head, beside the one that was trained.
             trained = [each for each in candidates if each.shape == layer.shape and is_head_name(each.path)]
@@ -176,7 +194,31 @@ def settle_head(
     return new
 
 
-def _candidates(output: Layer, pool: Sequence[Layer], spare: Mapping[Signature, int]) -> list[Layer]:
+def require_one_home(new: Collection[Layer], origin: Mapping[Layer, Layer], named: Collection[Layer]) -> None:
+    """Raise `Tie` if a head of the file, which no name has placed, also fits one that stays as initialised."""
+    ends = set(_unread([*origin, *new]))
+    for target, source in origin.items():
+        said = words(source.path)
+        rivals = [
+            layer
+            for layer in new
+            if layer.signature == target.signature and len(layer.shape) > 1 and target not in named
+            if target in ends
+            or (target.use is None and layer.path[:-1] == target.path[:-1] and _is_twin(target, layer))
+            if len(said & words(layer.path)) >= len(said & words(target.path))
+            if not words(layer.path) & _SIDE_HEADS - said
+        ]
+        if rivals:
+            homes = sorted([target, *rivals], key=lambda layer: layer.position)
+            raise Tie(
+                f"{source} in the file fits {first_few(layer.name for layer in homes)} in the model equally well",
+                [{source.name: layer.name} for layer in homes],
+            )
+
+
+def _candidates(
+    output: Layer, pool: Sequence[Layer], spare: Mapping[Signature, int], *, is_one_of_several: bool
+) -> list[Layer]:
     fitting = [
         layer
         for layer in pool
@@ -184,7 +226,9 @@ def _candidates(output: Layer, pool: Sequence[Layer], spare: Mapping[Signature, 
     ]
     named = [layer for layer in fitting if is_head_name(layer.path)]
     repeated = _in_repeated_blocks(pool)
-    others = [layer for layer in fitting if layer not in repeated]
+    others = [
+        layer for layer in fitting if layer not in repeated or (is_one_of_several and layer.shape == output.shape)
+    ]
     # One with a head's name and other classes must not hide one that has the model's.
     is_hidden = all(layer.shape != output.shape for layer in named)
     return (

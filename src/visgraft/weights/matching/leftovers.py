@@ -8,10 +8,16 @@ from visgraft.core.errors import first_few
 from visgraft.weights.flow import union
 from visgraft.weights.matching.layers import Layer, by_signature, subtrees
 from visgraft.weights.matching.refusal import Refusal
-from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template, words
+from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template, tokens, words
 
 _BESIDE_THE_NETWORK = frozenset({"aux", "mask", "decoder", "pooler", "criterion", "loss", "neck", "teacher", "ema"})
 _BEFORE_THE_BLOCKS = frozenset({"pre", "stem", "embed", "patch", "pos", "token", "in"})
+# What training keeps beside a network, and what acts on its output or belongs to a head.
+_BOOKKEEPING = frozenset(
+    {"logit", "head", "temperature", "temp", "tau", "queue", "center", "centers", "prototypes", "anchor", "anchors"}
+    | {"step", "steps", "epoch", "iter", "iteration", "count", "num", "averaged", "best", "lr", "version", "dummy"}
+)
+_NORMS = frozenset({"norm", "ln", "layernorm", "rmsnorm"})
 # A module with more layers than this, none of them paired, is another network.
 _LARGEST_STRAY_MODULE = 4
 _ADVICE = "Use the model that the file was made for, or leave {} out with {}."
@@ -113,13 +119,15 @@ def _require_like_structure(
     for module in tree:
         if module and counted(module[-1])[1]:
             families[module[:-1], counted(module[-1])[0]].append(module)
+    has_run, upstream = any(layer.use for layer in used), union(layer.use.upstream for layer in used if layer.use)
     later: dict[Path, Path] = {}
     followed: set[Path] = set()
     for family in families.values():
         family.sort(key=lambda module: counted(module[-1])[1])
         later.update(pairwise(family))
         last = max((index for index, module in enumerate(family) if module in paired), default=0)
-        followed.update(family[:last])
+        # A run that shows a layer to feed none of the paired ones outweighs its number.
+        followed.update(each for each in family[:last] if not _runs_aside(tree[each], upstream))
     earlier = {after: before for before, after in later.items()}
 
     for module, layers in sorted(tree.items()):
@@ -142,11 +150,31 @@ def _require_like_structure(
         elif blocks:
             if is_midway or not (blocks[-1] in later or blocks[-1][-1].endswith("_")):
                 raise _no_place(module, layers)
-        elif len(layers) <= _LARGEST_STRAY_MODULE and any(_width(layer) in widths for layer in layers):
+        elif len(layers) <= _LARGEST_STRAY_MODULE:
             is_early = bool(words(module[len(root) :]) & _BEFORE_THE_BLOCKS) and "head" not in words(module)
             # Some networks add their class token only in their last blocks, and lose it with those.
-            if head_loaded or (is_early and not (pruned and "cls" in said)):
+            is_passed = head_loaded or (is_early and not (pruned and "cls" in said))
+            if is_passed and any(_width(layer) in widths for layer in layers):
                 raise _no_place(module, layers)
+            if not has_run and all(_may_act_anywhere(layer, len(root), is_passed) for layer in layers):
+                raise _no_place(module, layers)
+
+
+def _runs_aside(layers: Sequence[Layer], upstream: int) -> bool:
+    return all(layer.use and not layer.use.turns & upstream for layer in layers)
+
+
+def _may_act_anywhere(layer: Layer, depth: int, is_passed: bool) -> bool:
+    """Whether it is a lone tensor, such as a slope, an exponent or a table, whose shape says nothing of its place.
+
+    `is_passed` says that the model reaches past it. If not, a last norm, a class token or a matrix may come later.
+    """
+    name = layer.path[depth:]
+    if len(layer.tensor_names) > 1 or words(name) & _BOOKKEEPING:
+        return False
+    if is_passed:
+        return len(layer.shape) == 1 or "free" in layer.signature.roles
+    return len(layer.shape) == 1 and not {token for segment in name for token in tokens(segment)} & {*_NORMS, "cls"}
 
 
 def _width(layer: Layer) -> int:

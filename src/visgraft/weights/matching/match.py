@@ -38,7 +38,7 @@ def match_layers(
     read_bare_matrices(source, target)
     heads.overlook_biases(source, target)
     heads.adapt_signatures(source, target)
-    head = heads.find_head(target)
+    head = heads.find_head(target, source)
     resized = {} if picks_rows else heads.other_class_layers(source, target, head)
     idle |= {layer: f"the file's is {theirs[0]}" for layer, theirs in resized.items()}
     target = [layer for layer in target if layer not in resized]
@@ -46,6 +46,7 @@ def match_layers(
     in_head = {*head.outputs, *head.hidden}
     body = [layer for layer in target if layer not in in_head]
 
+    source = scope.without_rival_copy(source, body)
     prefixes = scope.find_prefixes(source, body or target)
     namesakes = scope.namesakes(source, target, prefixes)
     in_file = {layer.key(): layer for layer in source if layer.renamed_from}
@@ -83,6 +84,7 @@ def match_layers(
         renamed[layer].path = renamed[layer].renamed_from or renamed[layer].path
 
     partition = pair_layers(pool, wanted, named, record)
+    heads.require_one_home(new, partition.origin, named)
     pairs = []
     for layer in wanted:
         other = partition.origin[layer]
@@ -94,6 +96,12 @@ def match_layers(
     source = [layer for layer in source if layer not in replaced]
     leftovers.require_harmless(source, partition.origin, head_loaded=head_loaded, pruned=pruned)
     return Match(pairs, idle | new)
+
+
+def may_feed_loaded_layers(found: Match) -> bool:
+    """Whether, by its width, a layer that stays as initialised could lie before a loaded one. Only a run can tell."""
+    taken = {pair.target.shape[:2][-1] for pair in found.pairs}
+    return any(layer.shape[0] in taken and len(layer.shape) > 1 for layer in found.new)
 
 
 def _ends_the_network(pair: Pair, source: Sequence[Layer], used: Collection[Layer]) -> bool:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from visgraft.weights.matching.layers import Layer, subtrees
 from visgraft.weights.matching.partition import Cell, Partition
-from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, turn, words
+from visgraft.weights.matching.words import Path, common_depth, counted, shared_depth, spelling, template, turn, words
 
 
 def as_they_run(layers: Sequence[Layer]) -> list[Layer]:
@@ -75,7 +75,7 @@ def _split_spelled(partition: Partition, cell: Cell) -> bool:
     cuts = source_cuts & target_cuts
     inner = [cut for cut in cuts if cut < len(target)]
     # Names that count against the run follow some other custom, which the file may or may not share.
-    if any(runs_before(target[cut], target[cut - 1]) for cut in inner) or _may_count_levels(partition, source, target):
+    if any(runs_before(target[cut], target[cut - 1]) for cut in inner) or lacks_direction(partition, source, target):
         return False
     return _cut(partition, source, target, cuts)
 
@@ -132,6 +132,57 @@ def climbs(layers: Iterable[Layer]) -> bool:
     return bool(areas) and 0 < areas[0] < areas[-1] and areas == sorted(areas)
 
 
+def on_other_levels(one: Layer, other: Layer) -> bool:
+    """Whether they are parallel branches on maps of different sizes, as the outputs of a feature pyramid are."""
+    if one.use is None or other.use is None or runs_before(one, other) or runs_before(other, one):
+        return False
+    return 0 != one.use.area != other.use.area != 0
+
+
+def lacks_direction(partition: Partition, source: Sequence[Layer], target: Sequence[Layer]) -> bool:
+    """Whether the file may number these layers from either end. Both lists are in the order of their names."""
+    return _may_count_levels(partition, source, target) or _may_count_branches(partition, source, target)
+
+
+def has_same_list_name(source: Sequence[Layer], target: Sequence[Layer]) -> bool:
+    """Whether both sides call the list that holds these layers the same, and so share its numbering."""
+    theirs, ours = (side[0].path[: common_depth([layer.path for layer in side]) + 1] for side in (source, target))
+    return spelling(template(theirs[-2:])) == spelling(template(ours[-2:]))
+
+
+def _may_count_branches(partition: Partition, source: Sequence[Layer], target: Sequence[Layer]) -> bool:
+    depth, model_depth = (common_depth([layer.path for layer in side]) for side in (source, target))
+    if any(len(layer.path) == depth for layer in source) or any(len(layer.path) == model_depth for layer in target):
+        return False
+    branches = list({layer.path[model_depth]: layer for layer in target}.values())
+    if len(branches) < 2 or not all(on_other_levels(*neighbours) for neighbours in pairwise(branches)):
+        return False
+    # Branches of different makes are told apart by that.
+    makes = defaultdict(set)
+    for layer in source:
+        makes[layer.path[depth]].add(layer.path[depth + 1 :])
+    if len(set(map(frozenset, makes.values()))) > 1 or has_same_list_name(source, target):
+        return False
+    # A branch that is paired already shows the direction, unless it is the middle one.
+    family = template(source[0].path[: depth + 1])
+    members = [
+        path for path in partition.source_tree if path[:-1] == source[0].path[:depth] and template(path) == family
+    ]
+    known = [
+        (counted(member[-1])[1], image.path[model_depth])
+        for member in members
+        for layer in partition.source_tree[member]
+        if (image := partition.image.get(layer)) and _is_sibling(image.path, target[0].path, model_depth)
+    ]
+    theirs = [counted(segment)[1] for segment in makes]
+    ours = [counted(layer.path[model_depth])[1] for layer in branches]
+    return not any(
+        (number <= min(theirs) and counted(place)[1] <= min(ours))
+        or (number >= max(theirs) and counted(place)[1] >= max(ours))
+        for number, place in known
+    )
+
+
 def _may_count_levels(partition: Partition, source: Sequence[Layer], target: Sequence[Layer]) -> bool:
     """Whether the file's numbers could run either way: a decoder's stages are numbered by turn or by level."""
     depth = common_depth([layer.path for layer in source])
@@ -153,6 +204,10 @@ def _may_count_levels(partition: Partition, source: Sequence[Layer], target: Seq
         (number < numbers[-1] and runs_before(image, first)) or (number > numbers[0] and runs_before(last, image))
         for number, image in known
     )
+
+
+def _is_sibling(one: Path, other: Path, depth: int) -> bool:
+    return one[:depth] == other[:depth] and template(one[depth : depth + 1]) == template(other[depth : depth + 1])
 
 
 def _flatten(groups: Iterable[list[Layer]]) -> tuple[list[Layer], set[int]]:

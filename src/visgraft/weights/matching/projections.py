@@ -1,7 +1,7 @@
 """Projections that one codebase stores apart and another stacks. Either way they count as one layer."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from visgraft.weights.matching.layers import Layer, Part, signature_of
@@ -11,7 +11,7 @@ _PROJECTION_WORDS = frozenset({"proj", "projection", "to", "linear", "lin", "w",
 _QKV = re.compile(r"w?(q|k|v|qk|kv|qkv)")
 
 
-def fuse_projections(layers: list[Layer]) -> list[Layer]:
+def _fuse(layers: list[Layer]) -> list[Layer]:
     """Replace each set of sibling layers that makes up query, key and value, or else key and value, by one layer."""
     siblings: dict[tuple[Path, Path], dict[str, Layer]] = defaultdict(dict)
     for layer in layers:
@@ -28,10 +28,24 @@ def fuse_projections(layers: list[Layer]) -> list[Layer]:
                 fused = Layer((*parent, "_".join((*rest, whole))), parts, signature_of(parts), members=weighted)
                 replaced.update(dict.fromkeys(chosen.values(), fused))
                 break
-    layers = list(dict.fromkeys(replaced.get(layer, layer) for layer in layers))
-    for position, layer in enumerate(layers):
-        layer.position = position
-    return layers
+    return list(dict.fromkeys(replaced.get(layer, layer) for layer in layers))
+
+
+def fused_alike(source: list[Layer], target: list[Layer]) -> tuple[list[Layer], list[Layer]]:
+    """Fuse both sides, unless one calls its separate projections something else, such as theta, phi and g."""
+
+    def lacking(theirs: list[Layer], ours: list[Layer]) -> int:
+        return (Counter(layer.shape for layer in ours) - Counter(layer.shape for layer in theirs)).total()
+
+    theirs, ours = _fuse(source), _fuse(target)
+    stacks = {layer.shape for layer in (*theirs, *ours) if layer.members}
+    is_shared = bool(stacks & {layer.shape for layer in theirs} & {layer.shape for layer in ours})
+    if not is_shared and lacking(source, target) < lacking(theirs, ours):
+        theirs, ours = source, target
+    for side in (theirs, ours):
+        for position, layer in enumerate(side):
+            layer.position = position
+    return theirs, ours
 
 
 def key_rows(layer: Layer) -> range | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from visgraft.core.errors import first_few
 from visgraft.weights.matching.layers import Layer, subtrees
 from visgraft.weights.matching.refusal import Refusal, Tie
-from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template
+from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template, words
 
 _WRAPPERS = frozenset({"module", "model", "net", "network"})
 
@@ -91,6 +91,31 @@ def trusted_namesakes(pairs: dict[Layer, Layer], body: Sequence[Layer], target: 
     }
 
 
+def without_rival_copy(source: Sequence[Layer], body: Sequence[Layer]) -> list[Layer]:
+    """Where the file has the model twice, once under other names, `rename` must choose: names are no reason to."""
+    needed = Counter(layer.signature for layer in body)
+    is_twice = len(body) > 2 and needed + needed <= Counter(layer.signature for layer in source)
+    if not is_twice or not (prefixes := find_prefixes(source, body)):
+        return list(source)
+    named = set(namesakes(source, body, prefixes).values())
+    if len(named) < len(body) or any(layer.renamed_from for layer in named):
+        return list(source)
+    module = prefixes.source
+    rest = [layer for layer in source if layer not in named and not (module and layer.path[: len(module)] == module)]
+    rest = [layer for layer in rest if "ema" not in words(layer.path)]
+    # Copies under the same names have been ranked by their prefixes.
+    keys = {layer.key(len(module)) for layer in named}
+    for path, layers in subtrees(rest).items():
+        if len(layers) >= len(keys) and keys <= {layer.key(len(path)) for layer in layers}:
+            rest = [layer for layer in rest if layer.path[: len(path)] != path or layer.key(len(path)) not in keys]
+    if not needed <= Counter(layer.signature for layer in rest):
+        return list(source)
+    other, layers = find_scope(rest, body)
+    if any(layer.renamed_from for layer in layers):
+        return rest
+    raise _several_copies([module, other])
+
+
 def find_scope(source: Sequence[Layer], body: Sequence[Layer]) -> tuple[Path, list[Layer]]:
     """The smallest module of the file that has layers of all the model's shapes, and its layers."""
     needed = Counter(layer.signature for layer in body)
@@ -118,6 +143,8 @@ def _several_copies(modules: Sequence[Path]) -> Refusal:
     shortened = {module[:depth] for module in modules}
     names = sorted(map(dotted, shortened if len(shortened) == len(modules) else modules))
     problem = f"{first_few(name or 'the top level' for name in names)} in the file fit the model equally well"
+    if not any(names):
+        return Refusal("the file holds the model twice, under different names", "Leave one copy out with `skip`.")
     if not names[0]:
         return Refusal(problem, f"Leave the others out with skip={names[1:]}, or take one by renaming it to ''.")
     return Tie(problem, [{name: ""} for name in names])

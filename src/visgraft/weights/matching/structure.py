@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 
 from visgraft.core.errors import first_few
 from visgraft.weights.matching import clues, graph, nesting, order, recorded
@@ -64,8 +65,11 @@ def _tie(cell: Cell) -> Tie:
         f"{first_few(layer.name for layer in sources)} in the file fit "
         f"{first_few(layer.name for layer in targets)} in the model equally well"
     )
-    if len(sources) == len(targets) == len(order.spelled_order(sources)) > 2 and order.climbs(targets):
-        # The stages of a decoder leave only the direction of their numbers open.
+    by_area = sorted(targets, key=lambda layer: layer.use.area if layer.use else 0)
+    if is_pyramid := all(order.on_other_levels(*neighbours) for neighbours in pairwise(by_area)):
+        targets = by_area
+    if len(sources) == len(targets) == len(order.spelled_order(sources)) > 2 and (is_pyramid or order.climbs(targets)):
+        # The stages of a decoder and the levels of a pyramid leave only the direction of their numbers open.
         return Tie(problem, [dict(map(_rename, sources, way)) for way in (targets, targets[::-1])])
     return Tie(problem, [dict([_rename(source, targets[0])]) for source in sources[:_MOST_CHOICES]])
 
