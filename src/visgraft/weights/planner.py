@@ -117,7 +117,9 @@ def make_plan(
                 [name for name in in_model if name not in skipped_in_model],
             )
         elif stand_ins and not copies and not isinstance(refusal, Tie):
-            # The file may hold a shared layer once for each use, under other names.
+            # The file may hold a shared layer once for each use, under other names. Its turns then order nothing.
+            shared = {*stand_ins, *stand_ins.values()}
+            target.flow = {name: use for name, use in target.flow.items() if name not in shared}
             try:
                 found = match(in_file, [name for name in tensors if name not in constants])
             except Refusal:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from visgraft.core.errors import first_few
 from visgraft.weights.matching.layers import Layer, subtrees
 from visgraft.weights.matching.refusal import Refusal, Tie
-from visgraft.weights.matching.words import Path, common_depth, counted, dotted, template, words
+from visgraft.weights.matching.words import Path, common_depth, counted, dotted, spelling, template, words
 
 _WRAPPERS = frozenset({"module", "model", "net", "network"})
 
@@ -22,7 +22,8 @@ class Prefixes(NamedTuple):
 def find_prefixes(source: Sequence[Layer], body: Sequence[Layer]) -> Prefixes | None:
     """The prefixes under which most of the model's layers have a namesake in the file, if there are any."""
     wanted = defaultdict(list)
-    for prefix, layers in subtrees(body).items():
+    tree = subtrees(body)
+    for prefix, layers in tree.items():
         if 2 * len(layers) > len(body):
             for layer in layers:
                 wanted[layer.key(len(prefix))].append((prefix, layer))
@@ -31,6 +32,10 @@ def find_prefixes(source: Sequence[Layer], body: Sequence[Layer]) -> Prefixes | 
     for layer in source:
         for depth in range(max(len(layer.path), 1)):
             for prefix, namesake in wanted.get(layer.key(depth), ()):
+                # The name of a list is no prefix, unless the list is all there is: its numbers may count either way.
+                is_list = depth and layer.path[depth].isdigit() and len(tree[prefix]) < len(body)
+                if is_list and spelling(layer.path[depth - 1 : depth]) != spelling(prefix[-1:]):
+                    continue
                 namesakes[Prefixes(layer.path[:depth], prefix)].append(layer)
                 fitting[Prefixes(layer.path[:depth], prefix)] += layer.signature == namesake.signature
     most = max(fitting.values(), default=0)
