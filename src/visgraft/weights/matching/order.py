@@ -141,6 +141,8 @@ def on_other_levels(one: Layer, other: Layer) -> bool:
 
 def lacks_direction(partition: Partition, source: Sequence[Layer], target: Sequence[Layer]) -> bool:
     """Whether the file may number these layers from either end. Both lists are in the order of their names."""
+    if all(on_other_levels(*neighbours) for neighbours in pairwise(target)) and has_same_list_name(source, target):
+        return False
     return _may_count_levels(partition, source, target) or _may_count_branches(partition, source, target)
 
 
