@@ -214,3 +214,11 @@ def test_an_onnx_graph_of_one_batch_size_under_a_new_head(tmp_path, batch):
     options = {"dynamo": False, "do_constant_folding": False}
     torch.onnx.export(source, (images(count=batch),), tmp_path / "net.onnx", **options)
     assert load_weights(small_resnet(classes=3, seed=1), tmp_path / "net.onnx").status == "verified"
+
+
+def test_a_head_of_zeros_neither_hides_nor_fakes_a_difference(tmp_path):
+    source = their_vit()
+    for parameter in source.classifier.parameters():
+        parameter.data.zero_()
+    assert load_weights(small_vit(), saved(source, tmp_path)).evidence == "consistent"
+    assert "head count" in refusal(small_vit(num_heads=3), tmp_path)

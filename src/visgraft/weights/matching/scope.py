@@ -151,5 +151,5 @@ def _several_copies(modules: Sequence[Path]) -> Refusal:
     if not any(names):
         return Refusal("the file holds the model twice, under different names", "Leave one copy out with `skip`.")
     if not names[0]:
-        return Refusal(problem, f"Leave the others out with skip={names[1:]}, or take one by renaming it to ''.")
+        return Refusal(problem, f"Leave the others out with skip={names[1:]}, or keep just one in a `transform`.")
     return Tie(problem, [{name: ""} for name in names])

@@ -110,6 +110,14 @@ def compare(
     the user has chosen pairs.
     """
     shunned = {*plan.initialised, *(entry.target for entry in plan.entries if picks_classes(entry, plan, flows))}
+    # A last layer that starts as zeros, as torchvision's ViT head does, hides all that comes before it.
+    read = union(use.upstream for use in flows.model.values())
+    shunned |= {
+        entry.target
+        for entry in plan.entries
+        if entry.target in flows.model and not flows.model[entry.target].turns & read
+        if any(source.tensors[name].ndim > 1 and not source.tensors[name].any() for name in entry.sources if name)
+    }
     entries = _comparable(plan, flows, shunned, skips)
     reached = union(flows.model[entry.target].upstream for entry in entries)
     last: dict[int, list[Entry]] = {}
