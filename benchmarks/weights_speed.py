@@ -66,15 +66,19 @@ def measure_load(name, path, loader):
 
 
 def measure_check(name, folder, check):
-    """Print the seconds of a load, which include importing transformers, and the peak memory of the process in MB."""
+    """Print the seconds of a load, and the peak memory of the process in MB."""
+    if check == "warm":
+        from transformers import ResNetModel, ViTModel  # noqa: F401
     model = timm.create_model(name)
     started = time.perf_counter()
-    plan = load_weights(model, folder, check=check == "True")
+    plan = load_weights(model, folder, check=check != "False")
     print(time.perf_counter() - started, resident("VmHWM") / 2**20, plan.evidence)
 
 
 def compare_checks(repeats):
-    print("\n| Model | Unchecked | Checked | Evidence | Added | Peak memory |\n|---|---|---|---|---|---|")
+    print(
+        "\n| Model | Unchecked | Checked | Evidence | Added | With transformers imported | Peak memory |\n|---|---|---|---|---|---|---|"
+    )
     for name, build in (("resnet50", resnet), ("vit_base_patch16_224", vit)):
         with tempfile.TemporaryDirectory() as folder:
             theirs = build()[0]
@@ -87,9 +91,8 @@ def compare_checks(repeats):
                 return min((float(seconds), float(peak), evidence) for seconds, peak, evidence in runs)
 
             (plain, plain_peak, _), (checked, peak, evidence) = fastest(False), fastest(True)
-            figures = (
-                f"{plain:.2f} s | {checked:.2f} s | {evidence} | {checked - plain:.2f} s | {peak / plain_peak:.2f}x"
-            )
+            added = f"{checked - plain:.2f} s | {fastest('warm')[0] - plain:.2f} s"
+            figures = f"{plain:.2f} s | {checked:.2f} s | {evidence} | {added} | {peak / plain_peak:.2f}x"
             print(f"| {name} | {figures} |", flush=True)
 
 

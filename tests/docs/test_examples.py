@@ -70,6 +70,17 @@ def test_every_page_with_examples_has_a_test():
     assert wanted - set(globals()) == set()
 
 
+@pytest.mark.hub
+def test_multilabel():
+    assert run("multilabel.md")["result"].metrics["map"] > 0.9
+
+
+@pytest.mark.hub
+def test_regression():
+    page = run("regression.md")
+    assert page["result"].metrics["r2"] > 0.8 and page["estimate"].values
+
+
 def test_augmentation():
     draw_photos(Path("flowers"), 2)
     page = run("augmentation.md", {"images": torch.zeros(2, 40, 50, 3, dtype=torch.uint8)})

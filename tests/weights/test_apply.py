@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -39,10 +40,12 @@ def is_loaded(model, tensors):
 
 
 @pytest.mark.parametrize("with_plan", [False, True])
-def test_ctrl_c_held_down_waits_for_the_last_tensor(with_plan):
+def test_ctrl_c_held_down_waits_for_the_last_tensor(with_plan, request):
     tensors, model = small_resnet().state_dict(), small_resnet(seed=1)
     load = match_weights(model, tensors).apply if with_plan else load_weights
-    handler = signal.getsignal(signal.SIGINT)
+    # A job in the background starts with the signal ignored.
+    handler = signal.default_int_handler
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handler)))
     with pytest.raises(KeyboardInterrupt), Disturbed(range(9, 999), lambda: signal.raise_signal(signal.SIGINT)):
         load(model, tensors)
     assert is_loaded(model, tensors) and signal.getsignal(signal.SIGINT) is handler
