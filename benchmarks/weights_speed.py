@@ -76,9 +76,8 @@ def measure_check(name, folder, check):
 
 
 def compare_checks(repeats):
-    print(
-        "\n| Model | Unchecked | Checked | Evidence | Added | With transformers imported | Peak memory |\n|---|---|---|---|---|---|---|"
-    )
+    print("\n| Model | Unchecked | Checked | Evidence | Added | With transformers imported | Peak memory |")
+    print("|---" * 7 + "|")
     for name, build in (("resnet50", resnet), ("vit_base_patch16_224", vit)):
         with tempfile.TemporaryDirectory() as folder:
             theirs = build()[0]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
 
 from visgraft.weights.network import CannotRun, Network
 from visgraft.weights.tracing.twin import call, quiet_run
@@ -23,6 +24,7 @@ Config = Mapping[str, Any]
 # They say nothing of what the layers compute at one size, in eval mode.
 _BESIDE_THE_POINT = r"^_|label|drop|architectures|dtype|version|image_size|num_channels|problem_type"
 _TRAINING_ONLY = r"^_|training|drop|momentum|num_classes|out_features|checkpointing"
+_INITIALISERS = r"(.*(uniform|normal)|erfinv|mul|add|clamp|fill|zero)_"
 
 
 class NotItsConfig(CannotRun):
@@ -38,7 +40,7 @@ def describes(config: Config, model: nn.Module) -> bool:
         import timm
 
         # timm keeps no record of the options that a model was built with, but its layers show them.
-        with torch.device("meta"), quiet_run():
+        with torch.device("meta"), _Uninitialised(), quiet_run():
             return _settings(timm.create_model(built_as)) == _settings(model)
     own: Any = next((module.config for module in model.modules() if hasattr(module, "config")), None)
     if not hasattr(own, "to_dict") or config.get("model_type", "?") != own.model_type:
@@ -105,7 +107,7 @@ def _timm_model(config: Config, tensors: Mapping[str, Tensor], size: tuple[int, 
     options: dict[str, Any] = harmless_part(stated | (config.get("model_args") or {}))
     if pretrained.get("fixed_input_size"):
         options["img_size"] = size[0] if size[0] == size[1] else size
-    with _without_values():
+    with _without_values(), _Uninitialised():
         model = timm.create_model(name, **options)
     wanted = model.state_dict()
     if lacking := [name for name, _ in model.named_parameters() if name not in tensors]:
@@ -170,6 +172,16 @@ def _at_size(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     if tensor.ndim != 3 or side * side + leading != shape[1]:
         raise CannotRun("it is made for another image size")
     return resample_abs_pos_embed(tensor, [side, side], num_prefix_tokens=leading)
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Passes over writes to tensors that hold no values. On those, torch takes longer to pretend than to do it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensor = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(tensor, Tensor) and tensor.is_meta and re.fullmatch(_INITIALISERS, getattr(func, "__name__", "")):
+            return tensor
+        return func(*args, **(kwargs or {}))
 
 
 @contextmanager

@@ -15,6 +15,8 @@ _REACH = 4
 
 def objections(partition: Partition, named: Collection[Layer]) -> Iterator[tuple[str, list[Layer]]]:
     """Yield what is wrong, with the model's layers that it concerns. Those in `named` were paired by name."""
+    if len(named) == len(partition.target):
+        return
     for objection in (_contradictions, _better_swaps, _against_the_run, _broken_order):
         for problem, layers in objection(partition):
             if any(layer not in named for layer in layers):
