@@ -184,3 +184,11 @@ def test_twin_heads_go_by_the_order_of_the_graphs_outputs(join, order):
     network = Network("its graph", lambda tensors, inputs: torch.func.functional_call(source, dict(tensors), inputs))
     load_weights(model, Checkpoint(shuffled(source), "mapping", "graph", network=network))
     assert torch.equal(model.out1.weight, getattr(source, order[0]).weight)
+
+
+def test_twins_keep_their_names_in_another_letter_case():
+    source, model = (Wired(None, **{stem: conv(3)}, h=conv(), proj=conv()) for stem in ("stem", "entry"))
+    tensors = {f"net.{name.capitalize()}": value for name, value in shuffled(source).items()}
+    tensors = {name.replace("net.H", "net.mix.H").replace("net.P", "net.mix.P"): each for name, each in tensors.items()}
+    plan = load_weights(model, tensors)
+    assert {entry.target: entry.sources for entry in plan.entries}["h.weight"] == ("net.mix.H.weight",)

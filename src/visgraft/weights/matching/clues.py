@@ -8,7 +8,7 @@ from itertools import product
 from visgraft.weights.matching.layers import Layer
 from visgraft.weights.matching.order import has_same_list_name, lacks_direction
 from visgraft.weights.matching.partition import Cell, Partition
-from visgraft.weights.matching.words import Path, common_depth, shared_depth, template, tokens, words
+from visgraft.weights.matching.words import Path, common_depth, shared_depth, spelling, template, tokens, words
 
 # Comparing each layer with each is quadratic. A larger cell spans many blocks, which order and nesting part first.
 _LARGEST_CELL = 32
@@ -37,7 +37,8 @@ def split_by_same_segments(partition: Partition) -> bool:
 
 
 def _labels(path: Path) -> Path:
-    return tuple(sorted(segment for segment in path if not segment.isdigit())) + tuple(filter(str.isdigit, path))
+    named = sorted(spelling([segment]) for segment in path if not segment.isdigit())
+    return (*named, *filter(str.isdigit, path))
 
 
 def split_by_rules(partition: Partition) -> bool:
