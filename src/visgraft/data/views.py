@@ -67,15 +67,31 @@ class _View(Dataset):
         return dataset[index]
 
 
-class Subset(_View):
+class _Wrapper(_View):
+    """A view of one dataset, which has all its samples unless a subclass says otherwise."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.survey = dataset, dataset.survey
+        self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
+        self.format, self.truth = dataset.format, dataset.truth
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def _locate(self, index: int) -> tuple[Dataset, int]:
+        return self.dataset, index
+
+    def _pass_on(self, survey: Survey) -> None:
+        self.dataset = self.dataset.with_survey(survey)
+
+
+class Subset(_Wrapper):
     """The samples of `dataset` at `indices`, or where a boolean mask is True. The class list stays whole."""
 
     def __init__(self, dataset: Dataset, indices: ArrayLike) -> None:
+        super().__init__(dataset)
         chosen = np.asarray(indices)
-        self.dataset, self.survey = dataset, dataset.survey
         self.indices = np.arange(len(dataset))[chosen if chosen.size else []]
-        self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
-        self.format = dataset.format
         self.truth = None if dataset.truth is None else dataset.truth.select(self.indices)
 
     def __len__(self) -> int:
@@ -83,9 +99,6 @@ class Subset(_View):
 
     def _locate(self, index: int) -> tuple[Dataset, int]:
         return self.dataset, int(self.indices[index])
-
-    def _pass_on(self, survey: Survey) -> None:
-        self.dataset = self.dataset.with_survey(survey)
 
 
 class Joined(_View):
@@ -117,25 +130,15 @@ class Joined(_View):
         self._parts = [part.with_survey(survey) for part in self._parts]
 
 
-class Relabelled(_View):
+class Relabelled(_Wrapper):
     """`dataset` with its targets under the names `classes`, which `Targets.require_names` accepts."""
 
     def __init__(self, dataset: Dataset, classes: Sequence[str]) -> None:
-        self.dataset, self.survey = dataset, dataset.survey
-        self.source, self.classes, self.notes = dataset.source, list(classes), dataset.notes
-        self.format = dataset.format
+        super().__init__(dataset)
+        self.classes = list(classes)
         respelt = None if dataset.truth is None else dataset.truth.respelt(classes)
         self._old_names = [] if respelt is None else respelt.names
         self.truth = None if respelt is None else respelt.renamed(classes)
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def _locate(self, index: int) -> tuple[Dataset, int]:
-        return self.dataset, index
-
-    def _pass_on(self, survey: Survey) -> None:
-        self.dataset = self.dataset.with_survey(survey)
 
     def sample(self, index: int, image: Pixels) -> Sample:
         return self._relabel(index, self.dataset.sample(index, image))
@@ -147,22 +150,12 @@ class Relabelled(_View):
         return sample if self.truth is None else self.truth.reattach(index, sample, self, self._old_names)
 
 
-class Prefixed(_View):
+class Prefixed(_Wrapper):
     """`dataset` with `prefix` before each key, so that they stay distinct among those of other sources."""
 
     def __init__(self, dataset: Dataset, prefix: str) -> None:
-        self.dataset, self.survey, self._prefix = dataset, dataset.survey, prefix
-        self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
-        self.format, self.truth = dataset.format, dataset.truth
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def _locate(self, index: int) -> tuple[Dataset, int]:
-        return self.dataset, index
-
-    def _pass_on(self, survey: Survey) -> None:
-        self.dataset = self.dataset.with_survey(survey)
+        super().__init__(dataset)
+        self._prefix = prefix
 
     def key(self, index: int) -> str:
         return self._prefix + self.dataset.key(index)

@@ -1,6 +1,6 @@
 """Finding the one plan that the evidence leaves. Where several readings fit, each is planned and tested."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -44,8 +44,7 @@ def _tested(plan: WeightPlan, plan_with: Planner, witness: Witness) -> WeightPla
         for rename in other_directions(plan.entries):
             with suppress(Refusal, WeightsError):
                 verdict = witness.test(plan_with(rename, witness.flows))
-                disputed = {entry.target for entry in _sources(verdict.plan) ^ _sources(plan)} & witness.learned
-                if verdict.plan.evidence == "output" and all(name in verdict.tested for name in disputed):
+                if _proves(verdict, _disputed([plan, verdict.plan], witness)):
                     return _chosen(verdict, "output")
         raise
 
@@ -53,7 +52,7 @@ def _tested(plan: WeightPlan, plan_with: Planner, witness: Witness) -> WeightPla
 def _settle(tie: Tie, plan_with: Planner, witness: Witness) -> WeightPlan:
     readings = [_readings(choice, plan_with, witness.flows) for choice in tie.choices]
     plans = [plan for found in readings for plan in found if plan is not None]
-    disputed = {entry.target for plan in plans for entry in _sources(plan) ^ _sources(plans[0])}
+    disputed = _disputed(plans, witness)
     passed: dict[int, Verdict] = {}
     failures = []
     for plan in plans:
@@ -62,7 +61,7 @@ def _settle(tie: Tie, plan_with: Planner, witness: Witness) -> WeightPlan:
         except Refusal as failure:
             failures.append(failure)
             continue
-        if verdict.plan.evidence == "output" and all(name in verdict.tested for name in disputed & witness.learned):
+        if _proves(verdict, disputed):
             return _chosen(verdict, "output")
     is_exhaustive = len(plans) == sum(map(len, readings))
     if failures and is_exhaustive and len(passed) == 1 and (verdict := next(iter(passed.values()))).tested:
@@ -95,6 +94,15 @@ def _readings(choice: Rename, plan_with: Planner, flows: Flows) -> list[WeightPl
         if not pending:
             return plans
     return [*plans, None]
+
+
+def _disputed(plans: Sequence[WeightPlan], witness: Witness) -> set[str]:
+    """The model's parameters on whose sources the plans disagree."""
+    return {entry.target for plan in plans for entry in _sources(plan) ^ _sources(plans[0])} & witness.learned
+
+
+def _proves(verdict: Verdict, disputed: set[str]) -> bool:
+    return verdict.plan.evidence == "output" and all(name in verdict.tested for name in disputed)
 
 
 def _sources(plan: WeightPlan) -> set[Entry]:

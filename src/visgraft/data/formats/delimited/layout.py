@@ -134,6 +134,11 @@ def missing_column(table: Path, header: list[str], role: str, name: str | None =
     )
 
 
+def name_words(name: str) -> str:
+    """The words of a column's name, in lower case and joined by spaces: "imageID" gives "image id"."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
+
+
 def plain_name(name: str) -> str:
     """A column's name as it is compared."""
     return re.sub(r"[\W_]+", "", name.casefold())

@@ -5,7 +5,7 @@ import re
 from visgraft.data.formats.delimited.box_cells import listing_columns, unnamed_columns
 from visgraft.data.formats.delimited.box_names import box_columns
 from visgraft.data.formats.delimited.cells import Cells
-from visgraft.data.formats.delimited.layout import plain_name
+from visgraft.data.formats.delimited.layout import name_words, plain_name
 from visgraft.data.formats.label_table.numbers import number_counts
 
 # These match a header's words, in lower case and joined by spaces.
@@ -21,7 +21,7 @@ SIDE = re.compile(r"(image |img )?(width|height|w|h)")
 
 
 def header_words(cells: Cells, column: int) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", cells.name(column)))).casefold()
+    return name_words(cells.name(column))
 
 
 def holds_boxes(head: Cells) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from visgraft.core.errors import DataError, first_few, suggest
+from visgraft.data.formats.delimited.layout import name_words
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.shards.shard import Shard
 
@@ -21,7 +22,7 @@ _CAPTION_WORDS = 4
 
 
 def last_name(column: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.rpartition(".")[2]))).casefold()
+    return name_words(column.rpartition(".")[2])
 
 
 def is_label_name(column: str) -> bool:
