@@ -101,3 +101,12 @@ def photos(tmp_path_factory):
     for extra in ("green/2.png", "red/2.png"):
         (folder / "val" / extra).unlink()
     return folder
+
+
+@pytest.fixture
+def pretend_device():
+    """While the test runs, "cuda" is the device of `pretend_cuda.py`."""
+    from pretend_cuda import pretend_cuda
+
+    with pretend_cuda() as device:
+        yield device
