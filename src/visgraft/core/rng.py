@@ -4,6 +4,7 @@ There is no generator state, so a draw is the same in any thread or process, in 
 The key is hashed, never added, so seed 1 at epoch 0 has nothing in common with seed 0 at epoch 1.
 """
 
+from collections.abc import Sequence
 from hashlib import blake2b
 from operator import index as as_integer
 
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = ((np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB)))
 _LAST_SHIFT = np.uint64(31)
+_TEXTS_AT_ONCE = 1024
 
 
 def derive_seed(seed: int, epoch: int, purpose: str) -> int:
@@ -24,9 +26,9 @@ def derive_seed(seed: int, epoch: int, purpose: str) -> int:
 def random_bits(seed: int, epoch: int, indices: ArrayLike, purpose: str, count: int = 1) -> NDArray[np.uint64]:
     """`count` random 64-bit words for each sample index, with shape (len(indices), count)."""
     key = np.uint64(derive_seed(seed, epoch, purpose))
-    streams = _scramble(np.asarray(indices).astype(np.uint64) * _GOLDEN_STEP + key)
+    streams = scramble(np.asarray(indices).astype(np.uint64) * _GOLDEN_STEP + key)
     counters = np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN_STEP
-    return _scramble(streams[:, None] + counters)
+    return scramble(streams[:, None] + counters)
 
 
 def uniform(seed: int, epoch: int, indices: ArrayLike, purpose: str, count: int = 1) -> NDArray[np.float64]:
@@ -40,7 +42,22 @@ def permutation(seed: int, epoch: int, count: int, purpose: str) -> NDArray[np.i
     return np.argsort(random_bits(seed, epoch, np.arange(count), purpose)[:, 0])
 
 
-def _scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def text_digests(texts: Sequence[str]) -> NDArray[np.uint64]:
+    """64 bits for each text, the same in every process. They tell names apart, but are no defence against forgery."""
+    digests = np.zeros(len(texts), np.uint64)
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = texts[start : start + _TEXTS_AT_ONCE]
+        codes = np.frombuffer(("/".join(some) + "/").encode("utf-32-le", "surrogatepass"), "<u4")
+        lengths = np.fromiter(map(len, some), np.intp, len(some)) + 1
+        firsts = lengths.cumsum() - lengths
+        # Each character is multiplied by a random number that belongs to its place.
+        factors = scramble(np.arange(1, lengths.max() + 1, dtype=np.uint64) * _GOLDEN_STEP)
+        places = np.arange(len(codes)) - firsts.repeat(lengths)
+        digests[start : start + len(some)] = np.add.reduceat(factors[places] * codes, firsts)
+    return digests
+
+
+def scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The SplitMix64 finaliser, in place."""
     for shift, factor in _ROUNDS:
         words ^= words >> shift

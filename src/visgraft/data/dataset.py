@@ -107,6 +107,12 @@ class Paired(Dataset):
     def stamp(self, index: int) -> int | None:
         return self.images.stamp(index)
 
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        return self.images.key_list(indices)
+
+    def stamps(self, indices: NDArray[np.intp]) -> NDArray[np.uint64]:
+        return self.images.stamps(indices)
+
     def location(self, index: int) -> str:
         return self.images.location(index)
 

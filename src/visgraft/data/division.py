@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ def divide(dataset: Dataset, fraction: float, version: object = None) -> tuple[D
 
     A run of `version` 1 divided the samples one by one, and goes on doing so.
     """
-    keys = [dataset.key(index) for index in range(len(dataset))]
+    keys = dataset.key_list()
     # Boxes know a caption by a key such as "photo.jpg#7", but other writers give each caption any key.
     has_captions = (annotation := dataset.annotation(0)) is not None and annotation.text is not None
     if version != 1 and has_captions and "#" not in keys[0]:
@@ -44,5 +45,6 @@ def _content(dataset: Dataset, index: int) -> str | None:
 
 def _without_leaks(keys: Sequence[str], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Each class is divided on its own, so a photo with rows in two of them may be on both sides. It then trains."""
-    trained = {key for key, is_held in zip(keys, held.tolist(), strict=True) if not is_held}
-    return held & np.fromiter((key not in trained for key in keys), bool, len(keys))
+    if not (both := set(compress(keys, held.tolist())).intersection(compress(keys, (~held).tolist()))):
+        return held
+    return held & np.fromiter((key not in both for key in keys), bool, len(keys))

@@ -1,28 +1,30 @@
 """The quick check before training, and the fingerprint by which a run knows its data. One pass serves both."""
 
-import io
-import os
-from contextlib import suppress
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import PIL
-from numpy.typing import NDArray
 
 from visgraft.core.console import log
-from visgraft.core.errors import ConfigError, DataError, WriteError
-from visgraft.core.files import cache_folder, write_bytes
+from visgraft.core.errors import ConfigError, DataError
+from visgraft.core.rng import scramble, text_digests
 from visgraft.data.dataset import Dataset
-from visgraft.data.threads import map_samples
+from visgraft.data.images.pixels import as_pixels
+from visgraft.data.passed import Digests, Passed
+from visgraft.data.threads import map_blocks, map_samples
 from visgraft.data.views import Subset
 
-# Part of each record's name, so that other versions' records are never read. Raise it when decoding gets stricter.
-_RECORD_VERSION = 2
-_MIN_RECORD_ROWS = 2_000_000
+if TYPE_CHECKING:
+    from visgraft.core.world import World
+
 _MAX_NAMED = 1000
 _PROBES = 64
+# Ranks take turns by blocks, so that each reads neighbouring rows of a shard, and all get a part of what is new.
+_BLOCK = 16
+_SECONDS_BETWEEN_SAVES = 60
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,56 @@ class Skipped:
     reason: str
 
 
-def screen(dataset: Dataset, on_error: str = "raise", *, workers: int | None = None) -> tuple[Dataset, list[Skipped]]:
-    """Read every sample once, so that none fails in the middle of a run. Return the sound ones and the others.
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """The sound samples of a dataset, and the others.
+
+    Attributes:
+        stamps: That of each sound sample when it was checked, or 0 if it has none.
+        contents: A digest of each one's image bytes and boxes.
+    """
+
+    dataset: Dataset
+    skipped: list[Skipped]
+    stamps: Digests
+    contents: Digests
+    fingerprint: str
+
+
+def check_images(
+    dataset: Dataset, on_error: str = "raise", *, workers: int | None = None, world: "World | None" = None
+) -> Checked:
+    """Read every sample once, so that none fails in the middle of a run. The ranks of `world` share the work.
 
     Samples that have passed before and are unchanged are not read again. With `on_error="raise"`, a `DataError`
-    names every sample that fails. With "skip" they are left out, the same ones in every process and every run.
+    names the samples that fail. With "skip" they are left out, the same ones in every process and every run.
     """
     if on_error not in ("raise", "skip"):
         raise ConfigError(f"data.on_error is {on_error!r}. Use raise or skip.")
-    _, problems = _survey(dataset, workers)
-    if not problems:
-        return dataset, []
+    keys = dataset.key_list()
+    stamps, contents, problems = _survey(dataset, keys, workers, world)
+    skipped = [Skipped(keys[index], reason) for index, reason in problems.items()]
+    if problems:
+        _report(dataset, problems, on_error)
+        sound = np.delete(np.arange(len(dataset)), list(problems))
+        dataset, stamps, contents = Subset(dataset, sound), stamps[sound], contents[sound]
+        keys = [keys[index] for index in sound.tolist()]
+    return Checked(dataset, skipped, stamps, contents, _fingerprint(dataset, keys, contents))
+
+
+def screen(dataset: Dataset, on_error: str = "raise", *, workers: int | None = None) -> tuple[Dataset, list[Skipped]]:
+    """The sound samples and the others, as `check_images` finds them."""
+    checked = check_images(dataset, on_error, workers=workers)
+    return checked.dataset, checked.skipped
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """A digest of the samples' names, order, targets and image bytes, and of the classes, but not of where they lie."""
+    keys = dataset.key_list()
+    return _fingerprint(dataset, keys, None if _has_no_stamps(dataset) else _survey(dataset, keys, None, None)[1])
+
+
+def _report(dataset: Dataset, problems: dict[int, str], on_error: str) -> None:
     count = f"{len(problems)} of {len(dataset)} images in {dataset.source}"
     listing = "".join(f"\n  {reason}" for reason in list(problems.values())[:_MAX_NAMED])
     if len(problems) > _MAX_NAMED:
@@ -53,61 +94,91 @@ def screen(dataset: Dataset, on_error: str = "raise", *, workers: int | None = N
     if on_error == "raise":
         raise DataError(f"{count} cannot be read:{listing}\nMend them, or leave them out with data.on_error=skip.")
     log.warning("skipping %s:%s", count, listing)
-    skipped = [Skipped(dataset.key(index), reason) for index, reason in problems.items()]
-    return Subset(dataset, np.delete(np.arange(len(dataset)), list(problems))), skipped
 
 
-def fingerprint(dataset: Dataset) -> str:
-    """A digest of the samples' names, order, targets and image bytes, and of the classes, but not of where they lie.
-
-    After `screen` it opens no image.
-    """
+def _fingerprint(dataset: Dataset, keys: Sequence[str], contents: Digests | None) -> str:
     digest = sha256(repr((len(dataset), list(dataset.classes))).encode())
     if dataset.truth is not None:
         digest.update(dataset.truth.digest())
-    for index in range(len(dataset)):
-        digest.update(repr(dataset.key(index)).encode())
-    contents = _probe(dataset) if _has_no_stamps(dataset) else _survey(dataset, None)[0]
+    for start in range(0, len(keys), 4096):
+        digest.update("".join(map(repr, keys[start : start + 4096])).encode())
+    contents = _probe(dataset) if contents is None or _has_no_stamps(dataset) else contents
     digest.update(contents.astype("<u8").tobytes())
     return digest.hexdigest()[:32]
 
 
-def _survey(dataset: Dataset, workers: int | None) -> tuple[NDArray[np.uint64], dict[int, str]]:
-    """A digest of each sample's content (0 if it cannot be read), and the message for each that cannot."""
-    problems: dict[int, str] = {}
-    states = np.zeros(len(dataset), np.uint64)
-    for index in range(len(dataset)):
-        try:
-            if (stamp := dataset.stamp(index)) is not None:
-                states[index] = _digest(repr((dataset.key(index), stamp)).encode(), _target_bytes(dataset, index))
-        except DataError as error:
-            problems[index] = str(error)
+def _survey(
+    dataset: Dataset, keys: Sequence[str], workers: int | None, world: "World | None"
+) -> tuple[Digests, Digests, dict[int, str]]:
+    """Each sample's stamp, a digest of its content (0 if it cannot be read), and the message for each that cannot."""
+    stamps = map_blocks(dataset.stamps, len(dataset), "Looking for changed images", workers)
+    # The name counts too, since some mounts give all files one inode number.
+    states = scramble(stamps ^ text_digests(keys))
+    if dataset.truth is not None:
+        states ^= dataset.truth.image_stamps()
+    states[stamps == 0] = 0
+    record = Passed(dataset.source, dataset.survey.revision)
+    contents = record.look_up(states)
+    if world is None or world.size == 1:
+        return stamps, contents, _read(dataset, np.flatnonzero(contents == 0), states, contents, record, workers)
+
+    # Only ranks that see the very same files can vouch for each other. A machine's own copy may be damaged.
+    seen = world.gather(sha256(states.tobytes()).digest())
+    team = [rank for rank, each in enumerate(seen) if each == seen[world.rank]]
+    turns, was_unknown = np.arange(len(dataset)) // _BLOCK % len(team), contents == 0
+    is_mine = turns == team.index(world.rank)
+    own = _read(dataset, np.flatnonzero(was_unknown & is_mine), states, contents, record, workers)
+    shares = world.gather((contents[is_mine], own))
+    for turn, rank in enumerate(team):
+        contents[turns == turn] = shares[rank][0]
+    problems = {index: reason for rank in team for index, reason in shares[rank][1].items()}
+    record.add(states[was_unknown], contents[was_unknown], len(dataset))
+    return stamps, contents, dict(sorted(problems.items()))
+
+
+def _read(
+    dataset: Dataset, unknown: np.ndarray, states: Digests, contents: Digests, record: Passed, workers: int | None
+) -> dict[int, str]:
+    """Fill in the `contents` at the indices `unknown`, and return the message for each sample that fails."""
+    if not len(unknown):
+        return {}
+    indices, problems, sound, saved_at = unknown.tolist(), {}, record.contents(), time.monotonic()
 
     def read(index: int) -> int | str:
         try:
-            return _read_sample(dataset, index, stamped=bool(states[index]))
+            return _read_sample(dataset, index, sound)
         except DataError as error:
             return str(error)
 
-    record = _Record(dataset.source, dataset.survey.revision)
-    contents = record.look_up(states)
-    unknown = [index for index in np.flatnonzero(contents == 0).tolist() if index not in problems]
     try:
-        for position, result in enumerate(map_samples(read, unknown, "Checking images", workers)):
+        for index, result in zip(indices, map_samples(read, indices, "Checking images", workers), strict=True):
             if isinstance(result, str):
-                problems[unknown[position]] = result
+                problems[index] = result
             else:
-                contents[unknown[position]] = result
-    finally:  # An interrupted check keeps what it has learnt.
-        record.add(states[unknown], contents[unknown], room=4 * len(dataset))
-    return contents, dict(sorted(problems.items()))
+                contents[index] = result
+            if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:  # A check that is killed keeps most of its work.
+                record.add(states[unknown], contents[unknown], len(dataset))
+                saved_at = time.monotonic()
+    finally:
+        record.add(states[unknown], contents[unknown], len(dataset))
+    return problems
 
 
-def _read_sample(dataset: Dataset, index: int, *, stamped: bool) -> int:
+def _read_sample(dataset: Dataset, index: int, sound: set[int]) -> int:
+    """`sound` has the contents that are known to decode, which a fresh copy of the data need not prove again."""
     annotation = _target_bytes(dataset, index)
-    # At an eighth of its size a JPEG still has all of its compressed data read. Boxes need the true size.
-    pixels = dataset[index].image if annotation else dataset.image(index, min_side=1)
-    return _digest(dataset.encoded(index) if stamped else pixels.tobytes(), annotation)
+    # The stamp also refuses what is not a plain file, on which a read could wait for ever.
+    if dataset.stamp(index) is None:
+        pixels = dataset[index].image if annotation else dataset.image(index, min_side=1)
+        return _digest(pixels.tobytes(), annotation)
+    encoded = dataset.encoded(index)
+    if (content := _digest(encoded, annotation)) not in sound:
+        # At an eighth of its size a JPEG still has all of its compressed data read. Boxes need the true size.
+        pixels = as_pixels(encoded, dataset.location(index), None if annotation else 1, dataset.pixel_rules)
+        if annotation:
+            dataset.sample(index, pixels)
+        sound.add(content)
+    return content
 
 
 def _target_bytes(dataset: Dataset, index: int) -> bytes:
@@ -121,7 +192,7 @@ def _has_no_stamps(dataset: Dataset) -> bool:
         return False
 
 
-def _probe(dataset: Dataset) -> NDArray[np.uint64]:
+def _probe(dataset: Dataset) -> Digests:
     """Digests of a few images and all boxes of a user's own dataset, or none if a random transform makes them vary."""
     indices = range(0, len(dataset), len(dataset) // _PROBES + 1)
     first, *later = ([_digest(dataset.image(index).tobytes()) for index in indices] for _ in range(3))
@@ -137,32 +208,3 @@ def _digest(content: bytes, more: bytes = b"") -> int:
     digest = sha256(content)
     digest.update(more)
     return int.from_bytes(digest.digest()[:8], "little") or 1
-
-
-class _Record:
-    """The samples of one source that have passed: rows of (digest of name and stamp, digest of content)."""
-
-    def __init__(self, source: str, revision: int) -> None:
-        # A file may pass one revision of the pixel rules and fail another.
-        name = sha256(os.fsencode(Path(source).absolute()) + f"{PIL.__version__} {revision}".encode()).hexdigest()[:32]
-        self._path = cache_folder("checks") / f"{name}.v{_RECORD_VERSION}.npy"
-        try:
-            self._rows = np.load(self._path, allow_pickle=False).astype(np.uint64, casting="equiv").reshape(-1, 2)
-        except (OSError, ValueError, TypeError, EOFError):
-            self._rows = np.zeros((0, 2), np.uint64)
-
-    def look_up(self, states: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        if not len(self._rows):
-            return np.zeros_like(states)
-        rows = self._rows[np.argsort(self._rows[:, 0])]
-        nearest = rows[np.searchsorted(rows[:, 0], states).clip(max=len(rows) - 1)]
-        return np.where(nearest[:, 0] == states, nearest[:, 1], np.uint64(0))
-
-    def add(self, states: NDArray[np.uint64], contents: NDArray[np.uint64], room: int) -> None:
-        """Store new rows, and forget the oldest past `room`. A cache that cannot be written only costs time."""
-        new_rows = np.stack([states, contents], axis=1)[(states != 0) & (contents != 0)]
-        if len(new_rows):
-            file = io.BytesIO()
-            np.save(file, np.concatenate([self._rows, new_rows])[-max(room, _MIN_RECORD_ROWS) :])
-            with suppress(WriteError):
-                write_bytes(self._path, file.getvalue())

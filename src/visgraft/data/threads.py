@@ -1,14 +1,21 @@
 """A pass over every sample of a dataset, on threads."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from visgraft.core.console import progress
 from visgraft.core.machine import default_workers
 
 _CHUNK = 16
+_BLOCK = 4096
+# A file's status comes from memory in a few microseconds. One that takes this long comes from a disk or a network.
+_WAIT_SECONDS = 50e-6
 
 Result = TypeVar("Result")
 
@@ -28,3 +35,22 @@ def map_samples(
             results = running.popleft().result()
             advance(len(results))
             yield from results
+
+
+def map_blocks(
+    work: Callable[[NDArray[np.intp]], NDArray[np.uint64]], count: int, title: str, workers: int | None = None
+) -> NDArray[np.uint64]:
+    """`work` on all indices below `count`, a block at a time. Threads would slow it down, unless it has to wait."""
+    results, must_wait = np.zeros(count, np.uint64), False
+    workers = default_workers() if workers is None else max(workers, 1)
+    with progress(title, count) as advance, ThreadPoolExecutor(workers) as pool:
+        for start in range(0, count, _BLOCK):
+            block = np.arange(start, min(start + _BLOCK, count))
+            if must_wait:
+                results[block] = np.concatenate(list(pool.map(work, np.array_split(block, workers))))
+            else:
+                idle = time.monotonic() - time.thread_time()
+                results[block] = work(block)
+                must_wait = time.monotonic() - time.thread_time() - idle > _WAIT_SECONDS * len(block)
+            advance(len(block))
+    return results

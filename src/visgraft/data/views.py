@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
@@ -84,6 +84,15 @@ class _Wrapper(_View):
     def _pass_on(self, survey: Survey) -> None:
         self.dataset = self.dataset.with_survey(survey)
 
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        return self.dataset.key_list(self._inner(indices))
+
+    def stamps(self, indices: NDArray[np.intp]) -> NDArray[np.uint64]:
+        return self.dataset.stamps(self._inner(indices))
+
+    def _inner(self, indices: NDArray[np.intp] | None) -> NDArray[np.intp]:
+        return np.arange(len(self)) if indices is None else indices
+
 
 class Subset(_Wrapper):
     """The samples of `dataset` at `indices`, or where a boolean mask is True. The class list stays whole."""
@@ -99,6 +108,9 @@ class Subset(_Wrapper):
 
     def _locate(self, index: int) -> tuple[Dataset, int]:
         return self.dataset, int(self.indices[index])
+
+    def _inner(self, indices: NDArray[np.intp] | None) -> NDArray[np.intp]:
+        return self.indices if indices is None else self.indices[indices]
 
 
 class Joined(_View):
@@ -128,6 +140,19 @@ class Joined(_View):
 
     def _pass_on(self, survey: Survey) -> None:
         self._parts = [part.with_survey(survey) for part in self._parts]
+
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        return [key for part, own in self._runs(indices) for key in part.key_list(own)]
+
+    def stamps(self, indices: NDArray[np.intp]) -> NDArray[np.uint64]:
+        return np.concatenate([np.zeros(0, np.uint64), *(part.stamps(own) for part, own in self._runs(indices))])
+
+    def _runs(self, indices: NDArray[np.intp] | None) -> Iterator[tuple[Dataset, NDArray[np.intp]]]:
+        """Each stretch of `indices` that lies in one part, numbered as there."""
+        chosen = np.arange(len(self)) if indices is None else indices
+        parts = np.searchsorted(self._starts, chosen, "right") - 1
+        for start, end in pairwise([*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(chosen)]):
+            yield self._parts[parts[start]], chosen[start:end] - self._starts[parts[start]]
 
 
 class Relabelled(_Wrapper):
@@ -159,6 +184,9 @@ class Prefixed(_Wrapper):
 
     def key(self, index: int) -> str:
         return self._prefix + self.dataset.key(index)
+
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        return [self._prefix + key for key in super().key_list(indices)]
 
     def sample(self, index: int, image: Pixels) -> Sample:
         return replace(self.dataset.sample(index, image), key=self.key(index))

@@ -4,8 +4,12 @@ import os
 import stat
 from array import array
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
 from visgraft.data.archives.archive import file_state
@@ -46,12 +50,15 @@ class ImageFiles(Images):
     def key(self, index: int) -> str:
         return self._file(index)
 
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        return self._file_list(indices)
+
     def location(self, index: int) -> str:
         path = os.path.join(self._shown_root, self._file(index))  # noqa: PTH118 - as in _path
         return path if self._entries is None else f"{path} ({self._entry} {self._entries[index]} of {self.source})"
 
     def files(self) -> tuple[Path, Iterable[str]]:
-        return self._shown_root, map(self._file, range(len(self)))
+        return self._shown_root, self._file_list(None)
 
     def encoded(self, index: int) -> bytes:
         try:
@@ -73,6 +80,20 @@ class ImageFiles(Images):
             raise self._unreadable(index, "Not a file")
         return hash(file_state(status)) & (2**63 - 1)
 
+    def stamps(self, indices: NDArray[np.intp]) -> NDArray[np.uint64]:
+        files = self._file_list(indices)
+        if self._archive or os.stat not in os.supports_dir_fd:
+            return super().stamps(indices)
+        try:
+            # From an open folder, the system need not walk the whole path for each file.
+            with ExitStack() as stack:
+                stack.callback(os.close, root := os.open(self._root, os.O_RDONLY | os.O_DIRECTORY))
+                found = [os.stat(file, dir_fd=root) for file in files]
+        except (OSError, ValueError):
+            return super().stamps(indices)
+        stamps = [hash(file_state(each)) & (2**63 - 1) if stat.S_ISREG(each.st_mode) else 0 for each in found]
+        return np.array(stamps, np.uint64)
+
     def image_size(self, index: int) -> Size:
         size = None if self._archive else jpeg_file_size(self._path(index))
         return size or super().image_size(index)
@@ -80,6 +101,17 @@ class ImageFiles(Images):
     def _file(self, index: int) -> str:
         index = range(len(self))[index]
         return self._files[self._starts[index] : self._starts[index + 1]]
+
+    def _file_list(self, indices: NDArray[np.intp] | None) -> list[str]:
+        bounds, chosen, files = (
+            np.frombuffer(self._starts, np.int64),
+            slice(None) if indices is None else indices,
+            self._files,
+        )
+        return [
+            files[start:end]
+            for start, end in zip(bounds[:-1][chosen].tolist(), bounds[1:][chosen].tolist(), strict=True)
+        ]
 
     def _path(self, index: int) -> str:
         return os.path.join(self._root, self._file(index))  # noqa: PTH118 - a Path costs several times as much

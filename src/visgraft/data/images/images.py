@@ -2,8 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from visgraft.core.errors import DataError
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.header import Size, stored_shape, turned_size
 
@@ -31,6 +36,19 @@ class Images(ABC):
     @abstractmethod
     def stamp(self, index: int) -> int | None:
         """A cheap number that changes when the image does, or None if its pixels must never be cached."""
+
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        """The keys at `indices`, or all. Whoever overrides `key` must see that this agrees."""
+        return list(map(self.key, range(len(self)) if indices is None else indices.tolist()))
+
+    def stamps(self, indices: NDArray[np.intp]) -> NDArray[np.uint64]:
+        """The stamps at `indices`, with 0 where there is none or `stamp` raises."""
+        stamps = np.zeros(len(indices), np.uint64)
+        for position, index in enumerate(indices.tolist()):
+            with suppress(DataError):
+                if (stamp := self.stamp(index)) is not None:
+                    stamps[position] = stamp % 2**64 or 1
+        return stamps
 
     def location(self, index: int) -> str:
         """Where a user finds the image: a file's path, or a file and a row."""

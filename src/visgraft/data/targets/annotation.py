@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import DataError
+from visgraft.core.rng import scramble, text_digests
 from visgraft.core.sample import EVAL_SPANS
 from visgraft.data.images.header import Size
 from visgraft.data.targets.class_column import ClassColumn
@@ -203,10 +204,26 @@ class AnnotationTable:
         height, width = self._sizes[2 * index : 2 * index + 2]
         return (height, width) if height else None
 
+    def owners(self) -> NDArray[np.intp]:
+        """The image index of each box."""
+        return np.repeat(np.arange(len(self)), np.diff(self._box_starts))
+
+    def stamps(self, box_labels: NDArray[np.int64]) -> NDArray[np.uint64]:
+        """For each image, a number that changes with anything that `annotation` gives but `verified`."""
+        starts, span_starts = np.array(self._box_starts), np.array(self._span_starts)
+        spans = _sums(np.array(self._span_ends).view(np.uint64), span_starts)
+        columns = [*np.frombuffer(self._corners, np.uint64).reshape(-1, 2).T, np.frombuffer(self._areas, np.uint64)]
+        boxes = _mixed([*columns, box_labels, np.array(self._crowd), np.array(self._difficult), spans])
+        texts = [
+            repr(each)
+            for each in zip(self._texts, self._extras, map(self._box_extras.get, range(len(self))), strict=True)
+        ]
+        return _mixed([_sums(boxes, starts), *np.array(self._sizes).reshape(-1, 2).T, text_digests(texts)])
+
     def oddities(self) -> dict[str, NDArray[np.intp]]:
         """For each kind of box that is not trained on as written, the image index of every such box."""
         corners = np.frombuffer(self._corners, np.float32).reshape(-1, 4)
-        images = np.repeat(np.arange(len(self)), np.diff(self._box_starts))
+        images = self.owners()
         limits = np.frombuffer(self._sizes, np.int64).reshape(-1, 2)[images, ::-1]
         near, far = corners[:, :2], corners[:, 2:]
         limits, slack = (np.ones_like(limits), SHARE_SLACK) if self.in_shares else (limits, _EDGE_SLACK)
@@ -224,6 +241,19 @@ class AnnotationTable:
     def _spans(self, box: int) -> Spans:
         ends = self._span_ends[self._span_starts[box] : self._span_starts[box + 1]]
         return list(zip(ends[::2], ends[1::2], strict=True))
+
+
+def _mixed(columns: list[np.ndarray]) -> NDArray[np.uint64]:
+    mixed = np.ones(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed = scramble(mixed ^ column.astype(np.uint64)) + np.uint64(1)
+    return mixed
+
+
+def _sums(words: NDArray[np.uint64], starts: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """A digest of each stretch of `words`, in which their order counts."""
+    places = np.arange(len(words)) - starts[:-1].repeat(np.diff(starts))
+    return np.diff(np.append(np.uint64(0), _mixed([words, places]).cumsum())[starts])
 
 
 def is_set(flag: object) -> bool:

@@ -119,8 +119,10 @@ class Boxes(Targets):
 
     def counts(self) -> dict[str, int]:
         """The number of boxes of each class that has any."""
-        found = [self.annotation(index).box_labels for index in range(len(self))]
-        return named_counts(np.concatenate([np.zeros(0, np.int64), *found]), self.names)
+        times = np.bincount(self._chosen, minlength=self._firsts[-1])
+        owners = [table.owners() + first for (table, _), first in zip(self._tables, self._firsts, strict=False)]
+        labels = np.concatenate([box_labels for _, box_labels in self._tables])
+        return named_counts(labels.repeat(times[np.concatenate(owners)]), self.names)
 
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         """The captions of a photo, whose keys are PHOTO#ID, all go by the first of those keys."""
@@ -145,6 +147,9 @@ class Boxes(Targets):
         annotation = self.annotation(index)
         values = [getattr(annotation, name) for name in _DIGESTED]
         return repr([value.tolist() if isinstance(value, np.ndarray) else value for value in values]).encode()
+
+    def image_stamps(self) -> NDArray[np.uint64]:
+        return np.concatenate([table.stamps(box_labels) for table, box_labels in self._tables])[self._chosen]
 
     def notes(self, images: Images) -> list[str]:
         lines = []

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.errors import DataError, first_few, suggest
+from visgraft.core.rng import text_digests
 from visgraft.core.sample import Sample
 from visgraft.data.images.images import Images
 from visgraft.data.splits import held_out
@@ -82,6 +83,12 @@ class Targets(ABC):
     def image_digest(self, index: int) -> bytes:
         """The same for a target that has to fit its image, so that the two are checked together."""
         return b""
+
+    def image_stamps(self) -> NDArray[np.uint64]:
+        """For each image, a number that changes when `image_digest` does. No run holds it, so it can be cheaper."""
+        if not len(self) or not self.image_digest(0):
+            return np.zeros(len(self), np.uint64)
+        return text_digests([self.image_digest(index).decode("latin-1") for index in range(len(self))])
 
     def strata(self) -> NDArray[np.int64] | None:
         """A group for each image, such that like targets share one, or None if there are no such groups."""

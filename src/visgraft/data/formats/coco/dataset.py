@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from visgraft.core.errors import DataError
 from visgraft.core.sample import TARGET_FIELDS
 from visgraft.data.dataset import Paired
@@ -17,6 +20,7 @@ from visgraft.data.formats.delimited.names import named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
 from visgraft.data.images.files import ImageFiles
+from visgraft.data.images.images import Images
 from visgraft.data.images.listing import list_images, visible_entries
 from visgraft.data.splits import split_name
 from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
@@ -58,6 +62,9 @@ class _CocoImages(ImageFiles):
     def key(self, index: int) -> str:
         # Several captions share one image file.
         return super().key(index) + ("" if self._caption_ids is None else f"#{self._caption_ids[index]}")
+
+    def key_list(self, indices: NDArray[np.intp] | None = None) -> list[str]:
+        return super().key_list(indices) if self._caption_ids is None else Images.key_list(self, indices)
 
 
 class CocoDataset(Paired):

@@ -1,0 +1,88 @@
+"""The images that have passed the check before, so that they are not read again."""
+
+import io
+import os
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+
+from visgraft.core.errors import WriteError
+from visgraft.core.files import cache_folder, write_bytes
+
+Digests = NDArray[np.uint64]
+
+# Part of each record's name, so that other versions' records are never read. Raise it when decoding gets stricter.
+_VERSION = 3
+_MIN_ROWS = 2_000_000
+_MOST_SEARCHED, _ROWS_TRIED = 200, 64
+
+
+class Passed:
+    """The record of one source: rows of (digest of a sample's name, stamp and target, digest of its content).
+
+    Zero stands for "unknown". A cache that is damaged or cannot be written only costs time.
+    """
+
+    def __init__(self, source: str, revision: int) -> None:
+        # A file may pass one revision of the pixel rules and fail another.
+        self._ending = f".{PIL.__version__}.r{revision}.v{_VERSION}.npy"
+        self._path = cache_folder("checks") / (
+            sha256(os.fsencode(Path(source).absolute())).hexdigest()[:32] + self._ending
+        )
+
+    def look_up(self, states: Digests) -> Digests:
+        """The content of each sample. Data that was moved keeps its states, and finds the record of its old place."""
+        contents = _matched(_load(self._path), states)
+        unknown = (contents == 0) & (states != 0)
+        # Damaged files are never known, and a few of them are no reason to search.
+        if 2 * unknown.sum() > len(states):
+            wanted = np.sort(states[unknown])
+            for path in self._others():
+                rows = _load(path, mapped=True)
+                tried = rows[:: len(rows) // _ROWS_TRIED + 1, 0]
+                if (wanted[wanted.searchsorted(tried).clip(max=len(wanted) - 1)] == tried).any():
+                    contents = np.where(contents == 0, _matched(rows, states), contents)
+            self.add(states[unknown], contents[unknown], len(states))
+        return contents
+
+    def contents(self) -> set[int]:
+        return set(_load(self._path)[:, 1].tolist())
+
+    def add(self, states: Digests, contents: Digests, count: int) -> None:
+        """Store new rows for a dataset of `count` samples, and forget the oldest past a few times that."""
+        new_rows = np.stack([states, contents], axis=1)[(states != 0) & (contents != 0)]
+        if len(new_rows):
+            rows = _load(self._path)
+            rows = np.concatenate([rows[~np.isin(rows[:, 0], new_rows[:, 0])], new_rows])
+            np.save(file := io.BytesIO(), rows[-max(4 * count, _MIN_ROWS) :])
+            with suppress(WriteError):
+                write_bytes(self._path, file.getvalue())
+
+    def _others(self) -> list[Path]:
+        try:
+            paths = [path for path in self._path.parent.glob(f"*{self._ending}") if path != self._path]
+            return sorted(paths, key=lambda path: -path.stat().st_mtime)[:_MOST_SEARCHED]
+        except OSError:
+            return []
+
+
+def _load(path: Path, *, mapped: bool = False) -> Digests:
+    try:
+        rows = np.load(path, mmap_mode="r" if mapped else None, allow_pickle=False)
+        return rows.astype(np.uint64, casting="equiv", copy=False).reshape(-1, 2)
+    except (OSError, ValueError, TypeError, EOFError):
+        return np.zeros((0, 2), np.uint64)
+
+
+def _matched(rows: Digests, states: Digests) -> Digests:
+    contents = np.zeros_like(states)
+    if len(rows):
+        # A search for sorted values stays in the processor's cache, which repays the second sort.
+        known, asked = rows[:, 0].argsort(), states.argsort()
+        nearest = rows[known[rows[known, 0].searchsorted(states[asked]).clip(max=len(rows) - 1)]]
+        contents[asked] = np.where(nearest[:, 0] == states[asked], nearest[:, 1], np.uint64(0))
+    return contents
