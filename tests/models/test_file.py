@@ -92,6 +92,7 @@ def test_a_file_has_only_the_fields_of_the_lowest_version_that_holds_it():
         "thresholds": [0.3],
         "output_scale": None,
         "pixel_rules": asdict(FIRST_RULES),
+        "license": None,
     }
 
 

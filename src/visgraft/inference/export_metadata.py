@@ -46,6 +46,7 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
         "task": spec.task,
         "classes": json.dumps(spec.classes),
         "preprocessing": json.dumps(preprocessing),
+        **({"license": spec.license} if spec.license else {}),
         **graph.metadata,
     }
     return metadata, words

@@ -17,6 +17,7 @@ class Blueprint:
         preprocessing: The fields of `Preprocessing` that are known.
         classes: What the pretrained head's outputs stand for, if known.
         task: What the pretrained head was made for.
+        license: That of `weights`, if known.
     """
 
     name: str
@@ -25,3 +26,4 @@ class Blueprint:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     classes: list[str] | None = None
     task: str = "classify"
+    license: str | None = None

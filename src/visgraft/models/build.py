@@ -17,6 +17,7 @@ from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
 from visgraft.models.examples import Examples, as_inputs
 from visgraft.models.head import head_names
+from visgraft.models.licenses import license_of, warn_of_license
 from visgraft.models.output_scale import OutputScale
 from visgraft.models.outputs import give_units
 from visgraft.models.provider import Options, Size
@@ -40,6 +41,7 @@ class Graft:
         preprocessing: The weights' own where known, else the model's, else ImageNet's.
         name, options: Rebuild the model without the network.
         classes: What the outputs stand for, where the head came from weights that name their classes.
+        license: That of the weights, if they or their publisher state one.
     """
 
     module: nn.Module
@@ -48,6 +50,7 @@ class Graft:
     name: str
     options: dict[str, Any]
     classes: list[str] | None = None
+    license: str | None = None
 
 
 def build_model(
@@ -83,6 +86,7 @@ def build_model(
     blueprint = _resolve(name, weights, given, trust_code, load_options)
     module = construct(blueprint.name, blueprint.options)
     plan = _load(module, blueprint, own=weights is True, load_options=load_options)
+    warn_of_license(blueprint.license, name if plan is None else plan.source)
     if features_only:
         return _features(module, blueprint, out_indices)
     # With a new head, or none, the outputs are not the values that the file's scale is for.
@@ -139,7 +143,8 @@ def graft_model(
     plan = _load_again(module, blueprint, earlier, own=weights is True)
     plan = plan or _load(module, blueprint, own=weights is True, load_options=load_options)
     classes = blueprint.classes if weights is True and not (own_classes or picks_rows or new_head) else None
-    return Graft(module, plan, with_channels(preprocessing, channels), blueprint.name, blueprint.options, classes)
+    preprocessing = with_channels(preprocessing, channels)
+    return Graft(module, plan, preprocessing, blueprint.name, blueprint.options, classes, blueprint.license)
 
 
 def graft_detector(
@@ -174,7 +179,7 @@ def graft_detector(
     plan = _load_detector(module, blueprint, classes, own=weights is True, load_options=load_options)
     if plan is not None and earlier is not None:
         plan = replace(plan, evidence=earlier.evidence, grounds=earlier.grounds)
-    return Graft(module, plan, preprocessing, blueprint.name, blueprint.options)
+    return Graft(module, plan, preprocessing, blueprint.name, blueprint.options, license=blueprint.license)
 
 
 def _load_detector(
@@ -224,9 +229,10 @@ def _resolve(
     given = provider_of(blueprint.name).with_common_names(given)
     blueprint = replace(blueprint, options=blueprint.options | given)
     if weights is True:
-        return replace(blueprint, weights=_open_own_weights(blueprint, reading))
+        own = _open_own_weights(blueprint, reading)
+        return replace(blueprint, weights=own, license=license_of(own, blueprint.license) if own else None)
     if weights is False or weights is None:
-        return replace(blueprint, weights=None)
+        return replace(blueprint, weights=None, license=None)
     location = locate(weights) if isinstance(weights, str | os.PathLike) and not is_url(weights) else None
     checkpoint = open_checkpoint(location or weights, **reading)
     try:
@@ -234,7 +240,7 @@ def _resolve(
     except ModelError as error:
         log.warning("%s The model's own preprocessing stands in.", error)
         known = blueprint.preprocessing
-    return replace(blueprint, weights=checkpoint, preprocessing=known)
+    return replace(blueprint, weights=checkpoint, preprocessing=known, license=license_of(checkpoint))
 
 
 def _describe(name: PathLike, *, own_weights: bool, trust_code: bool) -> Blueprint:

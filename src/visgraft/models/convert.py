@@ -14,6 +14,7 @@ from visgraft.core.pixel_rules import PUBLISHED_RULES
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.file import save_model
 from visgraft.models.head import find_head, head_names
+from visgraft.models.licenses import warn_of_license
 from visgraft.models.published import describe_published, task_of
 from visgraft.models.spec import ModelSpec
 from visgraft.weights.checkpoint import Checkpoint
@@ -49,7 +50,8 @@ def convert_weights(
             model=into, classes=[str(index) for index in range(count)], pixel_rules=described.pixel_rules
         )
     spec = replace(described, model=graft.name, options=graft.options, preprocessing=graft.preprocessing)
-    save_model(graft.module, spec, out)
+    save_model(graft.module, replace(spec, license=graft.license), out)
+    warn_of_license(graft.license, checkpoint.name)
     return graft.plan
 
 

@@ -1,6 +1,7 @@
 """The model file: safetensors, with a `ModelSpec` in its metadata."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from safetensors.torch import save
@@ -10,6 +11,7 @@ from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, write_bytes
 from visgraft.core.modules import plain_name, unwrap
 from visgraft.core.pixel_rules import PUBLISHED_RULES
+from visgraft.models.licenses import license_of, warn_of_license
 from visgraft.models.outputs import give_units
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
@@ -75,6 +77,8 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
             "outputs. Save it again with one name an output."
         )
     give_units(module, spec.output_scale)
+    spec = replace(spec, license=license_of(checkpoint))
+    warn_of_license(spec.license, location.name)
     return module.eval(), spec
 
 

@@ -16,7 +16,7 @@ FORMAT_VERSION = 2
 # What each version added. A file has the lowest version that holds it, so a new field changes no other file's bytes.
 _FIELDS = {
     1: ("model", "options", "task", "classes", "preprocessing"),
-    2: ("thresholds", "output_scale", "pixel_rules"),
+    2: ("thresholds", "output_scale", "pixel_rules", "license"),
 }
 _PREPROCESSING_FIELDS = ("size", "crop_fraction", "crop_mode", "interpolation", "mean", "std")
 METADATA_KEY = "visgraft"
@@ -78,6 +78,7 @@ class ModelSpec:
         thresholds: For each tag, the probability from which it is given.
         output_scale: How the network's outputs become values in the user's units.
         pixel_rules: How images are decoded: give the `pixel_rules` of the dataset that the model was trained on.
+        license: That of the weights it started from, if known: see `Graft.license`.
     """
 
     model: str
@@ -88,6 +89,7 @@ class ModelSpec:
     thresholds: tuple[float, ...] | None = None
     output_scale: OutputScale | None = None
     pixel_rules: PixelRules = DEFAULT_RULES
+    license: str | None = None
 
     def __post_init__(self) -> None:
         if self.thresholds is not None and not all(0 <= each <= 1 for each in self.thresholds):
@@ -100,7 +102,7 @@ class ModelSpec:
 
     @property
     def version(self) -> int:
-        return 2 if self.thresholds or self.output_scale or self.pixel_rules != FIRST_RULES else 1
+        return 2 if self.license or self.thresholds or self.output_scale or self.pixel_rules != FIRST_RULES else 1
 
     def to_metadata(self) -> dict[str, str]:
         """One key only: safetensors writes several in a random order, and equal models must give equal files."""

@@ -47,7 +47,7 @@ class TimmModels(ModelProvider):
             file = config.get("hf_hub_filename") or ""
             file = file.replace("open_clip_pytorch_model.bin", "open_clip_model.safetensors")
             weights = f"hf:{hub_id}/{file}".rstrip("/")
-        return Blueprint(name, {}, weights, preprocessing=_read_preprocessing(config))
+        return Blueprint(name, {}, weights, preprocessing=_read_preprocessing(config), license=config.get("license"))
 
     def describe_repository(self, location: Location) -> Blueprint | None:
         config = location.read_json("config.json")

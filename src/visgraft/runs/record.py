@@ -27,6 +27,7 @@ class RunRecord:
         counts: The samples in "train" and "val".
         formats: The data formats that read "train" and "val". Version 1 has none.
         pixel_rules: How its images are decoded.
+        license: That of the starting weights, if known.
     """
 
     settings: dict[str, Any]
@@ -36,6 +37,7 @@ class RunRecord:
     formats: dict[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
     pixel_rules: PixelRules = FIRST_RULES
+    license: str | None = None
 
     def write(self, folder: Path) -> None:
         write_json(folder / _NAME, {"format": _FORMAT, **asdict(self)})
@@ -53,7 +55,7 @@ def read_record(folder: Path) -> RunRecord | None:
         settings, given, fingerprints, counts = itemgetter("settings", "given", "fingerprints", "counts")(content)
         formats, version = content.get("formats", {}), content["format_version"]
         rules = PixelRules.from_json(content["pixel_rules"]) if "pixel_rules" in content else FIRST_RULES
-        return RunRecord(settings, given, fingerprints, counts, formats, version, rules)
+        return RunRecord(settings, given, fingerprints, counts, formats, version, rules, content.get("license"))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -69,7 +69,7 @@ def assemble(config: Config, grafted: Graft, inputs: Inputs, world: World) -> Lo
     assert config.epochs is not None
     spec = ModelSpec(
         model=grafted.name, options=grafted.options, task=task.name, classes=inputs.train.classes,
-        preprocessing=grafted.preprocessing, pixel_rules=inputs.train.pixel_rules,
+        preprocessing=grafted.preprocessing, pixel_rules=inputs.train.pixel_rules, license=grafted.license,
     )  # fmt: skip
     framing = task.framing(spec, model, place(model, world.device))
     early_framing = framing if config.early_size is None else framing.at_side(config.early_size)

@@ -19,6 +19,7 @@ from visgraft.core.files import PathLike, expanded, write_json
 from visgraft.core.world import World, setup
 from visgraft.models.build import Graft
 from visgraft.models.file import save_model
+from visgraft.models.licenses import warn_of_license
 from visgraft.runs.provenance import fingerprint_tensors, write_provenance
 from visgraft.runs.record import RunRecord, inspect_folder
 from visgraft.runs.run import Run
@@ -142,6 +143,8 @@ def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trus
         raise DownloadError(
             f"{error} Give that with --weights FILE, or start from random weights with --set model.pretrained=false."
         ) from error
+    if record and record.license:  # The card may have changed since, or be out of reach.
+        grafted = replace(grafted, license=record.license)
     fingerprints = inputs.fingerprints | _model_fingerprints(grafted)
     # Random weights follow from the seed, but may round otherwise on another machine.
     if stored and request.settings.model.pretrained:
@@ -189,6 +192,7 @@ def _model_fingerprints(grafted: Graft) -> dict[str, str]:
 def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
     if grafted.plan is not None:
         log.info("%s", replace(grafted.plan, notes=()))  # Loading has shown the notes already.
+        warn_of_license(grafted.license, grafted.plan.source)
     if unusual := inputs.train.pixel_rules.in_words():
         log.info("In these images, %s. The model keeps that rule.", unusual)
     world = loop.world
@@ -214,7 +218,7 @@ def _open_folder(
     if inspect_folder(folder) != found:
         raise RunError(f"another command began a run in {folder} a moment ago. Use another --out.")
     if found is None:
-        replace(plan.as_record(), formats=inputs.formats).write(folder)
+        replace(plan.as_record(), formats=inputs.formats, license=grafted.license).write(folder)
     save_config(plan.settings, folder / "config.yaml")
     write_provenance(folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size)
     if grafted.plan is not None:

@@ -31,6 +31,7 @@ class Checkpoint:
         beside: The small state dicts that stand beside the chosen one, such as a classifier's, under their keys.
         network: The network that the tensors belong to, if it can be run.
         read_config: Gives the `config.json` beside the weights, or {}.
+        read_card: Gives the licence's fields in the model card beside the weights, or {}.
     """
 
     tensors: Mapping[str, Tensor] = field(repr=False)
@@ -45,3 +46,4 @@ class Checkpoint:
     beside: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
     settings: Mapping[str, Settings] = field(default_factory=dict, repr=False)
     read_config: Callable[[], Mapping[str, Any]] = field(default=dict, repr=False)
+    read_card: Callable[[], Mapping[str, object]] = field(default=dict, repr=False)

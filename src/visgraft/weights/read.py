@@ -59,7 +59,7 @@ def open_checkpoint(source: Source, *, ema: bool = False, checksum: str | None =
     if not isinstance(source, Location):
         return checkpoint
     checkpoint = with_adapter(checkpoint, source, open_checkpoint)
-    return replace(checkpoint, read_config=source.read_config)
+    return replace(checkpoint, read_config=source.read_config, read_card=source.read_card)
 
 
 def _name_of(source: object) -> str:

@@ -4,12 +4,14 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from visgraft.core.errors import WeightsError, first_few, suggest
+from visgraft.core.documents import parse_yaml
+from visgraft.core.errors import ConfigError, WeightsError, first_few, suggest
 from visgraft.core.files import PathLike
 from visgraft.weights.download import DownloadError
 
@@ -17,6 +19,7 @@ INDEX_SUFFIX = ".index.json"
 
 _HUB_ID = re.compile(r"hf:(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?(/(?P<file>.+))?")
 _HUB_TIMEOUT_SECONDS = 10
+_CARD_LENGTH = 2**20
 _USUAL_NAMES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -68,6 +71,23 @@ class Location:
         name = str(PurePosixPath(self.chosen or "").with_name("config.json")) if self.chosen else "config.json"
         is_beside = not is_hub_id(self.name) and self.fetch(name).is_file()
         return replace(self, files=(*self.files, *[name] * is_beside)).read_json(name)
+
+    def read_card(self) -> dict[str, object]:
+        """The licence's fields at the top of its README.md, as in the Hub's model cards. Weights load without them."""
+        if "README.md" not in self.files:
+            return {}
+        try:
+            with self.fetch("README.md").open(encoding="utf-8-sig", errors="replace") as file:
+                start = file.read(_CARD_LENGTH).lstrip()
+        except (OSError, DownloadError):
+            return {}
+        header = start.partition("\n---")[0] if start.startswith("---") else ""
+        # Only these are parsed: the rest is often long, and not always YAML.
+        lines = "".join(re.findall(r"^license(?:_name)?:.*\n(?:[ -].*\n)*", f"{header}\n", re.MULTILINE))
+        with suppress(ConfigError):
+            if isinstance(fields := parse_yaml(lines[:4096], "README.md", as_text=True), dict):
+                return fields
+        return {}
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The object in one of its JSON files, or {} if it has no such file."""
