@@ -8,10 +8,10 @@ from visgraft.runs import StopRequest
 
 
 def handlers():
-    return signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+    return [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU])
 def test_a_signal_sets_the_flag_and_a_second_ctrl_c_stops(number):
     before = handlers()
     with StopRequest() as stop:
@@ -39,3 +39,14 @@ def test_a_forked_worker_can_still_be_ended():
         worker.start()
         worker.join()
     assert worker.exitcode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("handler", [signal.SIG_IGN, lambda *_: None], ids=["nohup", "own"])
+def test_a_hangup_that_is_ignored_or_handled_stays_so(handler):
+    before = signal.signal(signal.SIGHUP, handler)
+    try:
+        with StopRequest() as stop:
+            signal.raise_signal(signal.SIGHUP)
+            assert stop.signal is None and signal.getsignal(signal.SIGHUP) == handler
+    finally:
+        signal.signal(signal.SIGHUP, before)

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import time
+from functools import partial
 
 import pytest
 from processes import Process
@@ -65,11 +66,12 @@ def test_a_drawn_seed_and_a_fitted_head_come_back(photos, tmp_path):
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_first(photos, tmp_path, unbroken, number, caplog):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+def test_a_signal_saves_first(photos, tmp_path, unbroken, number, caplog, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL)))  # nohup
     rare = "checkpoint.every_steps=100"
     ended = train_until(4, photos, tmp_path, *EVERYTHING, rare, action=lambda: os.kill(os.getpid(), number))
-    assert isinstance(ended, KeyboardInterrupt) if number == signal.SIGINT else ended.code == 143
+    assert isinstance(ended, KeyboardInterrupt) if number == signal.SIGINT else ended.code == 128 + number
     train(photos, tmp_path, *EVERYTHING)
     assert "Continuing from step 5 of 9" in caplog.text
     assert_same_run(tmp_path, unbroken)

@@ -1,11 +1,16 @@
 """Notes and progress bars. Both go to standard error, which leaves standard output for results."""
 
+import atexit
+import io
 import logging
+import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -13,7 +18,39 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _SECONDS_BETWEEN_LINES = 15.0
 
 log = logging.getLogger("visgraft")
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Stderr:
+    """Standard error as it is at the moment. What it cannot take, when it is full or closed, is dropped."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream(), name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError, ValueError):
+            self._stream().write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError):
+            self._stream().flush()
+
+    @staticmethod
+    def _stream() -> TextIO:
+        # Under a live bar, `sys.stderr` leads back to the console.
+        return getattr(sys.stderr, "rich_proxied_file", sys.stderr) or io.StringIO()
+
+
+console = Console(file=cast(TextIO, _Stderr()), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@atexit.register
+def _drop_unwritten_notes() -> None:
+    """Python would try them once more, and then exit with 120."""
+    try:
+        if sys.stderr and not sys.stderr.closed:
+            sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def printable(text: str) -> str:

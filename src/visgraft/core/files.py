@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from visgraft.core.errors import WriteError
 PathLike = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
+_ABANDONED_SECONDS = 3600
 
 
 def expanded(path: PathLike) -> Path:
@@ -57,6 +59,14 @@ def atomic_path(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
             partial.unlink()
 
 
+def remove_drafts(folder: Path, idle_seconds: float | None = None) -> None:
+    """Delete what killed writers left in `folder`. Where others may be writing, give the age of a dead draft."""
+    for draft in folder.glob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+        with suppress(OSError):
+            if idle_seconds is None or time.time() - draft.stat().st_mtime > idle_seconds:
+                draft.unlink()
+
+
 def write_bytes(path: PathLike, content: bytes) -> None:
     """Write a whole file atomically."""
     with atomic_path(path) as partial:
@@ -85,5 +95,11 @@ def sync_folder(folder: Path) -> None:
 
 
 def cache_folder(purpose: str) -> Path:
-    """The folder for one kind of file that can be made again, under `VISGRAFT_CACHE` or the user's cache."""
-    return Path(os.environ.get("VISGRAFT_CACHE") or user_cache_path("visgraft")) / purpose
+    """The folder for one kind of file that can be made again, under `VISGRAFT_CACHE` or the user's cache.
+
+    Drafts that were given up long ago are deleted from it.
+    """
+    folder = Path(os.environ.get("VISGRAFT_CACHE") or user_cache_path("visgraft")) / purpose
+    with suppress(OSError):
+        remove_drafts(folder, _ABANDONED_SECONDS)
+    return folder

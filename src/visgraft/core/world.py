@@ -16,6 +16,7 @@ import torch.distributed as dist
 from visgraft.core.console import log
 from visgraft.core.devices import AUTOCAST_TYPES, pick_device, pick_precision
 from visgraft.core.errors import ConfigError, RunError, VisgraftError
+from visgraft.core.machine import refuse_unjoined_tasks
 from visgraft.core.random_state import seed_generators
 
 Value = TypeVar("Value")
@@ -185,6 +186,8 @@ def _has_group() -> bool:
 
 
 def _join(device: torch.device) -> None:
+    if not _has_group():
+        refuse_unjoined_tasks()
     if _has_group() or int(os.environ.get("WORLD_SIZE") or 1) == 1:
         return
     if missing := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import save_file
 
 from visgraft.core.errors import RunError
 from visgraft.core.files import atomic_path
+from visgraft.core.tensor_files import open_safetensors
 from visgraft.runs.tree import flatten, unflatten
 
 FORMAT_VERSION = 1
@@ -57,7 +58,7 @@ def verify_checkpoint(path: Path) -> dict[str, int]:
             _, stated, actual = _checksums(file)
         if stated != actual:
             raise DamagedCheckpointError("its checksum does not match")
-        with safe_open(path, "pt") as file:
+        with open_safetensors(path) as file:
             facts = {name: int(text) for name, text in file.metadata().items() if text.isdecimal() and name != "crc32"}
         # Only now is the version believed: a flipped bit must lead to a fallback, not to a refusal.
         version = facts.pop("visgraft_checkpoint")
@@ -70,8 +71,8 @@ def verify_checkpoint(path: Path) -> dict[str, int]:
 
 def read_checkpoint(path: Path, names: list[str]) -> dict[str, Any]:
     """The states of a verified checkpoint, by name. Those not in `names` are left unread, and come as None."""
-    with _reading():
-        tensors = load_file(path)
+    with _reading(), open_safetensors(path) as file:
+        tensors = file.get_tensors()
         tree = json.loads(tensors[_TREE].numpy().tobytes())
         return {name: unflatten(node, tensors) if name in names else None for name, node in tree.items()}
 

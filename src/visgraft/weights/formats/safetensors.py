@@ -1,14 +1,15 @@
 """safetensors, mapped from the disk."""
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
+from visgraft.core.tensor_files import open_safetensors
 from visgraft.weights.formats import mindspore
 from visgraft.weights.formats.stored import Probe, Stored, WeightFormat, damaged
 
 
 def _read(probe: Probe) -> Stored:
     try:
-        with safe_open(probe.path, framework="pt") as file:
+        with open_safetensors(probe.path) as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not iterable)
     except SafetensorError as error:
