@@ -1,4 +1,6 @@
 import json
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import visgraft
+from visgraft.core import console
 from visgraft.data.targets.annotation import Annotation
 from visgraft.tasks.detect.metrics import average_precision
 
@@ -106,3 +109,50 @@ def test_it_agrees_with_pycocotools_on_the_file_itself(shared_data):
     ours = average_precision([dataset.annotation(n) for n in range(len(dataset))], found(*rows), dataset.classes)
     assert [ours["ap"], ours["ap50"], ours["ap75"]] == pycocotools_figures(path, guesses)
     assert 0.2 < ours["ap"] < 0.9
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_scenes_score_as_in_pycocotools_class_by_class(tmp_path, seed):
+    """Coarse boxes and confidences tie often. One image has more detections of a class than are scored."""
+    rng, names = np.random.default_rng(seed), list("abcde")
+
+    def rows(count):
+        boxes = np.hstack([rng.integers(0, 3, (count, 2)), rng.integers(4, 8, (count, 2))]).tolist()
+        places = zip(rng.integers(0, 8, count).tolist(), rng.integers(0, 5, count).tolist(), boxes, strict=True)
+        return [{"image_id": image, "category_id": label, "bbox": box} for image, label, box in places]
+
+    wanted = [row | {"id": n, "area": 1, "iscrowd": int(rng.random() < 0.2)} for n, row in enumerate(rows(20), 1)]
+    flood = [row | {"image_id": seed % 8, "category_id": wanted[0]["category_id"]} for row in rows(110)]
+    guesses = [row | {"score": int(rng.integers(6)) / 5} for row in rows(80) + flood]
+    content = {
+        "images": [{"id": n, "file_name": f"{n}.png", "width": 10, "height": 10} for n in range(8)],
+        "annotations": wanted, "categories": [{"id": n, "name": name} for n, name in enumerate(names)], "info": {},
+    }  # fmt: skip
+    path = write_files(tmp_path, {"a.json": content}) / "a.json"
+    dataset = visgraft.open_dataset(path)
+    corners = [[*row["bbox"][:2], *np.add(row["bbox"][:2], row["bbox"][2:])] for row in guesses]
+    offered = [(row["image_id"], row["category_id"], row["score"], corners[n]) for n, row in enumerate(guesses)]
+    ours = average_precision([dataset.annotation(n) for n in range(8)], found(*offered), names)
+    reference = COCO(path)
+    scorer = COCOeval(reference, reference.loadRes(guesses), "bbox")
+    scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [100]
+    scorer.evaluate()
+    scorer.accumulate()
+    theirs = dict(zip(names, scorer.eval["precision"].mean(axis=(0, 1)).ravel(), strict=True))
+    theirs = {name: ap for name, ap in theirs.items() if ap >= 0}
+    assert {name: each["ap"] for name, each in ours["per_class"].items()} == pytest.approx(theirs, abs=1e-12)
+    assert 0 < ours["ap"] == pytest.approx(np.mean(list(theirs.values())), abs=1e-12)
+
+
+def test_scoring_shows_progress_and_spends_nothing_on_pairs_of_image_and_class_without_a_box(monkeypatch, caplog):
+    monkeypatch.setattr(console, "_SECONDS_BETWEEN_LINES", 0)
+    truths = [replace(truth(A), box_labels=np.array([n])) for n in range(10)] + [truth()] * 3000
+    guesses = found(*((n, n, 0.9, A) for n in range(10)))
+    tracemalloc.start()
+    try:
+        metrics = average_precision(truths, guesses, [str(n) for n in range(200)])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert metrics["ap"] == pytest.approx(1) and peak < 8 * 3000 * 200
+    assert "Scoring boxes: 20/20" in caplog.text

@@ -1,16 +1,21 @@
 """COCO's average precision, by pycocotools."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from visgraft.core.console import progress
 from visgraft.core.errors import ModelError
 from visgraft.core.extras import require_extra
 from visgraft.data.targets.annotation import Annotation
+
+Row = dict[str, Any]
 
 # Only this many of an image's boxes are scored.
 MOST_COCO_DETECTIONS = 100
@@ -18,6 +23,7 @@ MOST_LVIS_DETECTIONS = 300
 
 # Where each figure lies among COCO's ten overlap thresholds, 0.5 to 0.95.
 _THRESHOLDS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}
+_OTHER_IMAGES = -1
 
 
 def require_detect_extra() -> None:
@@ -45,57 +51,96 @@ def average_precision(
     `found` has a row for each detection: `image_indices` into `truths`, `boxes`, `box_labels` and `confidences`.
     Crowds and difficult objects are neither hits nor misses.
     """
+    most = most_detections(truths)
+    # By threshold, recall and class; -1 for a class with nothing to find.
+    curves = np.full((10, 101, len(classes)), -1.0)
+    wanted = _by_class(np.concatenate([np.zeros(0, np.int64), *(truth.box_labels for truth in truths)]))
+    owners = np.repeat(np.arange(len(truths)), [len(truth.box_labels) for truth in truths])
+    offered, counts = _by_class(found["box_labels"]), {}
+    with progress("Scoring boxes", len(owners) + sum(len(offered.get(label, ())) for label in wanted)) as advance:
+        for label, positions in wanted.items():
+            images = np.unique(owners[positions]).tolist()
+            rows = [row for image in images for row in _truth_rows(image, truths[image], label)]
+            counts[label] = sum(1 for row in rows if not row["iscrowd"] and row["area"] >= 0)
+            chosen = offered.get(label, positions[:0])
+            guesses = _guess_rows(*(found[name][chosen] for name in ("image_indices", "boxes", "confidences")), most)
+            curves[..., label] = _curves(rows, guesses, truths, partial(can_be_false, label=label, classes=classes))
+            advance(len(positions) + len(chosen))
+    precision = curves.mean(axis=1)
+    present = np.flatnonzero(precision[0] >= 0).tolist()
+    per_class = {classes[label]: _figures(precision[:, label]) | {"boxes": counts[label]} for label in present}
+    return _figures(precision[:, present]) | {"count": len(truths), "per_class": per_class}
+
+
+def _by_class(labels: NDArray[np.int64]) -> dict[int, NDArray[np.intp]]:
+    """The positions of each label that occurs, in order."""
+    order = labels.argsort(kind="stable")
+    present, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(present.tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def _curves(
+    wanted: list[Row], guesses: Iterable[Row], truths: Sequence[Annotation], is_searched: Callable[[Annotation], bool]
+) -> NDArray[np.float64]:
+    """One class's precision by threshold and recall.
+
+    pycocotools visits every pair of an image and a class. So it gets one class at a time, and all images that have no
+    box of that class, whose detections can only be false, as one.
+    """
     from pycocotools.cocoeval import COCOeval
 
-    wanted = [row for image, truth in enumerate(truths) for row in _truth_rows(image, truth)]
-    columns = (found[name].tolist() for name in ("image_indices", "box_labels", "boxes", "confidences"))
-    offered = (_row(image, label, box, score=score) for image, label, box, score in zip(*columns, strict=True))
+    images = {row["image_id"] for row in wanted}
+    offered = [
+        row if row["image_id"] in images else row | {"image_id": _OTHER_IMAGES}
+        for row in guesses
+        if row["image_id"] in images or is_searched(truths[row["image_id"]])
+    ]
     with redirect_stdout(io.StringIO()):
-        scorer = COCOeval(_index(wanted, len(truths), len(classes)), _index(offered, len(truths), len(classes)), "bbox")
+        scorer = COCOeval(_index(wanted, {*images, _OTHER_IMAGES}), _index(offered, {*images, _OTHER_IMAGES}), "bbox")
         # Only the figures for objects of all sizes are reported, which saves three quarters of the time.
-        scorer.params.areaRng, scorer.params.areaRngLbl, scorer.params.maxDets = (
-            [[0, np.inf]],
-            ["all"],
-            [most_detections(truths)],
-        )
+        scorer.params.areaRng, scorer.params.areaRngLbl, scorer.params.maxDets = [[0, np.inf]], ["all"], [len(offered)]
         scorer.evaluate()
         for cell in filter(None, scorer.evalImgs):
-            if not can_be_false(truths[cell["image_id"]], cell["category_id"], classes):
+            if cell["image_id"] in images and not is_searched(truths[cell["image_id"]]):
                 cell["dtIgnore"] |= cell["dtMatches"] == 0
         scorer.accumulate()
-    # By threshold and class; -1 for a class with nothing to find.
-    precision = scorer.eval["precision"][..., 0, 0].mean(axis=1)
-    present = np.flatnonzero(precision[0] >= 0).tolist()
-    counts = np.bincount([row["category_id"] for row in wanted if not row["iscrowd"] and row["area"] >= 0], minlength=1)
-    per_class = {classes[label]: _figures(precision[:, label]) | {"boxes": int(counts[label])} for label in present}
-    return _figures(precision[:, present]) | {"count": len(truths), "per_class": per_class}
+    return scorer.eval["precision"][..., 0, 0, 0]
 
 
 def _figures(precision: NDArray[np.float64]) -> dict[str, Any]:
     return {name: float(precision[rows].mean()) if precision.size else 0.0 for name, rows in _THRESHOLDS.items()}
 
 
-def _truth_rows(image: int, truth: Annotation) -> Iterable[dict[str, Any]]:
+def _truth_rows(image: int, truth: Annotation, label: int) -> Iterator[Row]:
     """The boxes as written, unclipped, so that the score is the one that others get on the same file."""
-    for position, box in enumerate(truth.boxes.tolist()):
-        row = _row(image, int(truth.box_labels[position]), box, iscrowd=int(truth.crowd[position]))
+    for position in np.flatnonzero(truth.box_labels == label).tolist():
+        row = _row(image, truth.boxes[position].tolist(), iscrowd=int(truth.crowd[position]))
         # pycocotools overwrites its own `ignore` flag, but it does ignore an area outside the range.
         yield row | {"area": -1 if truth.difficult[position] else truth.areas[position]}
 
 
-def _row(image: int, label: int, box: Sequence[float], **more: float) -> dict[str, Any]:
+def _guess_rows(images: NDArray[Any], boxes: NDArray[Any], confidences: NDArray[Any], most: int) -> Iterator[Row]:
+    """Each image's `most` likeliest. Their scores are ranks, so that ties still go by image once images are merged."""
+    order, taken = np.lexsort((images, -confidences)), Counter[int]()
+    for rank, (image, box) in enumerate(zip(images[order].tolist(), boxes[order].tolist(), strict=True)):
+        taken[image] += 1
+        if taken[image] <= most:
+            yield _row(image, box, score=-rank)
+
+
+def _row(image: int, box: Sequence[float], **more: float) -> Row:
     left, top, width, height = box[0], box[1], box[2] - box[0], box[3] - box[1]
-    return {"image_id": image, "category_id": label, "bbox": [left, top, width, height], "area": width * height, **more}
+    return {"image_id": image, "category_id": 0, "bbox": [left, top, width, height], "area": width * height, **more}
 
 
-def _index(rows: Iterable[dict[str, Any]], image_count: int, class_count: int) -> Any:
+def _index(rows: Iterable[Row], images: Iterable[int]) -> Any:
     """Made directly, because `loadRes` raises when there are no detections."""
     from pycocotools.coco import COCO
 
     index = COCO()
     index.dataset = {
-        "images": [{"id": image} for image in range(image_count)],
-        "categories": [{"id": label} for label in range(class_count)],
+        "images": [{"id": image} for image in images],
+        "categories": [{"id": 0}],
         # pycocotools takes a match with id 0 for no match.
         "annotations": [row | {"id": number} for number, row in enumerate(rows, 1)],
     }
