@@ -67,6 +67,10 @@ class Dataset(Images):
         """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
         return as_pixels(self.original(index), self.location(index), min_side, self.survey.rules)
 
+    def is_stored(self, index: int) -> bool:
+        """Whether the image is that of a file, so that every reading gives the same sample."""
+        return self.stamp(index) is not None
+
     def annotation(self, index: int) -> Any:
         """The sample's boxes, read without decoding its image, or None when the dataset has no boxes."""
         return self.truth.annotation(index) if isinstance(self.truth, Boxes) else None

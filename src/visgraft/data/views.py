@@ -46,6 +46,10 @@ class _View(Dataset):
         dataset, index = self._locate(index)
         return dataset.stamp(index)
 
+    def is_stored(self, index: int) -> bool:
+        dataset, index = self._locate(index)
+        return dataset.is_stored(index)
+
     def location(self, index: int) -> str:
         dataset, index = self._locate(index)
         return dataset.location(index)

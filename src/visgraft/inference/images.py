@@ -52,6 +52,9 @@ class GivenImages(Dataset):
     def stamp(self, index: int) -> None:
         return None
 
+    def is_stored(self, index: int) -> bool:
+        return isinstance(self._items[index], str | _Stored)
+
     def original(self, index: int) -> object:
         return self.encoded(index) if isinstance(self._items[index], _Stored) else self._items[index]
 

@@ -87,10 +87,12 @@ class _PaddedBatch(PendingBatch):
 
     def _fill(self) -> None:
         maker, indices = self._maker, self._indices.tolist()
-        samples = [maker.source.sample(index) for index in indices]
+        samples, sizes = zip(*map(maker.source.sample, indices), strict=True)
         self._batch = maker.engine.padded_batch(
             samples, maker.seed, self._epoch, indices, maker.pad_multiple or 1, maker.pinned
         )
+        for target, size in zip(self._batch.targets or (), sizes, strict=True):
+            target["original_size"] = size
 
 
 class _EvenBatch(PendingBatch):

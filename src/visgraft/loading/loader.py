@@ -87,8 +87,9 @@ class Loader:
         is_padded = whole_number("pad_multiple", pad_multiple, 1) > 1 or pad or has_boxes
         if is_padded:
             require_no_mixes(pipeline._engine.outline())
-        # Boxes and `original_size` are in the pixels of the whole photo.
-        self.min_side = decoded_side(pipeline) if reduce_large and not is_padded else None
+        # The detectors of the first release saw every pixel, and its stopped runs must go on as they began.
+        reduces = reduce_large and not (is_padded and self.dataset.survey.revision == 1)
+        self.min_side = decoded_side(pipeline) if reduces else None
         budget = None if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 0)
         self._source = PixelSource(self.dataset, self.min_side, one_of("cache", cache, CACHE_MODES), budget)
 

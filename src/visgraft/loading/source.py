@@ -10,7 +10,9 @@ from visgraft.core.files import cache_folder
 from visgraft.core.machine import processes_on_this_machine
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
+from visgraft.data.images.header import Size
 from visgraft.loading.cache import ENTRY_OVERHEAD, DiskCache, MemoryCache, PixelCache, disk_budget, memory_budget
+from visgraft.loading.reduced import ReducedSamples
 
 CACHE_MODES = ("auto", "memory", "disk", "off")
 _PROBES = 8
@@ -23,6 +25,7 @@ class PixelSource:
         self._dataset = dataset
         self._min_side = min_side
         self._budget = budget
+        self._samples = ReducedSamples(dataset, min_side)
         cacheable = mode != "off" and len(dataset) > 0 and dataset.stamp(0) is not None
         self.cache = self._open_cache(mode) if cacheable else None
 
@@ -36,10 +39,13 @@ class PixelSource:
             self.cache.put(index, stamp, pixels)
         return pixels
 
-    def sample(self, index: int) -> Sample:
-        """The whole sample, at its full size."""
-        # A user's dataset, which is never cached, may give other pixels and boxes with each reading.
-        return self._dataset[index] if self.cache is None else self._dataset.sample(index, self.image(index))
+    def sample(self, index: int) -> tuple[Sample, Size]:
+        """The sample around those pixels, and the (height, width) of its whole photo."""
+        if self._dataset.is_stored(index):
+            return self._samples.around(index, self.image(index))
+        # A user's dataset may give other pixels and boxes with each reading.
+        sample = self._dataset[index]
+        return sample, (sample.image.shape[0], sample.image.shape[1])
 
     def _open_cache(self, mode: str) -> PixelCache | None:
         needed = self._estimate_bytes() if mode == "auto" else 0

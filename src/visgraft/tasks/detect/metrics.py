@@ -63,7 +63,7 @@ def average_precision(
             rows = [row for image in images for row in _truth_rows(image, truths[image], label)]
             counts[label] = sum(1 for row in rows if not row["iscrowd"] and row["area"] >= 0)
             chosen = offered.get(label, positions[:0])
-            guesses = _guess_rows(*(found[name][chosen] for name in ("image_indices", "boxes", "confidences")), most)
+            guesses = _guess_rows(found, chosen, most)
             curves[..., label] = _curves(rows, guesses, truths, partial(can_be_false, label=label, classes=classes))
             advance(len(positions) + len(chosen))
     precision = curves.mean(axis=1)
@@ -119,8 +119,9 @@ def _truth_rows(image: int, truth: Annotation, label: int) -> Iterator[Row]:
         yield row | {"area": -1 if truth.difficult[position] else truth.areas[position]}
 
 
-def _guess_rows(images: NDArray[Any], boxes: NDArray[Any], confidences: NDArray[Any], most: int) -> Iterator[Row]:
+def _guess_rows(found: Mapping[str, NDArray[Any]], chosen: NDArray[np.intp], most: int) -> Iterator[Row]:
     """Each image's `most` likeliest. Their scores are ranks, so that ties still go by image once images are merged."""
+    images, boxes, confidences = (found[name][chosen] for name in ("image_indices", "boxes", "confidences"))
     order, taken = np.lexsort((images, -confidences)), Counter[int]()
     for rank, (image, box) in enumerate(zip(images[order].tolist(), boxes[order].tolist(), strict=True)):
         taken[image] += 1

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from visgraft.core.batch import Batch
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
-from visgraft.data.images.decode import decode_stored
+from visgraft.data.images.header import stored_shape
 from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import Boxes, upright_annotation
 from visgraft.models.detector_head import Detector
@@ -91,5 +91,5 @@ def _truth(dataset: Dataset, index: int, upright_size: tuple[int, int]) -> Annot
     annotation = dataset.annotation(index)
     if annotation.size in (None, upright_size):
         return annotation.in_pixels(upright_size)
-    stored, orientation = decode_stored(dataset.encoded(index), dataset.location(index), rules=dataset.pixel_rules)
-    return upright_annotation(dataset, index, (stored.shape[0], stored.shape[1]), orientation)
+    shape = stored_shape(dataset.encoded(index), dataset.location(index), dataset.pixel_rules)
+    return upright_annotation(dataset, index, *shape)
