@@ -6,21 +6,6 @@ import sys
 import pytest
 from training_support import command, run, train_command
 
-from visgraft.cli.app import main
-
-
-@pytest.fixture
-def visgraft(monkeypatch, capsys):
-    """Runs the command in this process, and gives (exit status, standard output, standard error)."""
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["visgraft", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
-
 
 def test_help_imports_neither_torch_nor_numba():
     job = run([sys.executable, "-X", "importtime", "-m", "visgraft", "train", "--help"])

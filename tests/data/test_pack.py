@@ -86,11 +86,11 @@ def test_repacking_replaces_only_the_earlier_pack(tmp_path):
     pack_dataset(source, out, shards=2)
     expected = all_splits(out)
     (out / "README").write_text("mine")
-    pack_dataset(out, out)
+    pack_dataset(out, out, overwrite=True)
     assert all_splits(out) == expected
     assert [name for name in snapshot(out) if "0000" in name or name == "README"] == ["README"]
     (out / "data.tsv").write_text("mine")
-    with pytest.raises(WriteError, match=r"already holds data\.tsv"):
+    with pytest.raises(WriteError, match=r"data\.tsv exists"):
         pack_dataset(source / "train", out)
     assert ((out / "data.tsv").read_text(), all_splits(out)) == ("mine", expected)
 

@@ -71,11 +71,13 @@ def test_concat_keeps_rows_whole(tmp_path, monkeypatch, kernel_copies):
     for name, content in contents.items():
         (tmp_path / f"{name}.tsv").write_bytes(content.encode())
     (tmp_path / "a.lineidx").write_text("0\n4\n")
-    concat_tsv([tmp_path / f"{name}.tsv" for name in contents], tmp_path / "a.tsv")
+    concat_tsv([tmp_path / f"{name}.tsv" for name in contents], tmp_path / "a.tsv", overwrite=True)
     assert usual_rows(tmp_path / "a.tsv") == [["a", "é"], ["b", "2"], ["c", "3"], ["d", "4"], ["e", "5"]]
 
 
-@pytest.mark.parametrize("write", [lambda out: write_tsv(BIG, out), lambda out: concat_tsv([out.with_stem("b")], out)])
+@pytest.mark.parametrize(
+    "write", [lambda out: write_tsv(BIG, out), lambda out: concat_tsv([out.with_stem("b")], out, overwrite=True)]
+)
 def test_a_full_disk_leaves_the_earlier_files(tmp_path, write):
     write_tsv([["old"]], tmp_path / "a.tsv")
     write_tsv(BIG, tmp_path / "b.tsv")
@@ -98,7 +100,7 @@ def test_a_stop_between_the_renames_leaves_no_stale_index(tmp_path, monkeypatch,
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", stop_or_rename)
-        concat_tsv([tmp_path / "b.tsv"], path)
+        concat_tsv([tmp_path / "b.tsv"], path, overwrite=True)
     for suffix in (".lineidx", ".lineidx.8b"):
         index = path.with_suffix(suffix)
         assert not index.exists() or index.read_bytes() == (tmp_path / f"b{suffix}").read_bytes()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import FormatName, TaskName
+from visgraft.cli.options import FormatName, Overwrite, TaskName
 
 
 def preview(
@@ -25,6 +25,7 @@ def preview(
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as augment=[flip].")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw a grid of training images as the model will see them, with their classes and boxes."""
     from visgraft.config.request import gather_request
@@ -34,5 +35,5 @@ def preview(
         "data.path": data, "model.name": model, "image_size": image_size, "seed": seed, "task": task,
         "augment": None if preset is None else [preset.lower()], "data.format": data_format,
     }  # fmt: skip
-    shown = write_preview(gather_request(config, arguments, overrides or ()), out, count)
+    shown = write_preview(gather_request(config, arguments, overrides or ()), out, count, overwrite=overwrite)
     print(f"{out}: {shown} image{'s' * (shown != 1)}")

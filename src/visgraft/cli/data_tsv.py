@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
-from visgraft.cli.options import FormatName
+from visgraft.cli.options import FormatName, Overwrite
 
 
 def pack(
@@ -20,12 +20,15 @@ def pack(
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Pack a dataset into TSV files with line indexes."""
     from visgraft.data.pack.write import pack_dataset
 
     columns = column_options(path_column, label_column, split_column, data_format)
-    written = pack_dataset(data, out, shards=shards, max_side=max_side, quality=quality, task=task, **columns)
+    written = pack_dataset(
+        data, out, shards=shards, max_side=max_side, quality=quality, task=task, overwrite=overwrite, **columns
+    )
     for description, count in written.items():
         print(f"{description}: {count} samples")
 
@@ -40,11 +43,12 @@ def index(file: Annotated[Path, typer.Argument(help="A TSV file.")]) -> None:
 def concat(
     files: Annotated[list[Path], typer.Argument(help="TSV files, in order.")],
     out: Annotated[Path, typer.Option(help="The TSV file to write.")],
+    overwrite: Overwrite = False,
 ) -> None:
     """Join TSV files into one, with its line indexes."""
     from visgraft.data.formats.tsv.write import concat_tsv
 
-    print(f"{out}: {concat_tsv(files, out)} rows")
+    print(f"{out}: {concat_tsv(files, out, overwrite=overwrite)} rows")
 
 
 def remove(files: Annotated[list[Path], typer.Argument(help="TSV files.")]) -> None:

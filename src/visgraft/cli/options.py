@@ -20,6 +20,9 @@ ImageSize = Annotated[
     int | None, typer.Option(metavar="N", help="The input's side; a detector's shorter side. Default: the model's own.")
 ]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the model file import the code that it names.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that this command did not write, or that were changed since.")
+]
 SkipDamaged = Annotated[bool, typer.Option("--skip-damaged", help="Leave out unreadable images, with a warning.")]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from visgraft.cli.options import BatchSize, Device, ImageSize, Model, SkipDamaged, TrustCode, Workers
+from visgraft.cli.options import BatchSize, Device, ImageSize, Model, Overwrite, SkipDamaged, TrustCode, Workers
 
 
 def predict(
@@ -28,13 +28,14 @@ def predict(
     device: Device = "auto",
     skip_damaged: SkipDamaged = False,
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Give each image its label, tags, values or boxes."""
-    from visgraft.inference.output import check_target
+    from visgraft.inference.output import predictions_file
     from visgraft.inference.predictor import load
 
-    check_target(out)
+    predictions_file(out, overwrite)  # A refusal should not wait for the model.
     load(model, device=device, image_size=image_size, trust_code=trust_code).write(
         images, out, draw=draw, top_k=top_k, threshold=threshold, batch_size=batch_size, workers=workers,
-        on_error="skip" if skip_damaged else "raise",
+        on_error="skip" if skip_damaged else "raise", overwrite=overwrite,
     )  # fmt: skip

@@ -58,11 +58,10 @@ def convert(
     trust_code: Annotated[
         bool, typer.Option("--trust-code", help="Let a model file given as --into run code.")
     ] = False,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Load weights that compute something else.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
 ) -> None:
     """Load a checkpoint into a model, print the plan, and save a model file with that model's names."""
-    if out.exists() and not overwrite:
-        raise ConfigError(f"{out} exists. Choose another --out, or pass --overwrite.")
     if out.suffix.lower() in (".pt", ".pth", ".bin", ".ckpt", ".h5", ".npz", ".onnx"):
         raise ConfigError(
             f"a model file is safetensors, not {out.suffix}. Write --out {out.with_suffix('.safetensors')}."
@@ -83,6 +82,8 @@ def convert(
         ema=ema,
         checksum=checksum,
         trust_code=trust_code,
+        overwrite=overwrite,
+        check=False if no_check else None,
     )
     print(f"{plan}\nwrote {out}")
 

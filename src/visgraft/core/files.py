@@ -40,17 +40,21 @@ def write_errors(path: PathLike) -> Iterator[None]:
 def atomic_path(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden path beside `path` to write to; it replaces `path` only if the block ends without an error.
 
-    Missing folders are made. Without `durable` it does not wait for the disk, so a power cut may spoil the file.
+    Missing folders are made, and a file that is replaced hands on its mode and group.
+    Without `durable` it does not wait for the disk, so a power cut may spoil the file.
     """
     target = Path(path).absolute()
-    partial = target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+    partial = target.parent / f".{target.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
     try:
         with write_errors(path):
             target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_file():
+                partial.touch(0o600)  # The file may be private, and then so is its draft.
             yield partial
             if durable:
                 with partial.open("rb+") as file:
                     os.fsync(file.fileno())
+            inherit_mode(target, partial)
             partial.replace(target)
             if durable:
                 sync_folder(target.parent)
@@ -65,6 +69,16 @@ def remove_drafts(folder: Path, idle_seconds: float | None = None) -> None:
         with suppress(OSError):
             if idle_seconds is None or time.time() - draft.stat().st_mtime > idle_seconds:
                 draft.unlink()
+
+
+def inherit_mode(old: Path, new: Path) -> None:
+    """Give `new` the permissions, owner and group of `old`, as far as that exists and the system lets us."""
+    with suppress(OSError):
+        status = old.stat()
+        new.chmod(status.st_mode & 0o777)
+        if hasattr(os, "chown"):
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

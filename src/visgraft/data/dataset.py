@@ -123,6 +123,10 @@ class Paired(Dataset):
     def files(self) -> tuple[Path, Iterable[str]] | None:
         return self.images.files()
 
+    def paths(self) -> Iterator[str]:
+        yield self.source
+        yield from self.images.paths()
+
     def original(self, index: int) -> object:
         return self.images.original(index)
 

@@ -85,6 +85,9 @@ class _Wrapper(_View):
     def _locate(self, index: int) -> tuple[Dataset, int]:
         return self.dataset, index
 
+    def paths(self) -> Iterator[str]:
+        return self.dataset.paths()
+
     def _pass_on(self, survey: Survey) -> None:
         self.dataset = self.dataset.with_survey(survey)
 
@@ -136,6 +139,9 @@ class Joined(_View):
 
     def __len__(self) -> int:
         return self._starts[-1]
+
+    def paths(self) -> Iterator[str]:
+        return (path for part in self._parts for path in part.paths())
 
     def _locate(self, index: int) -> tuple[Dataset, int]:
         index = range(len(self))[index]

@@ -15,7 +15,8 @@ from torch import Tensor
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.extras import require_extra
-from visgraft.core.files import PathLike, atomic_path, expanded
+from visgraft.core.files import PathLike, expanded
+from visgraft.core.outputs import Output
 from visgraft.inference.export_metadata import describe
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec, describe_fault
@@ -46,11 +47,12 @@ class Exported:
         return f"takes normalised float32 images ({shape}); {agreement}"
 
 
-def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> Exported:
+def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False, overwrite: bool = False) -> Exported:
     """Write a run folder, a model file or "hf:org/name" to `out`. If anything fails, `out` stays as it was."""
     path = expanded(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise ConfigError(f"cannot export to {out}. Give --out a file that ends in .onnx.")
+    output = Output(path, "export", inputs=[model], overwrite=overwrite)
     require_extra("onnx", "export", "onnx", "onnxruntime", "onnxscript")
     module, spec = read_model(model, trust_code=trust_code)
     size = sum(tensor.nbytes for tensor in [*module.parameters(), *module.buffers()])
@@ -60,8 +62,7 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False) -> 
     task = task_named(spec.task, f"the task of {model}")
     graph, framing = task.presenter(spec).exported(module), task.framing(spec, module)
     free_sizes, (traced, *checked) = _input_shapes(framing)
-    with atomic_path(path) as partial, torch.no_grad():
-        partial.touch()  # A place that cannot be written should show before the slow part.
+    with output.writing() as partial, torch.no_grad():
         log.info("Exporting %s.", spec.model)
         try:
             with _silence():

@@ -1,7 +1,7 @@
 """The images that `predict` is given, as a dataset."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +41,9 @@ class GivenImages(Dataset):
 
     def location(self, index: int) -> str:
         return self.key(index)
+
+    def paths(self) -> Iterator[str]:
+        return (item for item in self._items if isinstance(item, str))
 
     def encoded(self, index: int) -> bytes:
         if isinstance(item := self._items[index], _Stored):

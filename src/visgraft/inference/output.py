@@ -3,47 +3,67 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import ConfigError
-from visgraft.core.files import atomic_path
+from visgraft.core.files import PathLike
+from visgraft.core.outputs import Output, require_replaceable
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.csv_out import write_csv
 from visgraft.tasks.task import Presenter, Result
 
+# A name may have 255 bytes, and the stem must leave room for a picture's ending.
+_LONGEST_STEM = 230
 
-def check_target(path: Path | None) -> None:
-    """Raise unless predictions can go to `path`, so that a slip of the hand never replaces a photo."""
-    if path is not None and (path.suffix.lower() not in (".csv", ".json") or path.is_dir()):
+
+def predictions_file(path: PathLike | None, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Output | None:
+    """Raises unless predictions may go to `path`. None stands for standard output."""
+    if path is None:
+        return None
+    if Path(path).suffix.lower() not in (".csv", ".json") or Path(path).is_dir():
         raise ConfigError(f"cannot write predictions to {path}. Give --out a file that ends in .csv or .json.")
+    return Output(path, "predict", inputs=inputs, overwrite=overwrite)
 
 
-def write_results(results: Iterable[Result], columns: Sequence[str], path: Path | None) -> None:
+def write_results(results: Iterable[Result], columns: Sequence[str], output: Output | None) -> None:
     """Write a file atomically, or CSV to standard output. JSON has an entry for each image."""
-    if path is None or path.suffix.lower() != ".json":
-        write_csv(path or sys.stdout, columns, (row for result in results for row in result.as_rows()))
+    if output is None or output.path.suffix.lower() != ".json":
+        write_csv(output or sys.stdout, columns, (row for result in results for row in result.as_rows()))
         return
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+    with output.writing() as partial, partial.open("w", encoding="utf-8") as file:
         file.write("[")
         for position, result in enumerate(results):
             file.write(("," if position else "") + "\n  " + json.dumps(result.as_json()))
         file.write("\n]\n")
 
 
-def with_pictures(
-    results: Iterable[Result], presenter: Presenter[Any], folder: Path, images: Dataset
-) -> Iterator[Result]:
-    """Pass on the results of `images`, saving each as folder/name.boxes.jpg, which no photo is called."""
+def pictures_in(
+    folder: Path, presenter: Presenter[Any], images: Dataset, overwrite: bool
+) -> Callable[[Iterable[Result]], Iterator[Result]]:
+    """Raises unless every picture may be written. The function that it gives saves them as it passes results on."""
+    names = list(_picture_names(images, presenter.unit))
+    require_replaceable((folder / name for name in names), "predict", inputs=images.paths(), overwrite=overwrite)
+
+    def save(results: Iterable[Result]) -> Iterator[Result]:
+        indices = iter(range(len(images)))
+        for result in results:
+            index = next(each for each in indices if images.key(each) == result.path)  # Damaged ones have no result.
+            picture = presenter.picture(result, images.image(index))
+            with Output(folder / names[index], "predict", overwrite=overwrite).writing() as partial:
+                picture.save(partial, "JPEG", quality=90)
+            yield result
+
+    return save
+
+
+def _picture_names(images: Dataset, unit: str) -> Iterator[str]:
+    """Such as name.boxes.jpg, and name.boxes-2.jpg for a second image of that name."""
     taken: Counter[str] = Counter()
-    indices = iter(range(len(images)))
-    for result in results:
-        index = next(each for each in indices if images.key(each) == result.path)  # Damaged ones have no result.
-        stem = Path(result.path).stem
+    for index in range(len(images)):
+        stem = Path(images.key(index).replace("\0", "")).stem
+        stem = stem.encode(errors="ignore")[:_LONGEST_STEM].decode(errors="ignore")
         taken[stem.casefold()] += 1
         repeat = "" if taken[stem.casefold()] == 1 else f"-{taken[stem.casefold()]}"
-        picture = presenter.picture(result, images.image(index))
-        with atomic_path(folder / f"{stem}.{presenter.unit}{repeat}.jpg") as partial:
-            picture.save(partial, "JPEG", quality=90)
-        yield result
+        yield f"{stem}.{unit}{repeat}.jpg"

@@ -19,7 +19,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.screening import screen
 from visgraft.inference.held_out import evaluation_data
 from visgraft.inference.images import GivenImages
-from visgraft.inference.output import check_target, with_pictures, write_results
+from visgraft.inference.output import pictures_in, predictions_file, write_results
 from visgraft.loading.loader import Loader
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec
@@ -101,20 +101,20 @@ class Predictor:
         draw: PathLike | None = None,
         top_k: int = 1,
         threshold: float | None = None,
+        overwrite: bool = False,
         **options: Any,
     ) -> None:
         """Write the results of `stream` to a .csv or .json file, atomically, or as CSV to standard output.
 
         With `draw`, a detector also saves each image file in that folder, with its boxes.
+        Without `overwrite`, only earlier predictions and pictures that nobody has changed are replaced.
         """
-        path = None if out is None else expanded(out)
-        check_target(path)
         columns = self._presenter.columns(self._options(top_k, threshold, draws=draw is not None))
         given = GivenImages(images, self.spec.pixel_rules)
+        output = predictions_file(out, overwrite, given.paths())
+        save_pictures = None if draw is None else pictures_in(expanded(draw), self._presenter, given, overwrite)
         results = self.stream(given, top_k=top_k, threshold=threshold, **options)
-        if draw is not None:
-            results = with_pictures(results, self._presenter, expanded(draw), given)
-        write_results(results, columns, path)
+        write_results(save_pictures(results) if save_pictures else results, columns, output)
 
     def evaluate(
         self,

@@ -9,7 +9,8 @@ from typing import Any
 
 from visgraft.core.console import log
 from visgraft.core.errors import ModelError
-from visgraft.core.files import PathLike
+from visgraft.core.files import PathLike, expanded
+from visgraft.core.outputs import require_replaceable
 from visgraft.core.pixel_rules import PUBLISHED_RULES
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.file import save_model
@@ -25,12 +26,21 @@ from visgraft.weights.sources import locate
 
 
 def convert_weights(
-    source: PathLike, into: str, out: PathLike, *, num_classes: int | None = None, **graft_options: Any
+    source: PathLike,
+    into: str,
+    out: PathLike,
+    *,
+    num_classes: int | None = None,
+    overwrite: bool = False,
+    **graft_options: Any,
 ) -> WeightPlan:
     """Load `source` into the model `into`, and save that with the source's task, classes and preprocessing where known.
 
     Without `num_classes` the model gets the source's head, or none, so that no random head is saved unasked.
     """
+    out = expanded(out)
+    # Its source may be gone, so even a model that an earlier conversion wrote is kept.
+    require_replaceable([out], None, inputs=[source, into], overwrite=overwrite)
     checkpoint = open_checkpoint(source, ema=graft_options.get("ema", False), checksum=graft_options.get("checksum"))
     described = _described(source, checkpoint) or ModelSpec(model=into, classes=[], pixel_rules=PUBLISHED_RULES)
     graft_with = partial(graft_model, into, weights=source, task=task_of(checkpoint), **graft_options)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from visgraft.augment.pipeline import Pipeline
 from visgraft.config.request import Request
 from visgraft.core.batch import Batch
 from visgraft.core.errors import ConfigError
-from visgraft.core.files import atomic_path, expanded
+from visgraft.core.outputs import Output
 from visgraft.core.sample import Pixels
 from visgraft.core.world import setup
 from visgraft.data.open import open_splits
@@ -29,15 +30,18 @@ _SMALLEST_CELL, _LARGEST_CELL = 128, 640
 _GAP, _CAPTION_HEIGHT = 6, 18
 
 
-def write_preview(request: Request, path: Path, count: int) -> int:
+def write_preview(request: Request, path: Path, count: int, *, overwrite: bool = False) -> int:
     """Draw the first `count` images of a run with these settings, and return how many there were."""
     settings, data = request.settings, request.settings.data
     if path.suffix.lower() not in _FORMATS:
         raise ConfigError(f"cannot write a picture as {path}. End its name in {', '.join(_FORMATS)}.")
     if data.path is None:
         raise ConfigError("there is no data to preview. Give a folder of images, or `demo`.")
-    dataset, _ = open_splits(
+    dataset, val = open_splits(
         data.path, data.val, task=settings.task, val_fraction=data.val_fraction, check=False, **data.columns()
+    )
+    output = Output(
+        path, "data preview", inputs=chain(dataset.paths(), val.paths() if val else ()), overwrite=overwrite
     )
     task, seed = task_named(dataset.task), settings.seed or 0
     request = request.with_defaults({"task": task.name})
@@ -54,7 +58,7 @@ def write_preview(request: Request, path: Path, count: int) -> int:
     presenter = task.presenter(ModelSpec(model=str(settings.model.name), task=task.name, classes=dataset.classes))
     samples = (unpadded(batch, position) for position in range(len(batch)))
     grid = _grid([presenter.tile(_pixels(sample), sample) for sample in samples])
-    with atomic_path(expanded(path)) as partial:
+    with output.writing() as partial:
         grid.save(partial, _FORMATS[path.suffix.lower()])
     return len(batch)
 

@@ -222,7 +222,7 @@ def _open_folder(
     save_config(plan.settings, folder / "config.yaml")
     write_provenance(folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size)
     if grafted.plan is not None:
-        grafted.plan.save(folder / _WEIGHT_PLAN)
+        grafted.plan.save(folder / _WEIGHT_PLAN, overwrite=True)
 
 
 def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft) -> None:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import nn
 
 from visgraft.core.errors import WeightsError
-from visgraft.core.files import PathLike, write_text
+from visgraft.core.files import PathLike
+from visgraft.core.outputs import Output
 from visgraft.weights.apply import Transform, copy_in, explained, open_source, require_fit
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.steps import Entry
@@ -96,8 +97,8 @@ class WeightPlan:
             require_fit(self.entries, [*self.initialised, *self.kept], model, checkpoint)
         return checkpoint
 
-    def save(self, path: PathLike) -> None:
-        """Write the plan as JSON, with one tensor a line."""
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the plan as JSON, with one tensor a line. To replace an edited one, pass `overwrite`."""
         content = {name: getattr(self, name) for name in _PlanFile.model_fields if hasattr(self, name)}
         content["entries"] = [asdict(entry) for entry in self.entries]
         lines = []
@@ -106,7 +107,8 @@ class WeightPlan:
             if isinstance(value, tuple | list) and value:
                 text = "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
             lines.append(f'  "{name}": {text}')
-        write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+        with Output(path, "WeightPlan.save", overwrite=overwrite).writing() as partial:
+            partial.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
     @classmethod
     def load(cls, path: PathLike) -> "WeightPlan":

@@ -7,19 +7,20 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from visgraft.core.files import PathLike, atomic_path
+from visgraft.core.outputs import Output
 
 # Text that already begins with apostrophes gets one more, so that reading can always take exactly one away.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 
 
-def write_csv(target: PathLike | TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Stream rows to an open text file, or atomically to a path as UTF-8.
+def write_csv(target: Output | PathLike | TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Stream rows to an open text file, or atomically to a file as UTF-8. One that the user named is an `Output`.
 
     Text that a spreadsheet would take for a formula gets an apostrophe in front. Numbers stay as they are.
     """
-    if isinstance(target, str | os.PathLike):
+    if isinstance(target, Output | str | os.PathLike):
         with (
-            atomic_path(target) as partial,
+            target.writing() if isinstance(target, Output) else atomic_path(target) as partial,
             partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
         ):
             write_csv(file, header, rows)

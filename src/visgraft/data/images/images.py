@@ -1,7 +1,7 @@
 """A sequence of images, wherever they are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,6 +57,12 @@ class Images(ABC):
     def files(self) -> tuple[Path, Iterable[str]] | None:
         """A folder and the path of each image from it, or None unless the images have a file each."""
         return None
+
+    def paths(self) -> Iterator[str]:
+        """The files that the images and their targets are read from, which no output may replace."""
+        yield self.source
+        if files := self.files():
+            yield from (str(files[0] / name) for name in files[1])
 
     def original(self, index: int) -> object:
         """The image before any rule is applied, as `as_pixels` takes it: its file's bytes, or a user's object."""

@@ -15,7 +15,7 @@ from PIL import Image
 
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
-from visgraft.core.files import PathLike, write_json, write_text
+from visgraft.core.files import PathLike, expanded, write_json, write_text
 from visgraft.core.pixel_rules import DEFAULT_RULES
 from visgraft.core.sample import Sample
 from visgraft.data.dataset import Dataset
@@ -45,6 +45,7 @@ def pack_dataset(
     max_side: int | None = None,
     quality: int = 90,
     task: str | None = None,
+    overwrite: bool = False,
     **columns: ColumnOption,
 ) -> dict[Path, int]:
     """Write each split of `data` into the folder `out`. Return the path of each split's YAML, with its sample count.
@@ -58,6 +59,7 @@ def pack_dataset(
         max_side: Shrink images with a longer side, and their boxes. All others keep their bytes.
         quality: The JPEG quality of the images that are shrunk.
         task: As for `open_dataset`. The pack remembers it.
+        overwrite: Also replace files that no pack wrote, that were changed since, or that `data` is read from.
         **columns: The names of a label table's columns, as for `open_dataset`.
     """
     for option, value in (("shards", shards), ("max_side", max_side)):
@@ -70,7 +72,9 @@ def pack_dataset(
     for note in dict.fromkeys(note for dataset in splits.values() for note in dataset.notes):
         log.warning("%s", note)
     packers = [_SplitPacker(split or _NAME_WITHOUT_SPLIT, splits[split], shards, max_side, quality) for split in splits]
-    with replacing_pack(Path(out), [name for packer in packers for name in packer.file_names()]) as folder:
+    names = [name for packer in packers for name in packer.file_names()]
+    inputs = (path for dataset in splits.values() for path in dataset.paths())
+    with replacing_pack(expanded(out), names, inputs, overwrite) as folder:
         for packer in packers:
             packer.write(folder)
             packer.extras.warn(packer.dataset.source)

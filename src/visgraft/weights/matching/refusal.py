@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+LOAD_ANYWAY = "To load it although it differs, pass check=False (--set model.check=false; --no-check to convert)."
+
 
 class Refusal(Exception):
     def __init__(self, problem: str, advice: str) -> None:

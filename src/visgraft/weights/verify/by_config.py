@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from visgraft.weights.described import CONFIG, Config
 from visgraft.weights.flow import Flow
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.refusal import LOAD_ANYWAY, Refusal
 from visgraft.weights.tracing.tracer import Call, Observer, tensors_in
 from visgraft.weights.verify.divergence import Difference, describe, remedy
 from visgraft.weights.verify.sightings import ACTIVATIONS, Sighting, Watcher, with_setting
@@ -47,7 +47,7 @@ def compare(model: nn.Module, trial: Trial, images: Tensor, config: Config, tole
             findings.append((bool(agrees), Difference("eps", eps, own[0])))
     for agrees, difference in findings:
         if not agrees:
-            advice = f"{remedy(model, difference)} To load it although it differs, pass check=False."
+            advice = f"{remedy(model, difference)} {LOAD_ANYWAY}"
             raise Refusal(describe(difference, CONFIG), advice)
     return list(dict.fromkeys(difference.setting for _, difference in findings))
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import first_few
 from visgraft.weights.flow import Flow, Flows, union
 from visgraft.weights.folding.folded import Folded
-from visgraft.weights.matching.refusal import Refusal, Tie
+from visgraft.weights.matching.refusal import LOAD_ANYWAY, Refusal, Tie
 from visgraft.weights.network import CannotRun, Network
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.steps import Entry
@@ -146,7 +146,7 @@ def compare(
     amount = f" (by {error:.2g} of the largest value)" if error < torch.inf else ""
     raise Refusal(
         f"with these weights the model differs from the network of {source.network.origin}{amount}. {where}",
-        f"{advice} To load it although it differs, pass check=False (--set model.check=false).",
+        f"{advice} {LOAD_ANYWAY}",
     )
 
 

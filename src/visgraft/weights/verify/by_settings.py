@@ -6,15 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from visgraft.weights.flow import Flow
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.refusal import LOAD_ANYWAY, Refusal
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.stated import Order, Place, Settings, comes_before
 from visgraft.weights.tracing.tracer import Call, Observer, tensors_in
 from visgraft.weights.verify.divergence import Difference, describe, remedy
 from visgraft.weights.verify.sightings import settings_of, with_setting
 from visgraft.weights.verify.trial import Trial
-
-_ANYWAY = "To load it although it differs, pass check=False (--set model.check=false)."
 
 
 class _Comparer(Observer):
@@ -67,7 +65,7 @@ def compare(
         name, difference = differences[0]
         raise Refusal(
             f"at {_layer(name)}, {describe(difference, 'the file')}",
-            f"{remedy(model, difference)} {_ANYWAY}",
+            f"{remedy(model, difference)} {LOAD_ANYWAY}",
         )
     return list(comparer.compared)
 
@@ -83,7 +81,7 @@ def require_same_order(plan: WeightPlan, flow: Flow, order: Order, tensors: Mapp
             if comes_before(place, its_place) and flow[earlier].precedes(flow[entry.target]):
                 raise Refusal(
                     f"the model runs {_layer(earlier)} before {_layer(entry.target)}, and the file the other way round",
-                    f"Use the model that the file was made for, or pair them with `rename`. {_ANYWAY}",
+                    f"Use the model that the file was made for, or pair them with `rename`. {LOAD_ANYWAY}",
                 )
             latest[shape] = entry.target, place
 

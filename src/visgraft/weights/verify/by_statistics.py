@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from visgraft.weights.matching.refusal import Refusal
+from visgraft.weights.matching.refusal import LOAD_ANYWAY, Refusal
 from visgraft.weights.tracing.tracer import Call, Observer
 from visgraft.weights.verify.trial import Trial
 
@@ -64,7 +64,7 @@ def compare(trial: Trial, images: Tensor, new: frozenset[str]) -> int:
             raise Refusal(
                 f"on your images the {place} BatchNorm layers before {name.rpartition('.')[0]} get what their stored "
                 "statistics say, and that one gets something unrelated, so layers near it are paired wrongly",
-                "Give the right pairs with `rename`. To load it as it is, pass check=False (--set model.check=false).",
+                f"Give the right pairs with `rename`. {LOAD_ANYWAY}",
             )
         return 0
     return len(norms) if len(norms) > _FEWEST_THAT_FIT else 0

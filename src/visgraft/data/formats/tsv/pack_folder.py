@@ -4,17 +4,18 @@ They are written to a hidden folder, and one rename marks it as ready. Then they
 short, whoever next opens or packs the folder completes it, so a reader sees the earlier pack or the new one.
 """
 
-import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from visgraft.core.errors import WriteError, first_few
-from visgraft.core.files import sync_folder, write_errors, write_text
+from visgraft.core.errors import WriteError
+from visgraft.core.files import inherit_mode, sync_folder, write_errors, write_text
+from visgraft.core.outputs import require_replaceable
 from visgraft.data.formats.split_files import read_lines
+from visgraft.data.formats.tsv.lineidx import INDEX_SUFFIXES
 
 _WRITING = ".visgraft-pack.partial"
 _READY = ".visgraft-pack.ready"
@@ -24,7 +25,7 @@ _MANIFEST = ".visgraft-pack"
 
 
 @contextmanager
-def replacing_pack(folder: Path, names: list[str]) -> Iterator[Path]:
+def replacing_pack(folder: Path, names: list[str], inputs: Iterable[str], overwrite: bool) -> Iterator[Path]:
     """Yield a folder in which to write the files `names`. They replace the pack in `folder` if the block succeeds."""
     writing = folder / _WRITING
     with write_errors(folder):
@@ -35,16 +36,17 @@ def replacing_pack(folder: Path, names: list[str]) -> Iterator[Path]:
             raise WriteError(f"another process is packing into {folder}. Wait for it, or choose another.") from None
         with lock:
             _move_into_place(folder)
-            replaceable = _listed(folder)
-            if foreign := [name for name in names if name not in replaceable and os.path.lexists(folder / name)]:
-                raise WriteError(
-                    f"{folder} already holds {first_few(foreign)}, which no earlier pack wrote. "
-                    "Nothing was changed. Choose another folder."
-                )
+            listed = _listed(folder)
+            require_replaceable(
+                (folder / name for name in sorted({*names, *listed})), "data pack", inputs=inputs, overwrite=overwrite,
+                is_own=lambda path: path.name in listed and not _is_edited(path),
+            )  # fmt: skip
             shutil.rmtree(writing, ignore_errors=True)
             writing.mkdir()
             try:
                 yield writing
+                for name in names:
+                    inherit_mode(folder / name, writing / name)
                 write_text(writing / _MANIFEST, "".join(f"{name}\n" for name in names))
                 writing.rename(folder / _READY)
             finally:
@@ -78,6 +80,12 @@ def _move_into_place(folder: Path) -> None:
         sync_folder(folder)
     with suppress(FileNotFoundError):
         ready.rmdir()
+
+
+def _is_edited(path: Path) -> bool:
+    """The list of a pack's files is written last. Indexes may be newer, as readers mend them."""
+    is_newer = path.stat().st_mtime_ns > path.with_name(_MANIFEST).stat().st_mtime_ns
+    return is_newer and not path.name.endswith(INDEX_SUFFIXES)
 
 
 def _listed(folder: Path) -> set[str]:

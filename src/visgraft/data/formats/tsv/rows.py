@@ -68,6 +68,10 @@ class TsvRows(Images):
         shard, row = self._locate(index)
         return self.images[shard].place(row)
 
+    def paths(self) -> Iterator[str]:
+        yield self.source
+        yield from (file.path for file in (*self.images, *self.labels, *self.sizes))
+
     def place(self, files: list[TsvFile], index: int) -> str:
         """The file among `files`, and the row in it, of a sample."""
         shard, row = self._locate(index)

@@ -6,7 +6,7 @@ from array import array
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import PathLike, atomic_path
+from visgraft.core.outputs import Output
 from visgraft.data.archives.archive import file_state
 from visgraft.data.formats.tsv.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
 from visgraft.data.formats.tsv.lineidx_check import (
@@ -39,7 +40,9 @@ def write_tsv(rows: Iterable[Iterable[object]], path: PathLike) -> int:
         rows, path = path, rows
     target = os.fspath(path)
     offsets = array("q", [0])
-    with _replacing(target, durable=True) as (partial, indexes):
+    if Path(target).is_dir():
+        raise WriteError(f"cannot write {path}: it is a folder. Name a file.")
+    with _replacing(target, atomic_path(target)) as (partial, indexes):
         with partial.open("wb", buffering=2**20) as file:
             for number, row in enumerate(rows):
                 line = _encode_row(row, target, number)
@@ -51,14 +54,19 @@ def write_tsv(rows: Iterable[Iterable[object]], path: PathLike) -> int:
     return len(offsets) - 1
 
 
-def concat_tsv(sources: Iterable[PathLike], path: PathLike) -> int:
-    """Join TSV files atomically, shifting their indexes, and return the number of rows. `path` may be a source."""
+def concat_tsv(sources: Iterable[PathLike], path: PathLike, *, overwrite: bool = False) -> int:
+    """Join TSV files atomically, shifting their indexes, and return the number of rows.
+
+    Without `overwrite`, it replaces only an earlier join that nobody has changed and that is not among the `sources`.
+    """
     if isinstance(sources, str | os.PathLike):
         raise DataError(f"concat_tsv takes a list of files and then the output, but got the single path {sources}.")
-    target = os.fspath(path)
-    shards = list(_plan_join(os.fspath(source) for source in sources))
+    paths = [os.fspath(source) for source in sources]
+    shards = list(_plan_join(paths))
+    joined = Output(path, "data concat", inputs=paths, overwrite=overwrite)
+    target = os.fspath(joined.path)
     # Waiting for the disk takes several times as long as the copy. It is owed only when an older file is at stake.
-    with _replacing(target, durable=Path(target).exists()) as (partial, indexes):
+    with _replacing(target, joined.writing(durable=joined.path.exists())) as (partial, indexes):
         with ThreadPoolExecutor(1) as pool, partial.open("wb") as output:
             indexing = pool.submit(fill_indexes, indexes, map(_shifted_offsets, shards))
             for shard in shards:
@@ -84,12 +92,14 @@ def index_tsv(path: PathLike) -> int:
 
 
 def remove_tsv(*paths: PathLike) -> None:
-    """Delete TSV files with their indexes. If a path names nothing, no file is deleted."""
+    """Delete TSV files with their indexes. If a path names nothing, or another kind of file, no file is deleted."""
     # The indexes go first: a file without them is still whole.
     groups = [[*index_paths(os.fspath(path)), os.fspath(path)] for path in paths]
     for group in groups:
         if Path(group[-1]).is_dir() or not any(map(os.path.lexists, group)):
             raise DataError(f"cannot remove {group[-1]}: there is no such file. Nothing was removed.")
+        if not _is_tsv(group[-1]):
+            raise DataError(f"cannot remove {group[-1]}: it is not a TSV file. Nothing was removed. Use rm for others.")
     for group in groups:
         forget(group[-1])
         for path in group:
@@ -99,12 +109,21 @@ def remove_tsv(*paths: PathLike) -> None:
                 raise WriteError(f"cannot remove {path}: {error.strerror}. Check its permissions.") from error
 
 
+def _is_tsv(path: str) -> bool:
+    """Text with the name of one, or with a tab and an index that is its own."""
+    is_named = path.lower().endswith(".tsv")
+    if not Path(path).exists():  # Only its indexes are left, or a link to nothing.
+        return is_named
+    with open_tsv(path) as file:
+        start = read_at(file, 0, 2**12)
+    is_indexed = any(map(os.path.exists, index_paths(path))) and not Path(path).with_suffix(".tsv").exists()
+    return b"\0" not in start and (is_named or (is_indexed and b"\t" in start))
+
+
 @contextmanager
-def _replacing(path: str, *, durable: bool) -> Iterator[tuple[Path, list[Path]]]:
+def _replacing(path: str, writing: AbstractContextManager[Path]) -> Iterator[tuple[Path, list[Path]]]:
     """Yield where to write a TSV file and its indexes, which then take the place of the old ones."""
-    if Path(path).is_dir():
-        raise WriteError(f"cannot write {path}: it is a folder. Name a file.")
-    with new_indexes(path) as indexes, atomic_path(path, durable=durable) as partial:
+    with new_indexes(path) as indexes, writing as partial:
         yield partial, indexes
         # A kill between the renames must leave the indexes missing, never stale.
         for index in index_paths(path):
