@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import subprocess
@@ -22,8 +23,10 @@ def record(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path))
 
-    def record(seed=1):
-        write_provenance(tmp_path / "run", seed=seed, fingerprints={"data": "abc"}, device="cpu", processes=2)
+    def record(seed=1, **options):
+        write_provenance(
+            tmp_path / "run", seed=seed, fingerprints={"data": "abc"}, device="cpu", processes=2, **options
+        )
         return json.loads((tmp_path / "run" / "provenance.json").read_text())
 
     return record
@@ -39,13 +42,33 @@ def test_the_users_commit_and_diff_restore_their_code(record, tmp_path):
     git("commit", "-m", "Start")
     Path("notes.txt").touch()
     clean = {"commit": git("rev-parse", "HEAD"), "branch": "trial", "dirty": False, "diff": None}
+    clean |= {"changed": [], "diff_sha256": None}
     assert record()["restarts"][-1]["git"] == clean | {"untracked": ["notes.txt"]}
     Path("train.py").write_text("lr = 2\n")
-    state = record()["restarts"][-1]["git"]
+    state = record(save_diff=True)["restarts"][-1]["git"]
     assert state["dirty"]
+    saved = tmp_path / "run" / state["diff"]
+    assert saved.stat().st_mode & 0o777 == 0o600
+    assert hashlib.sha256(saved.read_bytes()).hexdigest() == state["diff_sha256"]
     Path("train.py").write_text("lr = 1\n")
     git("apply", tmp_path / "run" / state["diff"])
     assert Path("train.py").read_text() == "lr = 2\n"
+
+
+def test_uncommitted_changes_are_known_by_name_and_digest_alone(record, tmp_path):
+    git("init")
+    git("remote", "add", "origin", "https://me:SECRET@example.invalid/code.git")
+    Path(".env").write_text("KEY=\n")
+    git("add", ".")
+    git("commit", "-m", "Start")
+    Path(".env").write_text("KEY=SECRET\n")
+    first = record()["git"]
+    Path(".env").write_text("KEY=OTHER SECRET\n")
+    second = record()["restarts"][0]["git"]
+    assert (first["dirty"], first["changed"], first["diff"]) == (True, [".env"], None)
+    assert first["diff_sha256"] != second["diff_sha256"]
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["provenance.json"]
+    assert "SECRET" not in (tmp_path / "run/provenance.json").read_text()
 
 
 def test_no_repository_and_no_git_are_fine(record, monkeypatch):

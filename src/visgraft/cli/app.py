@@ -4,15 +4,30 @@ import io
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from visgraft import __version__
 from visgraft.cli import data, evaluate, export, predict, train, weights
 from visgraft.core.errors import VisgraftError
+from visgraft.core.urls import hide_secrets
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> object:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # The parser's errors quote arguments. Their base class differs between versions of typer.
+            if isinstance(message := getattr(error, "message", None), str) and hasattr(error, "format_message"):
+                error.message = hide_secrets(message)  # type: ignore[attr-defined]
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Graft any pretrained vision weights onto any model, and fine-tune it on your images.",
     no_args_is_help=True,
     add_completion=False,

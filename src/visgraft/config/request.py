@@ -13,6 +13,7 @@ from visgraft.config.load import Source, load_config, plain_values
 from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError
+from visgraft.core.urls import is_url
 
 Section = TypeVar("Section", bound=BaseModel)
 
@@ -115,6 +116,8 @@ def _absolute_paths(settings: Config) -> dict[str, str]:
 
 def _is_on_disk(path: str) -> bool:
     """Data may also be a path into an archive, or a pattern for shards."""
+    if is_url(path):
+        return False
     return os.path.exists(path) or "{" in path or "*" in path or any(map(os.path.isfile, Path(path).parents))  # noqa: PTH110
 
 

@@ -104,6 +104,7 @@ class Config(_Section):
     deterministic: bool = False
     compile: bool = False
     tensorboard: bool = False
+    save_diff: bool = False
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     augment: Annotated[list[str | dict[str, Any]], _ONE_OR_MANY] | None = None

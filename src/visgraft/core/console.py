@@ -15,6 +15,8 @@ from typing import TextIO, cast
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from visgraft.core.urls import hide_secrets
+
 _SECONDS_BETWEEN_LINES = 15.0
 
 log = logging.getLogger("visgraft")
@@ -68,6 +70,26 @@ class _ConsoleHandler(logging.Handler):
             console.print(printable(prefix + record.getMessage()))
 
 
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    if (hidden := hide_secrets(record.getMessage())) != record.getMessage():
+        record.msg, record.args = hidden, ()
+    return True
+
+
+@contextmanager
+def hiding_secrets_of(*libraries: str) -> Iterator[None]:
+    """Hide the secrets of URLs in the logs of the imported modules whose names start so."""
+    loggers = [logging.getLogger(name) for name in list(logging.root.manager.loggerDict) if name.startswith(libraries)]
+    for logger in loggers:
+        logger.addFilter(_hide_secrets)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(_hide_secrets)
+
+
+log.addFilter(_hide_secrets)
 log.addHandler(_ConsoleHandler())
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from visgraft.core.urls import hide_secrets
+
 
 class VisgraftError(Exception):
     """The base of every error that stems from a user's input. The command line prints it and exits with 2."""
+
+    def __init__(self, *words: object) -> None:
+        super().__init__(*(hide_secrets(each) if isinstance(each, str) else each for each in words))
 
 
 class ConfigError(VisgraftError):

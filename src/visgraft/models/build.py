@@ -12,6 +12,7 @@ from torch import nn
 from visgraft.core.console import log
 from visgraft.core.errors import ModelError, WeightsError
 from visgraft.core.files import PathLike
+from visgraft.core.urls import is_url
 from visgraft.models import detector_head
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
@@ -25,7 +26,7 @@ from visgraft.models.providers import PROVIDERS, construct, provider_of
 from visgraft.models.published import describe_published, published_preprocessing, task_of
 from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
 from visgraft.weights.checkpoint import Checkpoint
-from visgraft.weights.download import DownloadError, is_url
+from visgraft.weights.download import DownloadError
 from visgraft.weights.load import load_weights
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.read import Source, open_checkpoint

@@ -12,6 +12,7 @@ from visgraft.core.errors import ModelError
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.outputs import require_replaceable
 from visgraft.core.pixel_rules import PUBLISHED_RULES
+from visgraft.core.urls import is_url
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.file import save_model
 from visgraft.models.head import find_head, head_names
@@ -19,7 +20,6 @@ from visgraft.models.licenses import warn_of_license
 from visgraft.models.published import describe_published, task_of
 from visgraft.models.spec import ModelSpec
 from visgraft.weights.checkpoint import Checkpoint
-from visgraft.weights.download import is_url
 from visgraft.weights.plan import WeightPlan
 from visgraft.weights.read import open_checkpoint
 from visgraft.weights.sources import locate

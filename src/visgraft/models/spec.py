@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.pixel_rules import DEFAULT_RULES, FIRST_RULES, PixelRules
+from visgraft.core.urls import without_secrets
 from visgraft.models.output_scale import OutputScale
 
 FORMAT_VERSION = 2
@@ -106,7 +107,7 @@ class ModelSpec:
 
     def to_metadata(self) -> dict[str, str]:
         """One key only: safetensors writes several in a random order, and equal models must give equal files."""
-        values = asdict(self)
+        values = asdict(self) | {"options": without_secrets(self.options)}
         values["preprocessing"] = {name: values["preprocessing"][name] for name in _PREPROCESSING_FIELDS}
         content = {name: values[name] for number in range(1, self.version + 1) for name in _FIELDS[number]}
         try:

@@ -20,19 +20,18 @@ import torch
 from visgraft import __version__
 from visgraft.core.console import log
 from visgraft.core.errors import RunError
-from visgraft.core.files import PathLike, write_bytes, write_json
+from visgraft.core.files import PathLike, atomic_path, write_json
+from visgraft.core.urls import without_secrets
 
 FORMAT_VERSION = 1
 MAX_DIFF_BYTES = 16 * 2**20
 
 _GIT_SECONDS = 20
-_MOST_UNTRACKED = 100
+_MOST_NAMES = 100
 _PACKAGES = (
     *("torchvision", "timm", "transformers", "numpy", "numba", "safetensors"),
     *("pillow", "simplejpeg", "tifffile", "imagecodecs"),
 )
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_URL_QUERY = re.compile(r"(://[^\s?#]*[?#])\S+")
 _SECRET_OPTION = re.compile(r"[\w.-]*(?<![a-z])(?:token|password|secret|api[-_]?key)", re.IGNORECASE)
 
 
@@ -43,19 +42,21 @@ def write_provenance(
     fingerprints: Mapping[str, str] | None = None,
     device: str | torch.device = "cpu",
     processes: int = 1,
+    save_diff: bool = False,
 ) -> None:
     """Record the command, the working directory's git state, versions and hardware. Call it on rank 0.
 
     If the folder has a record, that stays as it is, and this start is added to its "restarts".
+    Uncommitted changes may hold a key, so their diff is saved only with `save_diff`, for its owner alone to read.
     """
     path = Path(folder) / "provenance.json"
     first = _read_record(path)
     diff_name = "git.diff" if first is None else f"git.restart-{len(first['restarts']) + 1}.diff"
     start = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": without_secrets(sys.argv),
+        "command": shareable(sys.argv),
         "working_directory": str(Path.cwd()),
-        "git": _git_state(Path(folder) / diff_name),
+        "git": _git_state(Path(folder) / diff_name if save_diff else None),
         "versions": _versions(),
         "hardware": _hardware(torch.device(device), processes),
         "seed": seed,
@@ -93,8 +94,8 @@ def _read_record(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def without_secrets(command: list[str]) -> list[str]:
-    """Hide the login and query of URLs, and the values of options such as --token."""
+def shareable(command: list[str]) -> list[str]:
+    """Hide the secrets of URLs, and the values of options such as --token."""
     words = []
     for previous, word in zip(["", *command], command, strict=False):
         name, equals, _ = word.partition("=")
@@ -102,7 +103,7 @@ def without_secrets(command: list[str]) -> list[str]:
             word = "***"
         elif equals and _SECRET_OPTION.fullmatch(name):
             word = f"{name}=***"
-        words.append(_URL_QUERY.sub(r"\1***", _URL_LOGIN.sub("***@", word)))
+        words.append(without_secrets(word))
     return words
 
 
@@ -116,31 +117,39 @@ def _git(*arguments: str) -> bytes | None:
     return done.stdout
 
 
-def _git_state(diff_path: Path) -> dict[str, Any] | None:
+def _git_state(diff_path: Path | None) -> dict[str, Any] | None:
     status = _git("status", "--porcelain", "--untracked-files=normal")
     if status is None:
         return None
     lines = os.fsdecode(status).splitlines()
     untracked = [line.removeprefix("?? ") for line in lines if line.startswith("?? ")]
     commit = os.fsdecode(_git("rev-parse", "--verify", "HEAD") or b"").strip() or None
-    is_dirty = len(lines) > len(untracked)
+    changed = [line[3:] for line in lines if not line.startswith("?? ")]
     diff = None
-    if is_dirty:
+    if changed:
         # A user's settings could colour the diff or change its prefixes, and `git apply` would then refuse it.
         plain = ["--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--src-prefix=a/", "--dst-prefix=b/"]
         diff = _git("diff", "--binary", *plain, commit or "--cached", "--")
-    if diff and len(diff) > MAX_DIFF_BYTES:
-        log.warning("the uncommitted changes are over %d MiB, so their diff is not saved.", MAX_DIFF_BYTES // 2**20)
-        diff = None
-    if diff:
-        write_bytes(diff_path, diff)
     return {
         "commit": commit,
         "branch": os.fsdecode(_git("symbolic-ref", "--short", "HEAD") or b"").strip() or None,
-        "dirty": is_dirty,
-        "diff": diff_path.name if diff else None,
-        "untracked": untracked[:_MOST_UNTRACKED],
+        "dirty": bool(changed),
+        "changed": changed[:_MOST_NAMES],
+        "diff_sha256": hashlib.sha256(diff).hexdigest() if diff else None,
+        "diff": _save_diff(diff, diff_path) if diff and diff_path else None,
+        "untracked": untracked[:_MOST_NAMES],
     }
+
+
+def _save_diff(diff: bytes, path: Path) -> str | None:
+    if len(diff) > MAX_DIFF_BYTES:
+        log.warning("the uncommitted changes are over %d MiB, so their diff is not saved.", MAX_DIFF_BYTES // 2**20)
+        return None
+    with atomic_path(path) as partial:
+        path.unlink(missing_ok=True)  # One that a killed start left would hand on its mode.
+        partial.touch(0o600)
+        partial.write_bytes(diff)
+    return path.name
 
 
 def _versions() -> dict[str, str | None]:

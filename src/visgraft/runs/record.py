@@ -9,6 +9,7 @@ from typing import Any
 from visgraft.core.errors import RunError, first_few
 from visgraft.core.files import write_json
 from visgraft.core.pixel_rules import FIRST_RULES, PixelRules
+from visgraft.core.urls import without_secrets
 
 # Version 2 added the pixel rules, and settings such as `task`.
 FORMAT_VERSION = 2
@@ -21,7 +22,7 @@ class RunRecord:
     """It is the first file that a run writes, and it never changes.
 
     Attributes:
-        settings: Every setting, resolved.
+        settings: Every setting, resolved. The secrets of URLs are not written.
         given: The dotted names of those that the user chose.
         fingerprints: Of the "train" and "val" data, and of the starting "weights".
         counts: The samples in "train" and "val".
@@ -40,7 +41,14 @@ class RunRecord:
     license: str | None = None
 
     def write(self, folder: Path) -> None:
-        write_json(folder / _NAME, {"format": _FORMAT, **asdict(self)})
+        write_json(folder / _NAME, {"format": _FORMAT, **asdict(self), "settings": without_secrets(self.settings)})
+
+
+def drop_secrets(folder: Path, record: RunRecord) -> None:
+    """Version 1 stored URLs whole."""
+    if (settings := without_secrets(record.settings)) != record.settings:
+        content = json.loads((folder / _NAME).read_text(encoding="utf-8", errors="surrogateescape"))
+        write_json(folder / _NAME, content | {"settings": settings})
 
 
 def read_record(folder: Path) -> RunRecord | None:

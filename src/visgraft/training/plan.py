@@ -10,12 +10,13 @@ from visgraft.config.request import Request, by_dotted_name, with_values
 from visgraft.config.schema import Config
 from visgraft.core.errors import RunError
 from visgraft.core.pixel_rules import PixelRules
+from visgraft.core.urls import without_secrets
 from visgraft.runs.record import RunRecord
 
 # These change how fast a run goes or where its files lie. The data and weights themselves are fingerprinted.
 _HARMLESS = (
     "workers", "device", "deterministic", "tensorboard", "data.path", "data.val", "data.cache", "data.cache_gib",
-    "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep",
+    "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep", "save_diff",
 )  # fmt: skip
 # A command that leaves these out takes the run's.
 _REMEMBERED = ("seed", "task", "data.format")
@@ -53,10 +54,14 @@ class RunPlan:
         for name, now in by_dotted_name(request.settings).items():
             then = stored[name]
             is_open = name in _REMEMBERED and (now is None or then is None)
+            # A link may be signed anew. Of two forms of one, that which still has its secrets is of use.
+            if now != then and without_secrets(now) == without_secrets(then):
+                taken[name] = then if now == without_secrets(now) else now
             # Weights may move as data may, since they too are known by their fingerprint.
-            if name in _HARMLESS or (name == "model.weights" and now and then) or (is_open and then is None):
+            elif name in _HARMLESS or (name == "model.weights" and now and then) or (is_open and then is None):
                 taken[name] = now
             elif name in self.given | request.given and now != then and not is_open:
+                then, now = without_secrets((then, now))
                 changes.append(f"{name} was {then!r} and is now {'not set' if now is None else repr(now)}")
         if changes:
             way_out = _WAY_OUT.format("the same settings")

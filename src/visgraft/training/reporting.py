@@ -12,7 +12,7 @@ from typing import Any
 from visgraft.report.curves import Curves
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
-from visgraft.runs.provenance import without_secrets
+from visgraft.runs.provenance import shareable
 from visgraft.tasks.task import Presenter
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop
@@ -101,4 +101,4 @@ def _rows(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 def _shareable(text: str) -> str:
     """Reports get passed around, and a URL of weights may hold a login or a signature."""
-    return without_secrets([text])[0]
+    return shareable([text])[0]

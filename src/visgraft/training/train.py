@@ -16,12 +16,13 @@ from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, RunError, WeightsError
 from visgraft.core.files import PathLike, expanded, write_json
+from visgraft.core.urls import without_secrets
 from visgraft.core.world import World, setup
 from visgraft.models.build import Graft
 from visgraft.models.file import save_model
 from visgraft.models.licenses import warn_of_license
 from visgraft.runs.provenance import fingerprint_tensors, write_provenance
-from visgraft.runs.record import RunRecord, inspect_folder
+from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
 from visgraft.runs.run import Run
 from visgraft.tasks.table import task_named
 from visgraft.training.assemble import assemble, graft
@@ -219,8 +220,13 @@ def _open_folder(
         raise RunError(f"another command began a run in {folder} a moment ago. Use another --out.")
     if found is None:
         replace(plan.as_record(), formats=inputs.formats, license=grafted.license).write(folder)
-    save_config(plan.settings, folder / "config.yaml")
-    write_provenance(folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size)
+    else:
+        drop_secrets(folder, found)
+    save_config(without_secrets(plan.settings.model_dump()), folder / "config.yaml")
+    write_provenance(
+        folder, seed=world.seed, fingerprints=plan.fingerprints, device=world.device, processes=world.size,
+        save_diff=plan.settings.save_diff,
+    )  # fmt: skip
     if grafted.plan is not None:
         grafted.plan.save(folder / _WEIGHT_PLAN, overwrite=True)
 

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from visgraft.core.errors import WeightsError, first_few
 from visgraft.core.files import PathLike
+from visgraft.core.urls import bare_url, is_url
 from visgraft.weights.checkpoint import Checkpoint
-from visgraft.weights.download import download, is_url, verify_checksum, without_secrets
+from visgraft.weights.download import download, verify_checksum
 from visgraft.weights.formats.containers import choose_weights
 from visgraft.weights.formats.stored import Stored, Unreadable, settings_by_name
 from visgraft.weights.formats.table import conventions_of, read_file
@@ -68,7 +69,7 @@ def _name_of(source: object) -> str:
     if isinstance(source, Location):
         return source.name
     if isinstance(source, str | os.PathLike):
-        return without_secrets(str(source)) if is_url(source) else os.fspath(source)
+        return bare_url(str(source)) if is_url(source) else os.fspath(source)
     raise WeightsError(
         f"cannot read weights from a {type(source).__name__}. "
         'Give a path, a URL, "hf:org/name" or a mapping of tensors, such as a model\'s state_dict().'

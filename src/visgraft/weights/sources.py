@@ -6,18 +6,24 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
+from visgraft.core.console import hiding_secrets_of
 from visgraft.core.documents import parse_yaml
 from visgraft.core.errors import ConfigError, WeightsError, first_few, suggest
 from visgraft.core.files import PathLike
+from visgraft.core.urls import hide_secrets
 from visgraft.weights.download import DownloadError
+from visgraft.weights.retries import http_status, with_retries
 
 INDEX_SUFFIX = ".index.json"
 
-_HUB_ID = re.compile(r"hf:(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?(/(?P<file>.+))?")
+# As in the Hub's own paths, a slash in a revision is written %2F, but for those of refs/pr/1 and the like.
+_REVISION = r"refs/[\w.-]+/[\w.%+-]+|[\w.%+-]+"
+_HUB_ID = re.compile(rf"hf:(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>{_REVISION}))?(/(?P<file>.+))?")
 _HUB_TIMEOUT_SECONDS = 10
 _CARD_LENGTH = 2**20
 _USUAL_NAMES = (
@@ -138,32 +144,45 @@ def _locate_on_hub(name: str) -> Location:
     parts = _HUB_ID.fullmatch(name)
     if parts is None:
         raise WeightsError(f"{name} is not a Hub id. Write hf:org/name, hf:org/name@revision or hf:org/name/file.")
-    repository, revision, chosen = parts["repository"], parts["revision"], parts["file"]
+    repository, revision, chosen = parts["repository"], unquote(parts["revision"] or "") or None, parts["file"]
 
     @cache  # Each call would ask the Hub again whether the file has changed.
     def fetch(file: str) -> Path:
+        attempt = partial(hub.hf_hub_download, repository, file, revision=revision)
         try:
-            return Path(hub.hf_hub_download(repository, file, revision=revision))
+            with hiding_secrets_of("huggingface_hub", "httpx"):  # The Hub hands its files out by signed links.
+                return Path(with_retries(attempt, name))
         except Exception as error:  # Its HTTP library, and so its errors' base class, changes between versions.
-            raise _unreachable(f"{file} of {name}", error) from error
+            if http_status(error) in (401, 403):
+                raise _gated(name, repository) from None
+            raise _unreachable(f"{file} of {name}", error) from None
+
+    def find() -> Location:
+        try:
+            # One request with a time limit: a download would retry for a long while before it gave up.
+            listing = hub.model_info(repository, revision=revision, timeout=_HUB_TIMEOUT_SECONDS).siblings or []
+        except Exception:
+            if cached := _locate_in_hub_cache(name, repository, revision, chosen):
+                return cached
+            raise
+        return Location(name, tuple(item.rfilename for item in listing), fetch, chosen)
 
     try:
-        # One request with a time limit: a download would retry for a long while before it gave up.
-        listing = hub.model_info(repository, revision=revision, timeout=_HUB_TIMEOUT_SECONDS).siblings or []
+        location = with_retries(find, name)
+    except errors.GatedRepoError:
+        raise _gated(name, repository) from None
+    except errors.RevisionNotFoundError:
+        raise DownloadError(f"hf:{repository} has no revision {revision}. Name a branch, tag or commit.") from None
     except Exception as error:
-        if cached := _locate_in_hub_cache(name, repository, revision, chosen):
-            return cached
-        refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
-        if refused or isinstance(error, errors.HFValidationError):
+        if http_status(error) in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise DownloadError(
                 f"the Hugging Face Hub has no {name} that you may read. "
                 "Check the name; for a private or gated model, run `hf auth login`."
-            ) from error
-        raise _unreachable(name, error) from error
-    files = tuple(item.rfilename for item in listing)
-    if chosen and chosen not in files:
-        raise WeightsError(f"hf:{repository} has no file {chosen}.{suggest(chosen, files)}")
-    return Location(name, files, fetch, chosen)
+            ) from None
+        raise _unreachable(name, error) from None
+    if chosen and chosen not in location.files and location.fetch is fetch:
+        raise WeightsError(f"hf:{repository} has no file {chosen}.{suggest(chosen, location.files)}")
+    return location
 
 
 def _locate_in_hub_cache(name: str, repository: str, revision: str | None, chosen: str | None) -> Location | None:
@@ -178,8 +197,15 @@ def _locate_in_hub_cache(name: str, repository: str, revision: str | None, chose
         return None
 
 
+def _gated(name: str, repository: str) -> DownloadError:
+    return DownloadError(
+        f"{name} is gated, and you have no access yet. Accept its terms on https://huggingface.co/{repository}, then "
+        "run `hf auth login` with a token that may read gated repositories. Or give the path of a local copy."
+    )
+
+
 def _unreachable(what: str, error: Exception) -> DownloadError:
-    cause = str(error).partition("\n")[0][:160].rstrip(".") or type(error).__name__
+    cause = hide_secrets(str(error)).partition("\n")[0][:160].rstrip(".") or type(error).__name__
     return DownloadError(
         f"cannot download {what} from the Hugging Face Hub ({cause}). "
         "Check the network, or give the path of a local copy."
