@@ -31,8 +31,8 @@ _NOT_CALLERS = (__file__, f"{Path(torch.__file__).parent}{os.sep}")
 # Bilinear resizing is not here, because on CUDA `interpolate` then takes a slower way that is repeatable.
 _UNREPEATABLE = {
     "_adaptive_avg_pool2d_backward", "adaptive_max_pool2d_backward", "fractional_max_pool2d_backward", "max_unpool2d",
-    "upsample_linear1d_backward", "upsample_bicubic2d_backward",
-    "_upsample_bilinear2d_aa_backward", "_upsample_bicubic2d_aa_backward", "reflection_pad1d_backward",
+    "upsample_linear1d_backward", "upsample_bicubic2d_backward", "_upsample_bilinear2d_aa_backward",
+    "_upsample_bicubic2d_aa_backward", "reflection_pad1d_backward", "reflection_pad2d_backward",
     "grid_sampler_2d_backward", "histc",
 }  # fmt: skip
 # The host needs these kernels' results, or the size of them, before it can go on.
@@ -70,11 +70,11 @@ class PretendDevice(TorchFunctionMode):
         self.is_running = False  # Whether the call in progress would run on the device.
         self._waits = Counter()
 
-    def waits(self, within=None):
-        """How often the host waited, by "folder/file.py:line cause". `within` is a function's qualified name."""
+    def waits(self, *within):
+        """How often the host waited, by "folder/file.py:line cause". `within` names functions that were running."""
         found = Counter()
         for (place, callers), count in self._waits.items():
-            if within is None or within in callers:
+            if callers.issuperset(within):
                 found[place] += count
         return dict(found)
 
@@ -96,6 +96,9 @@ class PretendDevice(TorchFunctionMode):
             return self._from_data(function, args, kwargs)
         if name == "_parse_to":
             return function(*args, **kwargs)
+        if name == "one_hot" and is_on_device(args[0]) and kwargs.get("num_classes", (*args, -1)[1]) > 0:
+            # Only the CPU's kernel reads the labels, to check their range.
+            return self._run(True, Tensor.clone, function(*args, **kwargs))
 
         is_there = any(map(is_on_device, _tensors(args, kwargs)))
         if kwargs.get("device") is not None:

@@ -72,6 +72,7 @@ def test_queued_work_is_no_wait(pretend_device):
     torch.empty(3, pin_memory=True)[1:].cuda(non_blocking=True)
     torch.as_tensor(ones()).to("cuda")[ones().long()].where(ones() > 0, 0.0)
     ones()[ones() > 0] = 2.0
+    assert F.one_hot(ones().long(), 2).is_cuda
     torch.ones(3).sum().item()
     assert pretend_device.waits() == {}
 

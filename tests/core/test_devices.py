@@ -1,6 +1,9 @@
 import pytest
 import torch
+from pretend_cuda import pretend_cuda
 
+from visgraft.core import devices
+from visgraft.core.batch import Batch
 from visgraft.core.devices import pick_device, pick_precision
 from visgraft.core.errors import ConfigError
 
@@ -40,3 +43,34 @@ def test_auto_precision_is_mixed_only_on_cuda(monkeypatch, has_bf16, expected):
     assert pick_precision("auto", torch.device("cpu")) == "fp32"
     with pytest.raises(ConfigError, match="Did you mean"):
         pick_precision("bfloat16", torch.device("cpu"))
+
+
+@pytest.mark.parametrize(("has_driver", "is_built"), [(True, False), (True, True), (False, False)])
+def test_a_gpu_that_this_torch_cannot_use_is_pointed_out_once(monkeypatch, caplog, has_driver, is_built):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
+    monkeypatch.setattr("shutil.which", lambda name: name if has_driver else None)
+    devices._warn_of_idle_gpu.cache_clear()
+    is_idle = has_driver and not is_built
+    assert pick_device("cpu").type == "cpu" and not caplog.text
+    assert pick_device().type == pick_device().type == "cpu"
+    assert caplog.text.count("built without CUDA") == is_idle
+    with pytest.raises(ConfigError, match="built without CUDA" if is_idle else "finds none here"):
+        pick_device("cuda")
+
+
+def test_only_a_copy_to_cuda_goes_on_in_the_background(monkeypatch):
+    """MPS may read the source later, when the loader has filled it with another batch."""
+    copies = []
+
+    def record(tensor, device, non_blocking=False):
+        copies.append((str(device), non_blocking, tensor.is_pinned()))
+        return tensor
+
+    batch = Batch(torch.zeros(1, 3, 2, 2), None, ["a"], torch.tensor([[2, 2]]))
+    with pretend_cuda(), monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "to", record)
+        for device in ("mps", "cpu", "cuda"):
+            batch.to(device, non_blocking=True)
+    assert set(copies) == {("mps", False, False), ("cpu", False, False), ("cuda", True, True)}

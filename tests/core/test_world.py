@@ -1,12 +1,17 @@
 import json
 import random
+import sys
+from contextlib import closing, suppress
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from ranks import finish_ranks, start_ranks
 
-from visgraft.core.errors import ConfigError, RunError
+import visgraft
+from visgraft.core import world as worlds
+from visgraft.core.errors import ConfigError, RunError, VisgraftError
 from visgraft.core.world import setup
 
 
@@ -80,3 +85,40 @@ def test_two_ranks_agree_and_end_together():
     assert first | {"sizes": [2, 2], "sum": 3, "gather": [0, 1], "main": 0, "any": [True, False]} == first
     assert "said once" in notes[0] and "said once" not in notes[1]
     assert statuses == (1, 1) and "rank 0 lost touch" in notes[0] and "rank 1 broke" in notes[1]
+
+
+@pytest.fixture
+def rank_of_two(monkeypatch):
+    """This process as a rank whose calls of `torch.distributed` go nowhere. Returns those calls."""
+    calls = Mock(**{"is_initialized.return_value": False, "get_rank.return_value": 0, "get_world_size.return_value": 2})
+    calls.init_process_group.side_effect = lambda *_: calls.configure_mock(**{"is_initialized.return_value": True})
+    for name, value in {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(worlds, "dist", calls)
+    monkeypatch.setattr(worlds, "_Process", type("Process", (worlds._Process,), {"started_group": False}))
+    monkeypatch.delattr(sys, "last_value", raising=False)
+    return calls
+
+
+@pytest.mark.parametrize("ending", ["well", "uncaught", "caught", "finally", "lost touch"])
+def test_the_group_is_ended_only_after_success(rank_of_two, monkeypatch, tmp_path, ending):
+    world = setup(0, "cpu")
+    if ending == "uncaught":
+        monkeypatch.setattr(sys, "last_value", ValueError(), raising=False)
+    elif ending == "caught":
+        with pytest.raises(VisgraftError):
+            visgraft.train(tmp_path / "no such data", out=tmp_path / "run", device="cpu")
+    elif ending == "lost touch":
+        rank_of_two.all_reduce.side_effect = RuntimeError("Connection closed by peer")
+        with pytest.raises(RunError):
+            world.barrier()
+    with suppress(ZeroDivisionError), closing(world):
+        assert 1 / (ending != "finally")
+    assert rank_of_two.destroy_process_group.called == (ending == "well")
+
+
+@pytest.mark.parametrize("call", ["init_process_group", "new_group"])
+def test_a_host_name_that_leads_to_loopback_names_the_variable(rank_of_two, call):
+    getattr(rank_of_two, call).side_effect = RuntimeError("Gloo connectFullMesh failed with ... remote=[127.0.1.1]\n#0")
+    with pytest.raises(RunError, match=r"127\.0\.1\.1\]\. Set GLOO_SOCKET_IFNAME"):
+        setup(0, "cpu")

@@ -40,6 +40,25 @@ def test_three_processes_train_as_one_does(photos, tmp_path):
     assert_same_training(tmp_path / "one", tmp_path / "three")
 
 
+STEPS = """
+import torch, visgraft
+from training_support import tiny
+from visgraft.training.distributed import synchronised
+
+world = visgraft.setup(0, "cpu")
+model = synchronised(tiny(), world.device)
+for step in range(3):
+    model(torch.ones(2, 3, 16, 16)).sum().backward()
+    print(model.reducer._get_local_used_map().unique().tolist(), model._has_rebuilt_buckets)
+"""
+
+
+def test_ddp_keeps_its_buckets_and_has_no_cause_to_wait():
+    """It reads the count of ranks that used each parameter only if a rank left one out, and for that it must wait."""
+    for status, output, notes in finish_ranks(start_ranks(2, "-c", STEPS)):
+        assert (status, output.splitlines()[-3:]) == (0, ["[2] False"] * 3) and "unused" not in notes
+
+
 def test_a_channels_last_model_trains_without_a_warning(photos, tmp_path):
     job = run(train_command(photos, tmp_path, "model.name=test_resnet", "image_size=32", "epochs=1", processes=2))
     assert job.returncode == 0 and "warn" not in job.stderr.lower(), job.stderr

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from visgraft import __version__
 from visgraft.cli import data, evaluate, export, predict, train, weights
+from visgraft.core.device_faults import naming_device_faults
 from visgraft.core.errors import VisgraftError
 from visgraft.core.urls import hide_secrets
 
@@ -63,7 +64,8 @@ def main() -> None:
         # torch maps large activations afresh at every step, and huge pages spare most of the faults that follow.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
-        app(prog_name="visgraft")
+        with naming_device_faults():
+            app(prog_name="visgraft")
     except VisgraftError as error:
         from visgraft.core.console import printable
 

@@ -35,15 +35,22 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Score a model on labelled images. Under torchrun the processes share the work."""
-    from visgraft.core.world import setup
+    from visgraft.core.world import noting_failure, setup
     from visgraft.inference.predictor import load
 
     world = setup(seed=0, device=device)
-    predictor = load(model, device=world.device, image_size=image_size, trust_code=trust_code)
-    on_error = "skip" if skip_damaged else None
-    metrics = predictor.evaluate(
-        data, split=split, batch_size=batch_size, workers=workers, on_error=on_error, world=world, format=data_format
-    )
+    with noting_failure():
+        predictor = load(model, device=world.device, image_size=image_size, trust_code=trust_code)
+        on_error = "skip" if skip_damaged else None
+        metrics = predictor.evaluate(
+            data,
+            split=split,
+            batch_size=batch_size,
+            workers=workers,
+            on_error=on_error,
+            world=world,
+            format=data_format,
+        )
     if not world.is_main:
         return
     for name, rows in metrics.items():

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from visgraft.core.devices import to_device
 from visgraft.core.sample import EVAL_SPANS
 
 # The joined maps, each with the field of a target that has one entry for each of its rows.
@@ -60,8 +61,8 @@ class Batch:
         return replace(self, **{name: cut(name, value) for name, value in self._values().items()})
 
     def to(self, device: torch.device | str, *, non_blocking: bool = False) -> "Batch":
-        """A batch with every tensor on `device`, however deeply it is nested."""
-        return map_tensors(self, lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+        """A batch with every tensor on `device`, however deeply it is nested. Only CUDA heeds `non_blocking`."""
+        return map_tensors(self, lambda tensor: to_device(tensor, device) if non_blocking else tensor.to(device))
 
     def pin_memory(self) -> "Batch":
         """A batch with every tensor in page-locked memory. `DataLoader(pin_memory=True)` calls this."""

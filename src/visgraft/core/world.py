@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import secrets
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -29,7 +30,7 @@ class _Process:
     """What outlives one call of `setup`."""
 
     world: "World | None" = None
-    started_group = False
+    started_group = has_failed = False
     control_groups: tuple[Any, Any] = (None, None)  # The default group, and the control group made for it.
     level_before_quiet: int | None = None
 
@@ -118,7 +119,7 @@ class World:
         return result
 
     def close(self) -> None:
-        """Leave the process group, if `setup` started it. This also happens when the program ends."""
+        """Leave the process group, if `setup` started it. This also happens when the program ends without an error."""
         self._control = None
         _leave()
 
@@ -143,6 +144,7 @@ class World:
         try:
             yield
         except RuntimeError as error:
+            _Process.has_failed = True
             raise RunError(
                 f"rank {self.rank} lost touch with the other processes. Look for the first error in their output. "
                 f"({str(error).splitlines()[0]})"
@@ -169,7 +171,7 @@ def setup(seed: int | None = None, device: str | torch.device = "auto", precisio
     if not world.is_main and _Process.level_before_quiet is None:
         _Process.level_before_quiet = log.level
         log.setLevel(logging.ERROR)
-    _Process.world = world
+    _Process.world, _Process.has_failed = world, False
     return world
 
 
@@ -179,6 +181,16 @@ def current_world() -> World:
     if _Process.world is not None and _Process.world.size == size:
         return _Process.world
     return World(torch.device("cpu"), seed=torch.initial_seed())
+
+
+@contextmanager
+def noting_failure() -> Iterator[None]:
+    """Around work that all ranks share. After an error, even one that is caught, this rank will not wait at exit."""
+    try:
+        yield
+    except BaseException:
+        _Process.has_failed = True
+        raise
 
 
 def _has_group() -> bool:
@@ -199,24 +211,42 @@ def _join(device: torch.device) -> None:
     try:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     except RuntimeError as error:
-        address = f"{os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}"
-        raise RunError(f"cannot join the other processes at {address}: {error}") from error
+        raise _cannot_join(error) from error
     _Process.started_group = True
 
 
 def _control_group() -> Any:
     """A gloo group for flags and small objects, apart from the gradients, so that they never stall a GPU."""
     if _Process.control_groups[0] is not dist.group.WORLD:
-        _Process.control_groups = (dist.group.WORLD, dist.new_group(backend="gloo", timeout=_PATIENCE))
+        try:
+            with noting_failure():
+                _Process.control_groups = (dist.group.WORLD, dist.new_group(backend="gloo", timeout=_PATIENCE))
+        except RuntimeError as error:
+            raise _cannot_join(error) from error
     return _Process.control_groups[1]
+
+
+def _cannot_join(error: RuntimeError) -> RunError:
+    master = os.environ.get("MASTER_ADDR")
+    place = f" at {master}:{os.environ.get('MASTER_PORT')}" if master else ""
+    line = str(error).strip().partition("\n")[0].rstrip(".")
+    # Gloo listens at whatever the host's name resolves to, which is often the loopback address.
+    fix = (
+        "Set GLOO_SOCKET_IFNAME on each machine to the network interface that reaches the others, such as eth0."
+        if "gloo" in str(error).lower() or _has_group()
+        else "Check that every process has started, and can reach that address and port."
+    )
+    return RunError(f"cannot join the other processes{place}: {line}. {fix}")
 
 
 @atexit.register
 def _leave() -> None:
-    # No barrier here: a rank that failed must not wait for the others on its way out.
-    if _Process.started_group and _has_group():
+    # Ending a group waits for the others, who may be waiting for this rank. If it just exits, their wait ends too.
+    has_failed = _Process.has_failed or sys.exception() is not None or hasattr(sys, "last_value")
+    if _Process.started_group and _has_group() and not has_failed:
         dist.destroy_process_group()
         _Process.control_groups = (None, None)
     if _Process.level_before_quiet is not None:
         log.setLevel(_Process.level_before_quiet)
-    _Process.world, _Process.started_group, _Process.level_before_quiet = None, False, None
+    _Process.started_group &= _has_group()
+    _Process.world = _Process.level_before_quiet = None

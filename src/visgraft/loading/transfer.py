@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from visgraft.core.batch import map_tensors
+from visgraft.core.devices import to_device
 
 Tag = TypeVar("Tag")
 
@@ -49,15 +50,7 @@ def copied_ahead(items: Iterable[tuple[Tag, Any]], device: torch.device) -> Gene
 
 def moved(value: Any, device: torch.device) -> Any:
     """`value` with its tensors on `device`. The host does not wait for a copy to CUDA."""
-
-    def move(tensor: torch.Tensor) -> torch.Tensor:
-        if device.type != "cuda" or not tensor.is_cpu:
-            return tensor.to(device)
-        # A copy from pageable memory may wait for the stream. `pin_memory()` refuses expanded tensors.
-        pinned = tensor if tensor.is_pinned() else torch.empty_like(tensor, pin_memory=True).copy_(tensor)
-        return pinned.to(device, non_blocking=True)
-
-    return map_tensors(value, move)
+    return map_tensors(value, lambda tensor: to_device(tensor, device))
 
 
 @cache

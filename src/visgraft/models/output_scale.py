@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from visgraft.core.devices import to_device
 from visgraft.core.errors import ModelError
 
 
@@ -34,6 +35,6 @@ class OutputScale:
 
     def standardise(self, values: Tensor) -> Tensor:
         """The inverse of `restore`. A value that has no logarithm counts as one far below all that were seen."""
-        centre, spread = values.new_tensor(self.centre), values.new_tensor(self.spread)
+        centre, spread = to_device(torch.tensor([self.centre, self.spread], dtype=values.dtype), values.device)
         logs = torch.where(values <= 0, centre - 10 * spread, values.log())
-        return (torch.where(torch.tensor(self.log, device=values.device), logs, values) - centre) / spread
+        return (torch.where(to_device(torch.tensor(self.log), values.device), logs, values) - centre) / spread

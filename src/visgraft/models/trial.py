@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from visgraft.core.device_faults import raise_device_fault
 from visgraft.core.errors import ModelError
 from visgraft.models.spec import describe_fault
 
@@ -23,12 +24,13 @@ def run_without_effect(module: nn.Module, example: Tensor) -> object:
 
 @contextmanager
 def blaming_the_size(name: str, images: Tensor) -> Iterator[None]:
-    """Around a trial of the model `name` on `images`: turns its failure into a `ModelError`."""
+    """Around a trial of the model `name` on `images`: a failure that is not the device's becomes a `ModelError`."""
     try:
         yield
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, AssertionError, ValueError) as error:
+        raise_device_fault(error)
         height, width = images.shape[2:]
         raise ModelError(
             f"{name} cannot take images of {height}x{width}: {describe_fault(error)}. Try another --image-size."

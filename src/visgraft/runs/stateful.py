@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from visgraft.core.device_faults import raise_device_fault
 from visgraft.core.errors import RunError, VisgraftError, first_few
 from visgraft.core.modules import unwrap
 
@@ -54,6 +55,7 @@ def restore_states(stateful: Mapping[str, Any], states: Mapping[str, Any], sourc
         except VisgraftError:
             raise
         except (ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise_device_fault(error)
             raise RunError(f"{name} does not fit {source}: {str(error).rstrip('.')}. {fix}") from error
 
 

@@ -104,7 +104,7 @@ class Loop:
                         if stopping:
                             _exit(stop.signal, step, saved)
                     writer.flush_if_due()
-                    advance(note=f"epoch {epoch + 1}/{self.config.epochs}  loss {writer.latest_loss:.3f}")
+                    advance(note=f"epoch {epoch + 1}/{self.config.epochs}  {writer.loss_note}")
 
     def _start(self, run: Run) -> None:
         is_fitted = self.fit_head is not None

@@ -18,7 +18,7 @@ class MetricsWriter:
     """Lines wait here until `flush`, which must come before anything is saved."""
 
     def __init__(self, run: Run, world: World, board: TensorBoardLog | None) -> None:
-        self.latest_loss = math.nan
+        self.loss_note = ""  # For the progress bar, once a loss has been read.
         self._run, self._world, self._board = run, world, board
         self._most_waiting = 1 if world.device.type == "cpu" else _STEPS_A_READING
         self._waiting: list[tuple[int, torch.Tensor, dict[str, Any]]] = []
@@ -44,7 +44,7 @@ class MetricsWriter:
             self._run.log(step, loss=loss, **values)
             if self._board:
                 self._board.add(step, {"loss": loss, **values})
-            self.latest_loss = loss
+            self.loss_note = f"loss {loss:.3f}"
 
     def close(self) -> None:
         if self._board:

@@ -1,6 +1,5 @@
 """One optimiser step, on one process or many."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -16,20 +15,9 @@ from visgraft.core.rng import derive_seed
 from visgraft.core.world import World
 from visgraft.models.folding import Pair, folded
 from visgraft.tasks.task import Objective
+from visgraft.training.distributed import synchronised
 from visgraft.training.ema import Ema
 from visgraft.training.optimizers import build_optimizer, match_state_layout
-
-
-class _WithSpare(nn.Module):
-    """The model and one parameter that is never used. Without one, DDP prints advice to stop searching for them."""
-
-    def __init__(self, model: nn.Module, device: torch.device) -> None:
-        super().__init__()
-        self.spare = nn.Parameter(torch.zeros(1, device=device))
-        self.model = model
-
-    def forward(self, *inputs: Any, **options: Any) -> Any:
-        return self.model(*inputs, **options)
 
 
 def _hold_for_one_value(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
@@ -101,12 +89,7 @@ class Stepper:
         else:
             self._folds = self._objective.foldable(self.model, self._world.device, frozen_only=True)
         if self._world.size > 1:
-            # DDP also compares the strides of axes of length 1, as in a 1x1 convolution, where they mean nothing.
-            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-            # Searching for unused parameters also stops DDP from regrouping gradients after its first step,
-            # which would make a resumed run add them up in another order.
-            wrapped = _WithSpare(self._forward, self._world.device)
-            self._forward = DistributedDataParallel(wrapped, find_unused_parameters=True)
+            self._forward = synchronised(self._forward, self._world.device)
 
     def share_buffers(self) -> None:
         """Give every rank the statistics of rank 0, so that all validate the model that will be saved."""

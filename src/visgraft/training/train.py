@@ -14,10 +14,11 @@ from visgraft.config.load import Source, save_config
 from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
+from visgraft.core.device_faults import naming_device_faults
 from visgraft.core.errors import ConfigError, RunError, WeightsError
 from visgraft.core.files import PathLike, expanded, write_json
 from visgraft.core.urls import without_secrets
-from visgraft.core.world import World, setup
+from visgraft.core.world import World, noting_failure, setup
 from visgraft.models.build import Graft
 from visgraft.models.file import save_model
 from visgraft.models.licenses import warn_of_license
@@ -95,7 +96,7 @@ def train(
     if data is None:
         raise ConfigError("there is no data to train on. Give a folder of images, or `demo`.")
     folder = _default_folder(settings) if out is None else expanded(out)
-    with _deterministic(settings.deterministic), torch.enable_grad():
+    with _deterministic(settings.deterministic), torch.enable_grad(), noting_failure(), naming_device_faults():
         try:
             return _run(request, data, val, tensors, folder, trust_code)
         except torch.OutOfMemoryError as error:

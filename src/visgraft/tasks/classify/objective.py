@@ -29,7 +29,8 @@ class Classification(ScoreObjective):
     def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
         assert train.labels is not None
         self._label_smoothing = settings.optim.label_smoothing or 0.0
-        self._class_weights = class_weights(train.labels, len(self.spec.classes), settings.optim.class_weights)
+        weights = class_weights(train.labels, len(self.spec.classes), settings.optim.class_weights)
+        self._class_weights = None if weights is None else weights.to(next(model.parameters()).device)
 
     def summed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """`labels` are class numbers, or each class's share."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
+from visgraft.core.devices import to_device
 from visgraft.data.dataset import Dataset
 from visgraft.models.output_scale import OutputScale
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
@@ -38,7 +39,7 @@ class Regression(RidgeObjective):
 
     def summed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         if self._floors is not None and any(self._scale.log):
-            labels = floored(labels, torch.tensor(self._scale.log, device=labels.device), self._floors.to(labels))
+            labels = floored(labels, to_device(torch.tensor(self._scale.log), labels.device), self._floors.to(labels))
         targets = self._scale.standardise(labels).clamp(-_FURTHEST, _FURTHEST)
         return F.smooth_l1_loss(scores, targets, reduction="sum", beta=_SQUARED_UP_TO) / scores.shape[1]
 
