@@ -20,6 +20,7 @@ EVERYTHING = [
     "checkpoint.every_steps=1", "final_model=last",
 ]  # fmt: skip
 SCORE_TASKS = ["classify", "multilabel", "regress"]
+for_score_tasks = pytest.mark.parametrize("task", SCORE_TASKS, indirect=True)
 
 
 class Job:
@@ -72,6 +73,13 @@ def test_steps_run_on_the_device_in_bf16(job):
     assert job.seen == {("offloaded", True), (True, torch.bfloat16)}
 
 
+@for_score_tasks
+def test_the_recipe_is_the_accelerators(job):
+    """The CPU's has no layer decay, and validates less often."""
+    settings = visgraft.load_config(job.folder / "config.yaml")
+    assert settings.optim.layer_decay < 1 and settings.validate_every == 1
+
+
 def test_a_step_never_waits(job, task):
     waits = job.device.waits("Stepper.step")
     if task == "detect":
@@ -109,8 +117,9 @@ def test_the_model_evaluates_and_predicts_as_on_the_cpu(job, task):
     assert predictions and predictions == on_the_cpu[1]
 
 
+@for_score_tasks
 def test_the_model_exports(job, tmp_path):
-    """Exporting is done on the CPU, so the pretend device is not entered."""
+    """Exporting uses only the CPU. That of a detector is slow, and has tests of its own."""
     assert export_onnx(job.folder, tmp_path / "model.onnx", trust_code=True).difference < 1e-4
 
 
