@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 from hashlib import blake2b
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,15 +31,14 @@ def held_out(keys: Iterable[str], labels: ArrayLike | None, fraction: float = 0.
     or machine, a new file moves at most one other, and a table that reaches the files by another path agrees with
     their folder. A class of one sample stays in training, and repeats of a sample stay together.
     """
-    hashes = _key_hashes(keys, fraction)
-    classes = np.zeros(len(hashes), np.int64) if labels is None else np.asarray(labels)
-    order = np.lexsort((hashes[:, 2], hashes[:, 1], hashes[:, 0], classes))
+    classes = None if labels is None else np.asarray(labels, np.int64)
+    order, is_new = _ranked(keys, classes, fraction)
+    starts = [] if classes is None else (np.flatnonzero(np.diff(classes[order])) + 1).tolist()
     held = np.zeros(len(order), bool)
-    for members in np.split(order, np.flatnonzero(np.diff(classes[order])) + 1) if len(order) else ():
-        whole_keys = hashes[members, 2]
-        ranks = np.cumsum(np.append(False, whole_keys[1:] != whole_keys[:-1]))
+    for start, end in pairwise([0, *starts, len(order)]) if len(order) else ():
+        ranks = is_new[start:end].cumsum() - 1
         distinct = int(ranks[-1]) + 1
-        held[members] = ranks < min(max(round(distinct * fraction), 1), distinct - 1)
+        held[order[start:end]] = ranks < min(max(round(distinct * fraction), 1), distinct - 1)
     return held
 
 
@@ -115,21 +115,44 @@ def like_groups(values: NDArray[np.float64], count: int) -> NDArray[np.int64]:
 
 def _distinct(keys: Iterable[str], fraction: float) -> tuple[NDArray[np.intp], int]:
     """Each key's rank by its hashes, which repeats share, and the number of ranks."""
-    hashes = _key_hashes(keys, fraction)
-    order = np.lexsort(hashes.T[::-1])
-    ranks = np.cumsum(np.append(False, np.diff(hashes[order, 2]) != 0))
+    order, is_new = _ranked(keys, None, fraction)
+    ranks = is_new.cumsum() - 1
     return ranks[order.argsort()], int(ranks[-1]) + 1
 
 
-def _key_hashes(keys: Iterable[str], fraction: float) -> NDArray[np.uint64]:
+def _ranked(
+    keys: Iterable[str], classes: NDArray[np.int64] | None, fraction: float
+) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """The order by class and by a hash of the file name, and for each place in it whether a new key begins there.
+
+    Hashes of the name with its folder, and of the whole key, break ties. They are made only where there is one.
+    """
     if not 0 < fraction < 1:
         raise ConfigError(f"the validation fraction is {fraction}. Give a number between 0 and 1, such as 0.2.")
-    return np.fromiter(map(_hashes, keys), dtype="S24").view("<u8").reshape(-1, 3)
-
-
-def _hashes(key: str) -> bytes:
-    """Hashes of the file name, of the name with its folder, and of the whole key. The later ones break ties."""
     # macOS and Linux spell an accented name with different code points.
-    whole = unicodedata.normalize("NFC", key).encode("utf-8", "surrogatepass")
-    tail = whole.rsplit(b"/", 2)[-2:]
-    return b"".join(blake2b(part, digest_size=8).digest() for part in (tail[-1], b"/".join(tail), whole))
+    names = [key if key.isascii() else unicodedata.normalize("NFC", key) for key in keys]
+    hashes = _hashes(name[name.rfind("/") + 1 :] for name in names)
+    order, is_new = hashes.argsort(), np.ones(len(names), bool)
+    if classes is not None:
+        # NumPy sorts 16 bits by radix, which is several times as fast.
+        small = classes.astype(np.uint16) if not (classes >> 16).any() else classes
+        order = order[small[order].argsort(kind="stable")]
+    is_new[1:] = np.diff(hashes[order]) != 0
+    if classes is not None:
+        is_new[1:] |= np.diff(classes[order]) != 0
+    tied = np.flatnonzero(~(is_new & np.append(is_new[1:], True)))
+    some = [names[index] for index in order[tied].tolist()]
+    whole = _hashes(some)
+    within = np.lexsort((whole, _hashes("/".join(name.rsplit("/", 2)[-2:]) for name in some), is_new[tied].cumsum()))
+    order[tied] = order[tied][within]
+    is_new[tied[1:]] |= np.diff(whole[within]) != 0
+    return order, is_new
+
+
+def _hashes(texts: Iterable[str]) -> NDArray[np.uint64]:
+    blank, digests = blake2b(digest_size=8), bytearray()
+    for text in texts:
+        digest = blank.copy()  # A third faster than a new one.
+        digest.update(text.encode("utf-8", "surrogatepass"))
+        digests += digest.digest()
+    return np.frombuffer(digests, "<u8")

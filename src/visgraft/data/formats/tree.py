@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple, Self
 
 from visgraft.core.errors import DataError
@@ -53,7 +54,7 @@ class Tree:
             yield from child.walk()
 
     def images(self) -> list[str]:
-        return [key for node in self.walk() for key in node.own]
+        return list(chain.from_iterable(node.own for node in self.walk()))
 
     def unwrapped(self, classes: Collection[str] = ()) -> "Tree":
         """Past the lone folders that only hold further folders. `classes` are spelling keys of names that do not."""

@@ -88,11 +88,11 @@ class ImageFiles(Images):
             # From an open folder, the system need not walk the whole path for each file.
             with ExitStack() as stack:
                 stack.callback(os.close, root := os.open(self._root, os.O_RDONLY | os.O_DIRECTORY))
-                found = [os.stat(file, dir_fd=root) for file in files]
+                found = (os.stat(file, dir_fd=root) for file in files)
+                hashes = [hash(file_state(each)) if stat.S_ISREG(each.st_mode) else 0 for each in found]
         except (OSError, ValueError):
             return super().stamps(indices)
-        stamps = [hash(file_state(each)) & (2**63 - 1) if stat.S_ISREG(each.st_mode) else 0 for each in found]
-        return np.array(stamps, np.uint64)
+        return np.array(hashes, np.int64).view(np.uint64) & np.uint64(2**63 - 1)
 
     def image_size(self, index: int) -> Size:
         size = None if self._archive else jpeg_file_size(self._path(index))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from visgraft.core.errors import DataError
@@ -44,28 +45,47 @@ def list_images(folder: Path) -> tuple[list[str], list[str]]:
     """
     images: list[str] = []
     others: list[str] = []
-    pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
+    pending = [("", (os.path.realpath(folder),))]
     while pending:
-        prefix, ancestors = pending.pop()
+        prefix, real_paths = pending.pop()
         here = folder / prefix
-        real = os.path.realpath(here)
-        if real in ancestors:  # A link back to a folder above would list the same files for ever.
-            continue
-        for entry in visible_entries(here):
-            if entry.is_dir():
-                pending.append((f"{prefix}{entry.name}/", (*ancestors, real)))
-            else:
-                (images if _is_image(here, entry) else others).append(prefix + entry.name)
+        with _listing(here):
+            entries = list(scan(here))
+            if names := _only_photos(entries):
+                images += [prefix + name for name in sorted(names)]
+                continue
+            inner = []
+            for entry in (each for each in entries if not is_litter(each.name)):
+                if entry.is_dir():
+                    inner.append(entry)
+                else:
+                    (images if _is_image(here, entry) else others).append(prefix + entry.name)
+        # In this order the images arrive nearly sorted.
+        for entry in sorted(inner, key=lambda each: each.name, reverse=True):
+            real = os.path.join(real_paths[-1], entry.name)  # noqa: PTH118 - a Path costs several times as much
+            real = (
+                os.path.realpath(real)
+                if isinstance(entry, os.DirEntry) and (entry.is_symlink() or os.name == "nt")
+                else real
+            )
+            if real not in real_paths:  # A link back to a folder above would list the same files for ever.
+                pending.append((f"{prefix}{entry.name}/", (*real_paths, real)))
     return sorted(images), sorted(others)
 
 
 def visible_entries(folder: Path) -> Iterator[Entry]:
     """What `folder` holds, without hidden files and the litter of operating systems, in no fixed order."""
-    try:
+    with _listing(folder):
         for entry in scan(folder):
             if not is_litter(entry.name):
-                entry.is_dir()  # The answer is kept; asking here turns a failure into the error below.
+                entry.is_dir()  # The answer is kept; asking here turns a failure into our error.
                 yield entry
+
+
+@contextmanager
+def _listing(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise DataError(
             f"cannot list {error.filename or folder}: {error.strerror or error}. Check the path and permissions."
@@ -109,6 +129,15 @@ def _images_at(path: Path) -> Iterable[Path]:
     if not names:
         raise DataError(f"{path} holds no images. Give image files, or folders that hold them.")
     return (path / name for name in names)
+
+
+def _only_photos(entries: list[Entry]) -> list[str]:
+    """The names, if all are of visible image files with one ending. That is usual, and can be told for all at once."""
+    ending = entries[0].name[entries[0].name.rfind(".") :] if entries else ""
+    if ending.lower() not in IMAGE_SUFFIXES:
+        return []
+    names = [entry.name for entry in entries if entry.name[0] != "." and entry.is_file()]
+    return names if f"{'/'.join(names)}/".count(f"{ending}/") == len(entries) else []
 
 
 def _is_image(folder: Path, entry: Entry) -> bool:

@@ -1,5 +1,6 @@
 """Image folders: a folder a class, with or without folders for the splits."""
 
+from itertools import repeat
 from pathlib import Path
 
 from visgraft.core.errors import ConfigError, DataError, first_few, suggest
@@ -67,17 +68,19 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         if is_new and split and names and not folder.children:
             file, listed = listed_classes(root, split, folder, others, names) or ("", labels[split])
             labels[split], others = dict(sorted(listed.items())), [each for each in others if each != file]
-    if is_new:
-        labels = _in_one_spelling(labels, names)
-    classes = class_list(name for each in labels.values() for name in each.values() if name)
+    found = set[str]().union(*(each.values() for each in labels.values()))
+    if is_new and (other := respelling(found, names)):  # val/Cat is train/cat.
+        labels = {split: {key: other.get(name, name) for key, name in each.items()} for split, each in labels.items()}
+        found = {other.get(name, name) for name in found}
+    classes = class_list(found - {""})
 
-    unused = sorted({*images, *(key for keys in hidden.values() for key in keys)}.difference(*labels.values()))
     is_hidden = {key for keys in hidden.values() for key in keys}
+    unused = is_hidden.union(images if sum(map(len, labels.values())) != len(images) else ())
+    for each in labels.values():
+        unused = {key for key in unused if key not in each}
     notes = [
-        *left_out(root, "images without a class or split", [key for key in unused if key not in is_hidden]),
-        *left_out(
-            root, "images in hidden folders, whose names start with a dot", [*filter(is_hidden.__contains__, unused)]
-        ),
+        *left_out(root, "images without a class or split", sorted(unused - is_hidden)),
+        *left_out(root, "images in hidden folders, whose names start with a dot", sorted(unused & is_hidden)),
         *left_out(root, NOT_IMAGES, [file for file in others if not is_paperwork(file)]),
         *left_out(root, "empty folders", _empty_folders(root, tree, layout, every_other)),
     ]
@@ -104,7 +107,7 @@ def _archive_advice(root: Path, archives: list[str]) -> str:
 def _layout(root: Path, tree: Tree, images: list[str], variant: str, options: DataOptions) -> Layout:
     """Raises where the folders may well mean something else than classes, unless a variant or a model says they do."""
     are_classes = bool(tree.children) and set(class_list(tree.children)) <= set(options.names)
-    if not variant and not are_classes and (pair := find_mask(root, images)):
+    if not variant and not are_classes and "folder" not in options.prefer and (pair := find_mask(root, images)):
         raise DataError(
             f"{root} holds photos with masks, such as {pair[0]} and {pair[1]}. That is data for segmentation, which "
             "visgraft cannot train yet. To classify the photos, move the masks away. If they are no masks, pass "
@@ -127,16 +130,12 @@ def _layout(root: Path, tree: Tree, images: list[str], variant: str, options: Da
 
 
 def _labels(folder: Tree) -> Labels:
-    pairs = [(key, name) for name, child in folder.children.items() for key in child.images()]
-    return dict(sorted(pairs)) or dict.fromkeys(folder.own, "")
-
-
-def _in_one_spelling(labels: dict[str | None, Labels], names: list[str]) -> dict[str | None, Labels]:
-    """val/Cat is train/cat."""
-    other = respelling({name for each in labels.values() for name in each.values()}, names)
-    if not other:
-        return labels
-    return {split: {key: other.get(name, name) for key, name in each.items()} for split, each in labels.items()}
+    labels: Labels = {}
+    for name, child in folder.children.items():
+        labels.update(zip(child.images(), repeat(name)))
+    if (keys := sorted(labels)) != list(labels):
+        labels = {key: labels[key] for key in keys}
+    return labels or dict.fromkeys(folder.own, "")
 
 
 def _targets(
