@@ -7,8 +7,8 @@ after a step. With --keep, a later call finds all that and only measures.
 
 Each figure is the best of some fresh processes, with the file system's cache warm.
 
-- A resume is timed from its process's start until its first batch reaches the step. It lists and divides the data, looks
-  at every file's status, compares the fingerprints, and loads the checkpoint and that batch.
+- A resume is timed from its process's start until its first batch reaches the step. It lists and divides the data,
+  looks at every file's status, compares the fingerprints, and loads the checkpoint and that batch.
 - What does not depend on the data (imports, the model) is measured by the same resume on 2,000 images, and subtracted
   for the ratio and the memory. The whole time is shown too.
 - The peers list the same folder, without their imports. The ratio is to the faster. ImageFolder reads no file's

@@ -1,3 +1,5 @@
+from hashlib import blake2b
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,3 +48,16 @@ def test_repeats_stay_together_and_equal_file_names_are_told_apart():
 def test_a_fraction_must_lie_between_0_and_1(fraction):
     with pytest.raises(ConfigError, match="between 0 and 1"):
         held_out(["a", "b"], None, fraction)
+
+
+@given(st.lists(st.tuples(st.text("ab/", max_size=6), st.sampled_from([0, 1, 70_000])), min_size=1, max_size=40))
+def test_ties_are_broken_by_the_folder_and_then_by_the_whole_key(samples):
+    def rank(key):
+        parts = (key.split("/")[-1], "/".join(key.split("/")[-2:]), key)
+        return [int.from_bytes(blake2b(part.encode(), digest_size=8).digest(), "little") for part in parts]
+
+    expected = set()
+    for label in {label for _, label in samples}:
+        keys = sorted({key for key, each in samples if each == label}, key=rank)
+        expected |= {(key, label) for key in keys[: min(max(round(len(keys) / 2), 1), len(keys) - 1)]}
+    assert held_out(*zip(*samples, strict=True), 0.5).tolist() == [sample in expected for sample in samples]

@@ -1,8 +1,8 @@
 """What every dataset offers to the loader, the checks and training."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,12 +28,14 @@ class Dataset(Images):
         truth: The targets of all samples, or None when the images have none.
         notes: What was left out or changed while the dataset was opened, as sentences for the user.
         format: The name of the format that read it, or "" for a dataset made in Python.
+        runs_code: Whether reading a sample runs a user's code, which may draw another image each time.
     """
 
     classes: list[str]
     truth: Targets | None = None
     notes: Sequence[str] = ()
     format: str = ""
+    runs_code: bool = False
 
     @property
     def task(self) -> str:
@@ -67,6 +69,10 @@ class Dataset(Images):
         """Upright RGB. With `min_side`, a large JPEG may be decoded smaller, but not below that shorter side."""
         return as_pixels(self.original(index), self.location(index), min_side, self.survey.rules)
 
+    def fetch(self, index: int, min_side: int | None) -> Callable[[], Pixels]:
+        """`image` in two steps. This runs any code of the user's, and leaves the rest to a function for any thread."""
+        return partial(self.image, index, min_side)
+
     def is_stored(self, index: int) -> bool:
         """Whether the image is that of a file, so that every reading gives the same sample."""
         return self.stamp(index) is not None
@@ -96,6 +102,7 @@ class Paired(Dataset):
     ) -> None:
         self.images, self.truth, self.source = images, truth, images.source
         self.survey = images.survey if isinstance(images, Dataset) else Survey(images)
+        self.runs_code = isinstance(images, Dataset) and images.runs_code
         self.classes = list(classes) if truth is None else truth.names
         self.notes = [*(() if truth is None else truth.notes(images)), *notes]
 
@@ -129,6 +136,9 @@ class Paired(Dataset):
 
     def original(self, index: int) -> object:
         return self.images.original(index)
+
+    def fetch(self, index: int, min_side: int | None) -> Callable[[], Pixels]:
+        return self.image(index, min_side).view if self.runs_code else super().fetch(index, min_side)
 
     def image_size(self, index: int) -> Size:
         return self.images.image_size(index)

@@ -10,6 +10,7 @@ import numpy as np
 
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
+from visgraft.core.item_draws import drawing
 from visgraft.core.rng import scramble, text_digests
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.pixels import as_pixels
@@ -195,8 +196,20 @@ def _has_no_stamps(dataset: Dataset) -> bool:
 def _probe(dataset: Dataset) -> Digests:
     """Digests of a few images and all boxes of a user's own dataset, or none if a random transform makes them vary."""
     indices = range(0, len(dataset), len(dataset) // _PROBES + 1)
-    first, *later = ([_digest(dataset.image(index).tobytes()) for index in indices] for _ in range(3))
-    if any(again != first for again in later):
+
+    def digests(epoch: int) -> list[int]:
+        with drawing(epoch=epoch):
+            return [_digest(dataset.image(index).tobytes()) for index in indices]
+
+    first = digests(0)
+    if digests(0) != first:
+        log.warning(
+            "%s draws from a generator of its own, so the run cannot be repeated or resumed exactly. Draw from torch, "
+            "numpy.random or random, which are seeded for each item, or leave augmentation to visgraft.",
+            dataset.source,
+        )
+        return np.zeros(0, np.uint64)
+    if digests(1) != first or digests(2) != first:
         return np.zeros(0, np.uint64)
     has_boxes = len(dataset) and _target_bytes(dataset, 0)
     boxes = [_digest(_target_bytes(dataset, index)) for index in range(len(dataset))] if has_boxes else []

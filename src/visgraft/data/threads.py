@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.console import progress
+from visgraft.core.item_draws import drawing
 from visgraft.core.machine import default_workers
 
 _CHUNK = 16
@@ -27,11 +28,16 @@ def map_samples(
     workers = default_workers() if workers is None else max(workers, 1)
     starts = deque(range(0, len(indices), _CHUNK))
     running: deque[Future[list[Result]]] = deque()
+
+    def run(chunk: Sequence[int]) -> list[Result]:
+        with drawing():
+            return list(map(work, chunk))
+
     with progress(title, len(indices)) as advance, ThreadPoolExecutor(workers) as pool:
         while starts or running:
             while starts and len(running) < 2 * workers:
                 start = starts.popleft()
-                running.append(pool.submit(lambda chunk: list(map(work, chunk)), indices[start : start + _CHUNK]))
+                running.append(pool.submit(run, indices[start : start + _CHUNK]))
             results = running.popleft().result()
             advance(len(results))
             yield from results

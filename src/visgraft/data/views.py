@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Self
@@ -46,6 +46,10 @@ class _View(Dataset):
         dataset, index = self._locate(index)
         return dataset.stamp(index)
 
+    def fetch(self, index: int, min_side: int | None) -> Callable[[], Pixels]:
+        dataset, index = self._locate(index)
+        return dataset.fetch(index, min_side)
+
     def is_stored(self, index: int) -> bool:
         dataset, index = self._locate(index)
         return dataset.is_stored(index)
@@ -77,7 +81,7 @@ class _Wrapper(_View):
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.survey = dataset, dataset.survey
         self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
-        self.format, self.truth = dataset.format, dataset.truth
+        self.format, self.truth, self.runs_code = dataset.format, dataset.truth, dataset.runs_code
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -128,6 +132,7 @@ class Joined(_View):
         self._starts = [0, *accumulate(map(len, parts))]
         self.source, self.classes = source, parts[0].classes
         self.format = parts[0].format if len({part.format for part in parts}) == 1 else ""
+        self.runs_code = any(part.runs_code for part in parts)
         self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
         truths = [part.truth for part in parts if part.truth is not None]
         self.truth = truths[0].join(truths[1:]) if len(truths) == len(parts) else None

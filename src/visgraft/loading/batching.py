@@ -1,9 +1,10 @@
 """Batches while threads are still filling them."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +14,11 @@ from visgraft.augment.engine import CPU, Engine, common_size, mixed_sizes, split
 from visgraft.augment.mixing import join_mixes, mix_images, mix_labels
 from visgraft.augment.params import Mix, Pass, Scaling
 from visgraft.core.batch import Batch
-from visgraft.core.sample import Pixels
+from visgraft.core.errors import DataError
+from visgraft.core.item_draws import drawing
+from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
+from visgraft.data.images.header import Size
 from visgraft.loading.prefetch import Task
 from visgraft.loading.source import PixelSource
 
@@ -22,6 +26,10 @@ from visgraft.loading.source import PixelSource
 _CHUNK_SAMPLES = 16
 # ...but it holds no more decoded pixels than this before it renders them.
 _CHUNK_BYTES = 32 << 20
+# A user's items are fetched before their size is known, and wait for a thread.
+_CHUNK_ITEMS = 4
+
+Read = TypeVar("Read")
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class BatchMaker:
     source: PixelSource
     engine: Engine
     seed: int
+    item_seed: int
     pinned: bool
     offload: bool
     pad_multiple: int | None
@@ -48,8 +57,16 @@ class PendingBatch:
     def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
         self._maker, self._epoch, self._indices = maker, epoch, indices
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> Iterable[Task]:
+        """To be iterated between two steps: a user's items are seeded through the generators that dropout uses."""
         return []
+
+    def _fetched(self, fetch: Callable[[int], Callable[[], Read]], index: int) -> Callable[[], Read]:
+        try:
+            with drawing(self._maker.item_seed, self._epoch):
+                return fetch(index)
+        except DataError as error:  # It belongs to this batch, and must not cost those before it.
+            return partial(_raise, error)
 
     def batch(self) -> Batch:
         batch = self._plain_batch(self._maker.engine.laid_out(self._maker.engine.allocate(0, 3, (0, 0), CPU)), (0, 0))
@@ -76,18 +93,29 @@ class PendingBatch:
         )
 
 
+def _raise(error: DataError) -> NoReturn:
+    raise error
+
+
 class _PaddedBatch(PendingBatch):
     """Its size is known only once every image is drawn for, so one thread makes all of it."""
 
-    def tasks(self) -> list[Task]:
-        return [self._fill]
+    def tasks(self) -> Iterable[Task]:
+        return [partial(self._fill, [self._fetched(self._fetch, index) for index in self._indices.tolist()])]
+
+    def _fetch(self, index: int) -> Callable[[], tuple[Sample, Size]]:
+        source, dataset = self._maker.source, self._maker.dataset
+        if not dataset.runs_code or dataset.is_stored(index):
+            return partial(source.sample, index)
+        read = source.sample(index)
+        return lambda: read
 
     def batch(self) -> Batch:
         return replace(self._batch, labels=self._labels())
 
-    def _fill(self) -> None:
+    def _fill(self, readers: Sequence[Callable[[], tuple[Sample, Size]]]) -> None:
         maker, indices = self._maker, self._indices.tolist()
-        samples, sizes = zip(*map(maker.source.sample, indices), strict=True)
+        samples, sizes = zip(*(read() for read in readers), strict=True)
         self._batch = maker.engine.padded_batch(
             samples, maker.seed, self._epoch, indices, maker.pad_multiple or 1, maker.pinned
         )
@@ -107,8 +135,15 @@ class _EvenBatch(PendingBatch):
         self._mixes: dict[int, list[Mix]] = {}
         self._last_steps: dict[int, Pass] = {}
 
-    def tasks(self) -> list[Task]:
-        return [partial(self._fill, first) for first in range(0, len(self._indices), _CHUNK_SAMPLES)]
+    def tasks(self) -> Iterator[Task]:
+        source, runs_code = self._maker.source, self._maker.dataset.runs_code
+        step = _CHUNK_ITEMS if runs_code else _CHUNK_SAMPLES
+        for first in range(0, len(self._indices), step):
+            indices = self._indices[first : first + step].tolist()
+            if runs_code:
+                yield partial(self._fill, first, [self._fetched(source.fetch, index) for index in indices])
+            else:
+                yield partial(self._fill, first, [partial(source.image, index) for index in indices])
 
     def batch(self) -> Batch:
         assert self._size is not None
@@ -129,13 +164,12 @@ class _EvenBatch(PendingBatch):
             mix_images(out, mixes)
         return replace(batch, images=engine.laid_out(out), labels=labels)
 
-    def _fill(self, first: int) -> None:
-        indices = self._indices[first : first + _CHUNK_SAMPLES].tolist()
+    def _fill(self, first: int, readers: Sequence[Callable[[], Pixels]]) -> None:
         images, held = [], 0
-        for position, index in enumerate(indices, 1):
-            images.append(self._maker.source.image(index))
+        for position, read in enumerate(readers, 1):
+            images.append(read())
             held += images[-1].nbytes
-            if held >= _CHUNK_BYTES or position == len(indices):
+            if held >= _CHUNK_BYTES or position == len(readers):
                 self._render(images, first + position - len(images))
                 images, held = [], 0
 

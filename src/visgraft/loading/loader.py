@@ -98,6 +98,8 @@ class Loader:
             offload = False
         self._maker = BatchMaker(
             self.dataset, self._source, pipeline._engine, seed,
+            # Evaluation reads a user's items as opening did, which gave the boxes that it scores against.
+            item_seed=seed if shuffle else 0,
             pinned=self.device.type == "cuda" or (pin_memory and torch.cuda.is_available()),
             offload=offload and not is_padded and can_offload(pipeline._engine.outline()),
             pad_multiple=pad_multiple if is_padded else None,

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ Task = Callable[[], None]
 _JOBS_AHEAD = 2
 
 
-def in_order(jobs: Iterable[tuple[Job, Sequence[Task]]], workers: int) -> Generator[Job, None, None]:
+def in_order(jobs: Iterable[tuple[Job, Iterable[Task]]], workers: int) -> Generator[Job, None, None]:
     """Yield each job once all its tasks have run. A task's error is raised when its job is due.
 
     With no workers, tasks run on the calling thread. Otherwise two jobs are under way beyond the one that is due,

@@ -1,6 +1,8 @@
 """A dataset's pixels, through the cache that suits its size."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -38,6 +40,11 @@ class PixelSource:
             pixels = self._dataset.image(index, self._min_side)
             self.cache.put(index, stamp, pixels)
         return pixels
+
+    def fetch(self, index: int) -> Callable[[], Pixels]:
+        """As `Dataset.fetch`."""
+        is_stored = self._dataset.is_stored(index)
+        return partial(self.image, index) if is_stored else self._dataset.fetch(index, self._min_side)
 
     def sample(self, index: int) -> tuple[Sample, Size]:
         """The sample around those pixels, and the (height, width) of its whole photo."""

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from visgraft.core.errors import DataError
+from visgraft.core.item_draws import drawing
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.colour import is_faint
 from visgraft.data.images.depth import Deep, narrowed, scene
@@ -36,7 +37,7 @@ class Survey:
     @property
     def rules(self) -> PixelRules:
         if not isinstance(self._source, PixelRules):
-            with self._lock:
+            with self._lock, drawing():
                 if not isinstance(self._source, PixelRules):
                     self._source = _rules_for(self._source)
         return self._source

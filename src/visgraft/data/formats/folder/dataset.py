@@ -68,11 +68,11 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         if is_new and split and names and not folder.children:
             file, listed = listed_classes(root, split, folder, others, names) or ("", labels[split])
             labels[split], others = dict(sorted(listed.items())), [each for each in others if each != file]
-    found = set[str]().union(*(each.values() for each in labels.values()))
-    if is_new and (other := respelling(found, names)):  # val/Cat is train/cat.
+    present = set[str]().union(*(each.values() for each in labels.values()))
+    if is_new and (other := respelling(present, names)):  # val/Cat is train/cat.
         labels = {split: {key: other.get(name, name) for key, name in each.items()} for split, each in labels.items()}
-        found = {other.get(name, name) for name in found}
-    classes = class_list(found - {""})
+        present = {other.get(name, name) for name in present}
+    classes = class_list(present - {""})
 
     is_hidden = {key for keys in hidden.values() for key in keys}
     unused = is_hidden.union(images if sum(map(len, labels.values())) != len(images) else ())

@@ -1,15 +1,20 @@
 """A user's own map-style dataset of (image, target), such as a torch dataset, seen as one of ours."""
 
+import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
+from visgraft.core.item_draws import drawing, seeded_item
+from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.in_memory.given import Given, as_given, read_targets, shown
-from visgraft.data.images.pixels import encode_png
+from visgraft.data.images.pixels import as_pixels, encode_png
 from visgraft.data.targets.class_column import class_list
 
 _PROBES = 16
@@ -26,7 +31,9 @@ class AdaptedDataset(Dataset):
         self._count = len(items)
         if not self._count:
             raise DataError(f"{self.source} is empty.")
-        self._open(options)
+        self.runs_code = _runs_code(items)
+        with drawing():
+            self._open(options)
 
     def _open(self, options: DataOptions) -> None:
         self._set_targets(self._listed_labels() or self._read_labels(), options)
@@ -55,6 +62,12 @@ class AdaptedDataset(Dataset):
         image, label = self._item(index)
         self._check_label(index, label)
         return image
+
+    def fetch(self, index: int, min_side: int | None) -> Callable[[], Pixels]:
+        image = self.original(index)
+        decode = partial(as_pixels, image, self.location(index), min_side, self.pixel_rules)
+        # Anything else may be a buffer or an open file that the dataset uses again.
+        return decode if isinstance(image, bytes | str | os.PathLike) else decode().view
 
     def image_size(self, index: int) -> tuple[int, int]:
         height, width, _ = self.image(index).shape
@@ -101,10 +114,14 @@ class AdaptedDataset(Dataset):
 def read_item(items: Any, index: int) -> Any:
     """An item of a user's dataset, from any thread."""
     try:
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME, seeded_item(int(index)) if _runs_code(items) else nullcontext():
             return items[int(index)]
     except Exception as error:
         raise DataError(f"cannot read item {index} of {_source(items)}: {type(error).__name__}: {error}") from error
+
+
+def _runs_code(items: Any) -> bool:
+    return type(items) not in (list, tuple)
 
 
 def _source(items: Any) -> str:

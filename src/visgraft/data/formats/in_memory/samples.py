@@ -1,5 +1,6 @@
 """A user's own map-style dataset whose items are Samples, seen as one of ours."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from visgraft.core.console import progress
 from visgraft.core.errors import DataError
+from visgraft.core.item_draws import drawing
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels, Sample, box_count
 from visgraft.data.formats.format import DataOptions
@@ -22,7 +24,8 @@ _FIELDS = {"detect": "boxes", "classify": "label", "multilabel": "tags", "regres
 
 def adapt(items: Any, options: DataOptions) -> AdaptedDataset:
     """Wrap a map-style dataset, whichever kind of item it has."""
-    has_samples = len(items) and isinstance(read_item(items, 0), Sample)
+    with drawing():
+        has_samples = len(items) and isinstance(read_item(items, 0), Sample)
     return (AdaptedSamples if has_samples else AdaptedDataset)(items, options)
 
 
@@ -79,6 +82,9 @@ class AdaptedSamples(AdaptedDataset):
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         return self[index].image
+
+    def fetch(self, index: int, min_side: int | None) -> Callable[[], Pixels]:
+        return self.image(index).view
 
     def image_size(self, index: int) -> tuple[int, int]:
         height, width = self._sizes[index].tolist()
