@@ -17,6 +17,7 @@ from visgraft.models.build import Graft, graft_model
 from visgraft.models.head import head_names
 from visgraft.models.stages import list_stages
 from visgraft.models.trial import require_size
+from visgraft.tasks.optimizers import is_sgd, weight_decay_for
 from visgraft.tasks.task import GraftOptions, Recipe
 
 MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
@@ -97,13 +98,13 @@ def _is_cpu_recipe(settings: Config, world: World) -> bool:
 
 
 def _rates(settings: Config, graft: Graft, may_boost: bool) -> dict[str, object]:
-    is_pretrained = graft.plan is not None
-    if settings.optim.name.lower().endswith("sgd"):
-        return {"optim.lr": 2e-3 if is_pretrained else 2e-2, "optim.weight_decay": 1e-4}
+    is_pretrained, decay = graft.plan is not None, weight_decay_for(settings.optim, 0.05)
+    if is_sgd(settings.optim):
+        return {"optim.lr": 2e-3 if is_pretrained else 2e-2, "optim.weight_decay": decay}
     if may_boost and settings.optim.lr is None:
         rate, scales = _rate_for(graft, _LAST_STAGES_BOOST), dict.fromkeys(head_names(graft.module), _HEAD_RATE)
-        return {"optim.lr": rate, "optim.lr_scales": scales, "optim.weight_decay": 0.05}
-    return {"optim.lr": _rate_for(graft, 1) if is_pretrained else 1e-3, "optim.weight_decay": 0.05}
+        return {"optim.lr": rate, "optim.lr_scales": scales, "optim.weight_decay": decay}
+    return {"optim.lr": _rate_for(graft, 1) if is_pretrained else 1e-3, "optim.weight_decay": decay}
 
 
 def _even_batch_size(images: int) -> int:

@@ -1,5 +1,5 @@
 """Fine-tuning: the recipe, the loop, and the run folder that they fill."""
 
-from visgraft.training.optimizers import OPTIMIZERS
+from visgraft.tasks.optimizers import OPTIMIZERS
 
 __all__ = ["OPTIMIZERS"]

@@ -1,7 +1,6 @@
-"""Optimisers by name, and the learning-rate schedule."""
+"""A model's optimiser, and the learning-rate schedule."""
 
 import math
-from typing import Any
 
 import torch
 from torch import nn
@@ -10,21 +9,9 @@ from torch.optim import Optimizer
 from visgraft.config.schema import OptimSettings
 from visgraft.core.errors import ConfigError
 from visgraft.core.plugins import registry_for
-from visgraft.core.registry import Registry
 from visgraft.models.freeze import matching_parameters
 from visgraft.models.stages import list_stages
-
-OPTIMIZERS = Registry("optimizer")
-
-
-@OPTIMIZERS.register
-def adamw(groups: Any, lr: float, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> Optimizer:
-    return torch.optim.AdamW(groups, lr, (betas[0], betas[1]), eps, fused=True)
-
-
-@OPTIMIZERS.register
-def sgd(groups: Any, lr: float, momentum: float = 0.9, nesterov: bool = False) -> Optimizer:
-    return torch.optim.SGD(groups, lr, momentum, nesterov=nesterov)
+from visgraft.tasks.optimizers import OPTIMIZERS
 
 
 def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:

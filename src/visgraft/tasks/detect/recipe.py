@@ -10,6 +10,7 @@ from visgraft.models.build import Graft, graft_detector
 from visgraft.models.detector_head import class_tensors
 from visgraft.models.detectors import read_framing, resized
 from visgraft.models.spec import Preprocessing
+from visgraft.tasks import optimizers
 from visgraft.tasks.task import GraftOptions, Recipe
 
 MODEL = "hf:facebook/detr-resnet-50"
@@ -40,7 +41,7 @@ class DetectRecipe(Recipe):
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         model = request.settings.model
         is_pretrained = model.pretrained or model.weights is not None
-        is_sgd = request.settings.optim.name.lower().endswith("sgd")
+        is_sgd = optimizers.is_sgd(request.settings.optim)
         names = [name for name, _ in graft.module.named_parameters()]
         # Adam moves each weight by about the learning rate a step, which would take a new head thousands of steps.
         scales = {name.rpartition(".")[0]: 20.0 for name in class_tensors(names) if is_pretrained and not is_sgd}
@@ -56,7 +57,7 @@ class DetectRecipe(Recipe):
             "model.freeze": [_BACKBONE] if has_trained_backbone and model.freeze_stages is None else [],
             "optim.lr": 1e-4 * (20 if is_sgd else 1),
             "optim.lr_scales": scales | ({_BACKBONE: 0.1} if has_trained_backbone else {}),
-            "optim.weight_decay": 1e-4,
+            "optim.weight_decay": optimizers.weight_decay_for(request.settings.optim, 1e-4),
             "optim.label_smoothing": 0.0,
             "optim.clip": None if is_sgd else 0.1,
             "optim.warmup": 0.05,
