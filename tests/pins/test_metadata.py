@@ -21,7 +21,9 @@ MODELS = {
 def trained(name, folder):
     data, model = MODELS[name]
     settings = {"weights": False, "epochs": 0, "image_size": 32, "seed": 0, "device": "cpu"}
-    return visgraft.train(data, config={"model": model}, out=folder, **settings).folder
+    # The release cropped, which is now a choice.
+    config = {"model": model, "framing": None if name == "detector" else "crop"}
+    return visgraft.train(data, config=config, out=folder, **settings).folder
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -76,6 +76,8 @@ def test_settings(tmp_path, monkeypatch, pinned, name, device):
     data, overrides, arguments = (CASES | FROM_THE_HUB)[name]()
     if device == "cuda":
         pretend_cuda(monkeypatch)
+    # The release cropped, which is now a choice.
+    overrides += () if "detector" in name else ("framing=crop",)
     record = record_of(data, tmp_path, *overrides, seed=3, device="cpu", **arguments)
     settings = {}
     for key, usual in USUAL.items():
@@ -83,7 +85,7 @@ def test_settings(tmp_path, monkeypatch, pinned, name, device):
         value = record["settings"].get(section, record["settings"])[field]
         if value != usual:
             settings[key] = "as given" if value in (DETECTOR["options"], DETECTOR_WEIGHTS) else value
-    found = {"settings": settings, "given": record["given"]}
+    found = {"settings": settings, "given": [each for each in record["given"] if each != "framing"]}
     if record["settings"]["model"]["pretrained"]:
         found |= {part: record["fingerprints"][part][:23] for part in ("weights", "normalisation")}
     assert found == pinned(found)

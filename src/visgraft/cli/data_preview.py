@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import FormatName, Overwrite, TaskName
+from visgraft.cli.options import FormatName, ImageSize, Overwrite, TaskName
 
 
 def preview(
@@ -19,7 +19,7 @@ def preview(
         str | None, Option(metavar="NAME", help="An augmentation preset, such as randaugment, detr or evaluation.")
     ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The classifier whose input to show.")] = None,
-    image_size: Annotated[int | None, Option(metavar="N", help="The input's side; a detector's shorter side.")] = None,
+    image_size: ImageSize = None,
     count: Annotated[int, Option(metavar="N", min=1, max=256, help="How many images.")] = 16,
     seed: Annotated[int | None, Option(metavar="N", help="Default: the config's, or 0.")] = None,
     overrides: Annotated[

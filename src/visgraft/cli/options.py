@@ -17,7 +17,7 @@ BatchSize = Annotated[int, typer.Option(metavar="N", help="Images a batch.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Loader threads. Default: one for each core.")]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
 ImageSize = Annotated[
-    int | None, typer.Option(metavar="N", help="The input's side; a detector's shorter side. Default: the model's own.")
+    str | None, typer.Option(metavar="N|HxW", help="The input's side, or as 96x288; a detector's shorter side.")
 ]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the model file import the code that it names.")]
 Overwrite = Annotated[

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from visgraft.cli.options import FormatName, TaskName, TrustCode, Workers, describe_metrics
+from visgraft.cli.options import FormatName, ImageSize, TaskName, TrustCode, Workers, describe_metrics
 
 
 def train(
@@ -27,7 +27,7 @@ def train(
     val: Annotated[str | None, Option(metavar="DATA", help="Validation data. Default: part of DATA.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data after the head is fitted.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Images a step, over all processes.")] = None,
-    image_size: Annotated[int | None, Option(metavar="N", help="The input's side; a detector's shorter side.")] = None,
+    image_size: ImageSize = None,
     lr: Annotated[float | None, Option(metavar="X", help="The peak learning rate.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: drawn, and recorded.")] = None,
     workers: Workers = None,

@@ -28,6 +28,8 @@ _FOLLOWERS = {
     "preset": ("epochs", "image_size", "early_size", "model.freeze_stages", *_RATES, "optim.layer_decay"),
     "epochs": ("early_epochs",),
     "image_size": ("early_size",),
+    "framing": ("augment",),
+    "augment": ("framing",),
     "data.path": ("data.val",),
     "model.name": ("model.weights", "model.pooled_blocks", "image_size", "early_size", "model.freeze_stages", *_RATES),
     "model.pretrained": _FROM_WEIGHTS,

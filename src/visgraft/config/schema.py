@@ -1,12 +1,15 @@
 """The settings of `visgraft train`. None stands for a value that the recipe works out."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=16_384)]
+_SIDE: TypeAdapter[int] = TypeAdapter(Side)
+_SIZE_AS_TEXT = re.compile(r"[0-9]{1,9}( *[xX\N{MULTIPLICATION SIGN},] *[0-9]{1,9})?")
 Share = Annotated[float, Field(ge=0, lt=1)]
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Patterns = Annotated[list[str], _ONE_OR_MANY]
@@ -15,6 +18,20 @@ CacheMode = Annotated[
     Literal["auto", "memory", "disk", "off"],
     BeforeValidator(lambda value: ("auto" if value else "off") if isinstance(value, bool) else value),
 ]
+
+
+def image_size_of(value: object) -> int | list[int]:
+    """One side, or a height and a width: numbers, or text such as "96x288"."""
+    if isinstance(value, str) and _SIZE_AS_TEXT.fullmatch(value.strip()):
+        sides = [int(side) for side in re.findall("[0-9]+", value)]
+        value = sides if len(sides) == 2 else sides[0]
+    try:
+        if isinstance(value, list | tuple):
+            height, width = map(_SIDE.validate_python, value)
+            return [height, width]
+        return _SIDE.validate_python(value)
+    except ValueError:
+        raise ValueError("should be a side from 1 to 16384, or a height and a width, such as 96x288") from None
 
 
 class _Section(BaseModel):
@@ -91,7 +108,8 @@ class Config(_Section):
     preset: Literal["probe", "default", "full"] = "default"
     epochs: Whole | None = None
     batch_size: Count | None = None
-    image_size: Side | None = None
+    image_size: Annotated[int | list[int], BeforeValidator(image_size_of)] | None = None
+    framing: Literal["whole", "crop"] | None = None
     early_size: Side | None = None
     early_epochs: Whole | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None

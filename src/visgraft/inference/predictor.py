@@ -25,25 +25,30 @@ from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec
 from visgraft.models.trial import require_size
 from visgraft.tasks.evaluate import evaluate, unpadded_batches
+from visgraft.tasks.framing import checked_size
 from visgraft.tasks.placement import place
 from visgraft.tasks.table import task_named
 from visgraft.tasks.task import Metrics, PredictOptions, Result
 
 
 def load(
-    model: PathLike, *, device: str | torch.device = "auto", image_size: int | None = None, trust_code: bool = False
+    model: PathLike,
+    *,
+    device: str | torch.device = "auto",
+    image_size: int | Sequence[int] | str | None = None,
+    trust_code: bool = False,
 ) -> "Predictor":
     """Open a run folder, a model file or "hf:org/name".
 
-    `image_size` replaces the model's own: a classifier's side, or a detector's shorter side.
+    `image_size` replaces the model's own: a side or (height, width), or a detector's shorter side.
     A file that names code of its own, such as "package.module:factory", opens only with `trust_code`.
     """
     chosen = pick_device(device)
     module, spec = read_model(model, trust_code=trust_code)
     task = task_named(spec.task, f"the task of {model}")
     if image_size is not None:
-        framing = task.framing(spec, module).at_side(side := whole_number("image_size", image_size, 1))
-        require_size(module, spec.model, framing.channels, side)
+        framing = task.framing(spec, module).at_size(size := checked_size(image_size))
+        require_size(module, spec.model, framing.channels, size if isinstance(size, tuple) else (size, size))
         spec = replace(spec, preprocessing=framing.preprocessing)
     path = expanded(model)
     return Predictor(module, spec, chosen, path if path.is_dir() else path.parent if path.exists() else None)

@@ -18,6 +18,7 @@ class Blueprint:
         classes: What the pretrained head's outputs stand for, if known.
         task: What the pretrained head was made for.
         license: That of `weights`, if known.
+        is_stored: One of our own model files describes it.
     """
 
     name: str
@@ -27,3 +28,4 @@ class Blueprint:
     classes: list[str] | None = None
     task: str = "classify"
     license: str | None = None
+    is_stored: bool = False

@@ -1,7 +1,7 @@
 """Build a model by name and graft weights onto it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import partial
@@ -109,6 +109,7 @@ def graft_model(
     new_head: bool = False,
     examples: Examples | None = None,
     earlier: WeightPlan | None = None,
+    reframe: Callable[[Blueprint, Preprocessing], Preprocessing] | None = None,
     **load_options: Any,
 ) -> Graft:
     """As `build_model`, for training on classes of your own; it also gives the plan and the preprocessing.
@@ -121,6 +122,7 @@ def graft_model(
         new_head: Keep no head at all, whatever its size and origin.
         examples: Gives a few of the user's RGB images, for `images` of `load_weights`.
         earlier: The plan of the same graft, made before. It is carried out again if it fits, and nothing is checked.
+        reframe: Gives the preprocessing to build for, in place of the one that the model and its weights come with.
     """
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
     blueprint = _resolve(name, weights, given, trust_code, load_options)
@@ -128,6 +130,8 @@ def graft_model(
     if provider.finds_boxes:
         raise ModelError(f"{name} is a detector, where a classifier is due. It trains only on data with boxes.")
     preprocessing = provider.preprocessing(blueprint, given.get("image_size", given.get("img_size")))
+    if reframe is not None:
+        preprocessing = reframe(blueprint, preprocessing)
     blueprint = replace(blueprint, options=blueprint.options | {"image_size": list(preprocessing.size)})
     module = construct(blueprint.name, blueprint.options)
     channels = blueprint.options.get("in_channels") or input_channels(module, preprocessing.size)
@@ -231,17 +235,26 @@ def _resolve(
     blueprint = replace(blueprint, options=blueprint.options | given)
     if weights is True:
         own = _open_own_weights(blueprint, reading)
+        own = own and _with_shape(own, blueprint.preprocessing)
         return replace(blueprint, weights=own, license=license_of(own, blueprint.license) if own else None)
     if weights is False or weights is None:
         return replace(blueprint, weights=None, license=None)
     location = locate(weights) if isinstance(weights, str | os.PathLike) and not is_url(weights) else None
     checkpoint = open_checkpoint(location or weights, **reading)
     try:
-        known = blueprint.preprocessing | published_preprocessing(location, checkpoint)
+        published = published_preprocessing(location, checkpoint)
     except ModelError as error:
         log.warning("%s The model's own preprocessing stands in.", error)
-        known = blueprint.preprocessing
+        published = {}
+    checkpoint, known = _with_shape(checkpoint, published), blueprint.preprocessing | published
     return replace(blueprint, weights=checkpoint, preprocessing=known, license=license_of(checkpoint))
+
+
+def _with_shape(checkpoint: Checkpoint, known: Mapping[str, Any]) -> Checkpoint:
+    """A detector's sizes are only bounds."""
+    if "size" not in known or known.get("crop_mode") == "bounded":
+        return checkpoint
+    return replace(checkpoint, aspect=known["size"][1] / known["size"][0])
 
 
 def _describe(name: PathLike, *, own_weights: bool, trust_code: bool) -> Blueprint:

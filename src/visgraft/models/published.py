@@ -19,6 +19,7 @@ def describe_published(location: Location, checkpoint: Checkpoint, *, trust_code
     if spec := ModelSpec.from_metadata(checkpoint.metadata, location.name):
         options = {"num_classes": len(spec.classes)} | spec.options if spec.classes else spec.options
         blueprint = Blueprint(spec.model, options, None, asdict(spec.preprocessing), spec.classes, spec.task)
+        blueprint = replace(blueprint, is_stored=True)
     else:
         blueprint = _describe_repository(location)
     if not trust_code:

@@ -57,6 +57,17 @@ class Preprocessing:
         if broken := next((name for name, holds in rules.items() if not holds), None):
             raise ModelError(f"the preprocessing's {broken} is {getattr(self, broken)!r}; it must be {_NEEDS[broken]}.")
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the whole image is squashed to `size`."""
+        return self.crop_mode == "squash" and self.crop_fraction == 1
+
+
+def crop_fraction_of(side: int, resized: int) -> float:
+    """The fraction for a crop of `side` pixels out of exactly `resized`. The plain quotient can round to one less."""
+    fraction = side / resized
+    return fraction if math.floor(side / fraction) == resized else math.nextafter(fraction, 0)
+
 
 _NEEDS = {
     "size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",

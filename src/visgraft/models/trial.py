@@ -37,8 +37,8 @@ def blaming_the_size(name: str, images: Tensor) -> Iterator[None]:
         ) from error
 
 
-def require_size(module: nn.Module, name: str, channels: int, side: int) -> None:
-    """Raise a `ModelError` unless the model, which is on the CPU, takes square images of that side."""
-    images = torch.zeros(1, channels, side, side)
+def require_size(module: nn.Module, name: str, channels: int, size: tuple[int, int]) -> None:
+    """Raise a `ModelError` unless the model, which is on the CPU, takes images of that height and width."""
+    images = torch.zeros(1, channels, *size)
     with blaming_the_size(name, images):
         run_without_effect(module, images)

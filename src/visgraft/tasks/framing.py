@@ -12,12 +12,25 @@ from visgraft.augment import CenterCrop, Normalize, Pipeline, Rescale, Resize, S
 from visgraft.augment.declared import build_ops
 from visgraft.augment.ops.base import Draws, Op
 from visgraft.augment.params import Params
+from visgraft.config.schema import image_size_of
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.models.channels import with_channels
 from visgraft.models.detectors import resized
+from visgraft.models.input_sizes import nearest_sizes
 from visgraft.models.spec import Preprocessing
 
 Sides = dict[str, int]
+
+ONE_SIDE = "a detector's image_size is the shorter side of its images. Give one number."
+
+
+def checked_size(given: object) -> int | tuple[int, int]:
+    """An `image_size` that was given outside the settings."""
+    try:
+        size = image_size_of(None if isinstance(given, bool) else given)
+    except ValueError as error:
+        raise ConfigError(f"image_size is {given!r}: it {error}.") from None
+    return size if isinstance(size, int) else (size[0], size[1])
 
 
 class _ResizeToCover(Resize):
@@ -47,17 +60,37 @@ class Framing:
         present = self.preprocessing
         return replace(self, preprocessing=resized(present, side) if self.pads else replace(present, size=(side, side)))
 
+    def at_size(self, size: int | tuple[int, int]) -> Self:
+        """As `at_side`, or for that height and width."""
+        if isinstance(size, int):
+            return self.at_side(size)
+        if self.pads:
+            raise ConfigError(ONE_SIDE)
+        return replace(self, preprocessing=replace(self.preprocessing, size=size))
+
+    def scaled(self, factor: float, multiple: int = 1) -> Self:
+        """The same shape with sides about `factor` times as long, in the model's `size_multiple`."""
+        height, width = self.preprocessing.size
+        size = nearest_sizes(height * width * factor**2, width / height, multiple)[0]
+        if height == width:
+            size = (max(round(height * factor / multiple), 1) * multiple,) * 2
+        return replace(self, preprocessing=replace(self.preprocessing, size=size))
+
+    def ops(self, augment: Sequence[str | Mapping[str, object]]) -> list[Op]:
+        """Those of `augment` alone. Where they state no size or interpolation, they take the model's."""
+        return build_ops(augment, self._op_defaults())
+
     def pipeline(self, augment: Sequence[str | Mapping[str, object]] = ()) -> Pipeline:
         """The ops of `augment` with the model's normalisation. Unless one resizes, evaluation's framing comes first."""
         if self.channels not in (1, 3):
             raise ModelError(
                 f"the model takes {self.channels} channels, and images are read with 3. Build it for 3 or 1."
             )
-        ops = build_ops(augment, self._op_defaults())
+        ops = self.ops(augment)
         if any(op.scales for op in ops):
             raise ConfigError("leave Normalize and Rescale out of `augment`: the model's own normalisation is added.")
         if not any(op.resizes for op in ops):
-            is_cropped = self.pads or any(op.crops for op in ops)
+            is_cropped = self.geometry()[1] is None or any(op.crops for op in ops)
             ops = [self._resize(), *([] if is_cropped else [CenterCrop(self.preprocessing.size)]), *ops]
         # Erasing fills with the mean colour or with noise, so it comes after the normalisation.
         at = next((position for position, op in enumerate(ops) if op.erases), len(ops))
@@ -70,7 +103,7 @@ class Framing:
         if self.preprocessing.crop_mode == "bounded":
             return {"shorter_side": height, "max_longer_side": width}, None
         size = {"height": height, "width": width}
-        if self.pads:
+        if self.pads or self.preprocessing.is_whole:
             return size, None
         enlarged = {name: math.floor(side / self.preprocessing.crop_fraction) for name, side in size.items()}
         if self.preprocessing.crop_mode == "squash":

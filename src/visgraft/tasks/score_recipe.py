@@ -6,6 +6,7 @@ docs/training.md gives the reasons.
 import math
 import statistics
 from collections.abc import Sequence
+from functools import partial
 
 from visgraft.config.request import Request
 from visgraft.config.schema import Config
@@ -17,6 +18,7 @@ from visgraft.models.build import Graft, graft_model
 from visgraft.models.head import head_names
 from visgraft.models.stages import list_stages
 from visgraft.models.trial import require_size
+from visgraft.tasks.input_shape import chosen_input, input_settings, stored_input
 from visgraft.tasks.optimizers import is_sgd, weight_decay_for
 from visgraft.tasks.task import GraftOptions, Recipe
 
@@ -55,7 +57,11 @@ class ScoreRecipe(Recipe):
         assert settings.model.name is not None and settings.task is not None
         if blocks := settings.model.pooled_blocks:
             options = {**options, "options": {**settings.model.options, "pooled_blocks": blocks}}
+        options = {"reframe": partial(stored_input, settings), **options}
         return graft_model(settings.model.name, num_classes=len(classes), task=settings.task, **options)
+
+    def input_options(self, request: Request, train: Dataset) -> GraftOptions:
+        return {"reframe": partial(chosen_input, request, train)}
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         settings, is_pretrained = request.settings, graft.plan is not None
@@ -65,12 +71,11 @@ class ScoreRecipe(Recipe):
         epochs = settings.epochs
         if epochs is None:
             epochs = _epochs(settings, steps_an_epoch, is_pretrained, is_cpu_recipe)
-        height, width = graft.preprocessing.size
         defaults: dict[str, object] = {
-            "augment": list(self.augment),
+            **input_settings(graft.preprocessing),
+            "augment": self.default_augment(graft.preprocessing),
             "batch_size": batch_size,
             "epochs": epochs,
-            "image_size": height if height == width else None,
             "model.fit_head": (is_pretrained and settings.model.keep_classes is None) or settings.preset == "probe",
             # New statistics would change the features under the head that was just fitted to them.
             "model.batchnorm": "hold" if is_pretrained else "update",
@@ -151,7 +156,7 @@ def _smaller_size(graft: Graft) -> int | None:
     if height != width or side < 128:
         return None
     try:
-        require_size(graft.module, graft.name, len(graft.preprocessing.mean), side)
+        require_size(graft.module, graft.name, len(graft.preprocessing.mean), (side, side))
     except ModelError:
         return None
     return side

@@ -84,10 +84,18 @@ class Recipe(ABC):
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         """Fill in all the rest."""
 
-    def preprocessing(self, settings: Config, classes: Sequence[str]) -> Preprocessing:
-        """That of the model, as far as it can be known without fetching weights."""
+    def input_options(self, request: Request, train: Dataset) -> GraftOptions:
+        """What `graft` needs to fit a new run's input to its data."""
+        return {}
+
+    def default_augment(self, preprocessing: Preprocessing) -> list[str | dict[str, object]]:
+        return list(self.augment)
+
+    def preprocessing(self, request: Request, train: Dataset) -> Preprocessing:
+        """That of a new run, as far as it can be known without fetching weights."""
+        settings = request.settings
         options = {"weights": False, "image_size": settings.image_size, "options": settings.model.options}
-        return self.graft(settings, classes, options).preprocessing
+        return self.graft(settings, train.classes, {**options, **self.input_options(request, train)}).preprocessing
 
 
 class Objective(ABC, Generic[Outputs]):

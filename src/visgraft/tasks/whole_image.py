@@ -1,7 +1,6 @@
 """What tasks share whose truth may lie anywhere in the picture, and whose head is fitted by ridge regression."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +22,7 @@ _POOLED_BLOCKS = [2, 5, 8, 11]
 
 
 class WholeImageRecipe(ScoreRecipe):
-    """Nothing is cropped, in training or afterwards: a crop can cut off a tag, or change a count."""
+    """No default op crops: a crop can cut off a tag, or change a count."""
 
     unusable: Sequence[str] = ("optim.label_smoothing", "optim.class_weights")
 
@@ -33,9 +32,9 @@ class WholeImageRecipe(ScoreRecipe):
         return chosen.with_defaults({"model.pooled_blocks": _POOLED_BLOCKS}) if is_default else chosen
 
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
+        settings = settings.model_copy(update={"framing": settings.framing or "whole"})
         # A pretrained head of the same size scores something else.
-        graft = super().graft(settings, classes, {**options, "new_head": True})
-        return replace(graft, preprocessing=replace(graft.preprocessing, crop_mode="squash", crop_fraction=1.0))
+        return super().graft(settings, classes, {**options, "new_head": True})
 
 
 class RidgeObjective(ScoreObjective):

@@ -21,7 +21,7 @@ from visgraft.models.trial import blaming_the_size
 from visgraft.runs.tensorboard import require_tensorboard
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.placement import place
-from visgraft.tasks.task import Objective
+from visgraft.tasks.task import GraftOptions, Objective
 from visgraft.training.best import Best
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.head_fit import fit_head, manageable_part
@@ -35,10 +35,13 @@ _LOAD_OPTIONS = {"weights_ema": "ema", "checksum": "checksum", "rename": "rename
 _EXAMPLES = 8
 
 
-def graft(config: Config, weights: Any, inputs: Inputs, trust_code: bool, earlier: WeightPlan | None) -> Graft:
+def graft(
+    config: Config, weights: Any, inputs: Inputs, trust_code: bool, earlier: WeightPlan | None, chosen: GraftOptions
+) -> Graft:
     """The model with its starting weights.
 
-    `weights` stands in for `model.weights` when it is a live mapping. `earlier` is the plan of a run that goes on.
+    `weights` stands in for `model.weights` when it is a live mapping. `earlier` is the plan of a run that goes on,
+    and `chosen` holds the `input_options` of a new one.
     """
     settings = config.model
     source = weights if weights is not None else settings.weights or settings.pretrained
@@ -56,7 +59,7 @@ def graft(config: Config, weights: Any, inputs: Inputs, trust_code: bool, earlie
         "examples": partial(_examples, inputs.train),
         "earlier": earlier,
     }
-    return inputs.task.recipe.graft(config, inputs.train.classes, options)
+    return inputs.task.recipe.graft(config, inputs.train.classes, {**options, **chosen})
 
 
 def _examples(dataset: Dataset) -> list[Pixels]:

@@ -45,10 +45,11 @@ def write_preview(request: Request, path: Path, count: int, *, overwrite: bool =
     )
     task, seed = task_named(dataset.task), settings.seed or 0
     request = request.with_defaults({"task": task.name})
-    settings = task.recipe.choose_model(request, setup(seed, settings.device), has_own_weights=False).settings
-    preprocessing = task.recipe.preprocessing(settings, dataset.classes)
+    request = task.recipe.choose_model(request, setup(seed, settings.device), has_own_weights=False)
+    settings, preprocessing = request.settings, task.recipe.preprocessing(request, dataset)
     framing = Framing(preprocessing, task.pads, channels=len(preprocessing.mean))
-    ops = framing.pipeline(task.recipe.augment if settings.augment is None else settings.augment).ops
+    augment = task.recipe.default_augment(preprocessing) if settings.augment is None else settings.augment
+    ops = framing.pipeline(augment).ops
     mean, std = map(np.array, framing.normalisation)
     pipeline = Pipeline([*ops, Normalize(-mean / std, 1 / (255 * std))])
 

@@ -57,7 +57,7 @@ def train(
     val: Any = None,
     epochs: int | None = None,
     batch_size: int | None = None,
-    image_size: int | None = None,
+    image_size: int | Sequence[int] | str | None = None,
     lr: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
@@ -73,6 +73,7 @@ def train(
         task: "classify", "multilabel", "regress" or "detect". By default it is told from the data.
         format: Such as "folder" or "coco", where the data can be read in several ways.
         weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
+        image_size: A side, or (height, width). For a detector, the shorter side.
         config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
         overrides: Any setting by its dotted name, such as "optim.clip=1".
         trust_code: Let a model file that is given as `model` import the code that it names.
@@ -136,8 +137,10 @@ def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trus
     if not stored:
         task.refuse_unusable(request.settings)
         request = task.recipe.choose_model(request, world, has_own_weights=tensors is not None)
+    earlier = _stored_weight_plan(folder) if stored else None
+    chosen = {} if stored else task.recipe.input_options(request, inputs.train)
     try:
-        grafted = graft(request.settings, tensors, inputs, trust_code, _stored_weight_plan(folder) if stored else None)
+        grafted = graft(request.settings, tensors, inputs, trust_code, earlier, chosen)
     except DownloadError as error:
         if has_own_weights or request.settings.model.weights is None:
             raise

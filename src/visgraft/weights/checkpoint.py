@@ -32,6 +32,7 @@ class Checkpoint:
         network: The network that the tensors belong to, if it can be run.
         read_config: Gives the `config.json` beside the weights, or {}.
         read_card: Gives the licence's fields in the model card beside the weights, or {}.
+        aspect: Width over height of the inputs that the weights were trained on, if known.
     """
 
     tensors: Mapping[str, Tensor] = field(repr=False)
@@ -47,3 +48,4 @@ class Checkpoint:
     settings: Mapping[str, Settings] = field(default_factory=dict, repr=False)
     read_config: Callable[[], Mapping[str, Any]] = field(default=dict, repr=False)
     read_card: Callable[[], Mapping[str, object]] = field(default=dict, repr=False)
+    aspect: float | None = None

@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 
 from visgraft.weights.network import CannotRun, Network
+from visgraft.weights.steps import grid_of
 from visgraft.weights.tracing.twin import call, quiet_run
 from visgraft.weights.trust import harmless_part, size_limited
 
@@ -112,7 +113,12 @@ def _timm_model(config: Config, tensors: Mapping[str, Tensor], size: tuple[int, 
     wanted = model.state_dict()
     if lacking := [name for name, _ in model.named_parameters() if name not in tensors]:
         raise NotItsConfig(f"the file lacks its {lacking[0]}")
-    fitted = {name: _at_size(tensors[name], like.shape) for name, like in wanted.items() if name in tensors}
+    fitted = {name: tensors[name] for name in wanted if name in tensors}
+    # A table of 7x28 positions has the shape of one of 14x14.
+    is_reshaped = size[0] != size[1] and list(size) != list(pretrained.get("input_size", ()))[1:]
+    for name, tensor in fitted.items():
+        if tensor.shape != wanted[name].shape or (is_reshaped and name.endswith("pos_embed")):
+            fitted[name] = _at_size(tensor, wanted[name].shape, size)
     model.load_state_dict(fitted, strict=False, assign=True)
     return model
 
@@ -154,24 +160,22 @@ def _take_size(model: nn.Module, size: tuple[int, ...]) -> None:
         stated, patch = getattr(patches, "image_size", None), getattr(patches, "patch_size", None)
         if isinstance(table, nn.Parameter) and isinstance(stated, tuple | list) and tuple(stated) != size and patch:
             old, new = ((sides[0] // patch[0]) * (sides[1] // patch[1]) for sides in (stated, size))
-            if size[0] != size[1]:
-                raise CannotRun("it has positions for square images only")
             shape = (1, table.shape[1] - old + new, table.shape[2])
-            module.position_embeddings = nn.Parameter(_at_size(table, shape), requires_grad=False)
+            module.position_embeddings = nn.Parameter(_at_size(table, shape, size), requires_grad=False)
             module.image_size, patches.image_size, patches.num_patches = size, size, new  # type: ignore[union-attr, assignment]
+            # Some resample the table again for any image that is not square, as if the table were.
+            module.interpolate_pos_encoding = lambda *_, fitted=module.position_embeddings: fitted  # type: ignore[assignment]
 
 
-def _at_size(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The tensor itself or, if it is a square table of positions for another size, resampled."""
-    if tensor.shape == shape:
-        return tensor
+def _at_size(tensor: Tensor, shape: tuple[int, ...], size: tuple[int, ...]) -> Tensor:
+    """A square table of positions, resampled to `shape` for images of `size`."""
     from timm.layers import resample_abs_pos_embed
 
     leading = tensor.shape[1] - int(tensor.shape[1] ** 0.5) ** 2 if tensor.ndim == 3 else 0
-    side = int((shape[1] - leading) ** 0.5) if tensor.ndim == 3 else 0
-    if tensor.ndim != 3 or side * side + leading != shape[1]:
+    height, width = grid_of(max(shape[1] - leading, 0), size[1] / size[0]) if tensor.ndim == 3 else (0, 0)
+    if tensor.ndim != 3 or height * width + leading != shape[1]:
         raise CannotRun("it is made for another image size")
-    return resample_abs_pos_embed(tensor, [side, side], num_prefix_tokens=leading)
+    return resample_abs_pos_embed(tensor, [height, width], num_prefix_tokens=leading)
 
 
 class _Uninitialised(TorchFunctionMode):

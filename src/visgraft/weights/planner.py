@@ -132,7 +132,7 @@ def make_plan(
         raise Refusal("`keep_classes` needs a head that reads the same features in both", "Leave `keep_classes` out.")
 
     notes = [f"{layer} stays as initialised: {why}" for layer, why in found.new.items()]
-    adapter = Adapter(model, keep_classes, conventions.spare_class_last, dict(file.notes))
+    adapter = Adapter(model, keep_classes, conventions.spare_class_last, dict(file.notes), checkpoint.aspect)
     entries = adapter.entries(found, file, skipped_in_model)
     notes += adapter.notes
     entries += _constant_entries(constants, found, source, target, skipped_in_file)

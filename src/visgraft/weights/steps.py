@@ -57,12 +57,11 @@ def _channels(tensor: Tensor, count: int) -> Tensor:
 
 def _resize(tensor: Tensor, leading: int, height: int, width: int, new_height: int, new_width: int) -> Tensor:
     """Resample a grid of position vectors, leaving the `leading` vectors of class tokens as they are."""
-    from timm.layers import resample_abs_pos_embed
-
     table = tensor.reshape(1, leading + height * width, tensor.shape[-1])
-    if height * width == new_height * new_width:
-        raise ValueError("both grids have the same number of places")
-    return resample_abs_pos_embed(table, [new_height, new_width], [height, width], num_prefix_tokens=leading)
+    # As timm does it, but some of its versions leave a table alone that keeps its number of places.
+    grid = table[:, leading:].float().unflatten(1, (height, width)).permute(0, 3, 1, 2)
+    grid = torch.nn.functional.interpolate(grid, (new_height, new_width), mode="bicubic", antialias=True)
+    return torch.cat([table[:, :leading], grid.flatten(2).mT.to(table.dtype)], dim=1)
 
 
 def _weight_norm(direction: Tensor, length: Tensor) -> Tensor:
@@ -162,3 +161,8 @@ def _parsed(text: str) -> tuple[str, list[float], int | None]:
 
 def _operand_count(name: str, numbers: Sequence[float], available: int) -> int:
     return _MERGES[name][0] if name in _MERGES else int(numbers[0]) if numbers else available
+
+
+def grid_of(cells: int, aspect: float) -> tuple[int, int]:
+    """The grid of positions, `aspect` times as wide as high, that comes nearest to so many cells."""
+    return round((cells / aspect) ** 0.5), round((cells * aspect) ** 0.5)

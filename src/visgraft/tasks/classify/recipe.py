@@ -4,6 +4,8 @@ from visgraft.config.request import Request
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
+from visgraft.models.spec import Preprocessing
+from visgraft.tasks.input_shape import slight_shift
 from visgraft.tasks.score_recipe import ScoreRecipe
 
 # Past this ratio of the commonest class to the rarest, the rare ones need help.
@@ -13,6 +15,11 @@ _UNBALANCED = 5
 class ClassifyRecipe(ScoreRecipe):
     augment = ({"name": "RandomResizedCrop", "scale": [0.35, 1.0]}, {"name": "HorizontalFlip"})
     starts_small = True
+
+    def default_augment(self, preprocessing: Preprocessing) -> list[str | dict[str, object]]:
+        if preprocessing.is_whole:
+            return [slight_shift(preprocessing), {"name": "HorizontalFlip"}]
+        return list(self.augment)
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         assert train.truth is not None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from visgraft.config.request import Request
 from visgraft.config.schema import Config
+from visgraft.core.errors import ConfigError
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft, graft_detector
@@ -11,6 +12,7 @@ from visgraft.models.detector_head import class_tensors
 from visgraft.models.detectors import read_framing, resized
 from visgraft.models.spec import Preprocessing
 from visgraft.tasks import optimizers
+from visgraft.tasks.framing import ONE_SIDE
 from visgraft.tasks.task import GraftOptions, Recipe
 
 MODEL = "hf:facebook/detr-resnet-50"
@@ -24,9 +26,12 @@ class DetectRecipe(Recipe):
     augment = ("HorizontalFlip",)
     unusable = (
         "preset", "early_size", "model.fit_head", "model.pooled_blocks", "optim.label_smoothing", "optim.class_weights",
+        "framing",
     )  # fmt: skip
 
     def choose_model(self, request: Request, world: World, has_own_weights: bool) -> Request:
+        if isinstance(request.settings.image_size, list):
+            raise ConfigError(ONE_SIDE)
         side = _CPU_IMAGE_SIZE if world.device.type == "cpu" else None
         return request.with_defaults({"model.name": MODEL, "image_size": side})
 
@@ -34,9 +39,10 @@ class DetectRecipe(Recipe):
         assert settings.model.name is not None
         return graft_detector(settings.model.name, classes=classes, **options)
 
-    def preprocessing(self, settings: Config, classes: Sequence[str]) -> Preprocessing:
+    def preprocessing(self, request: Request, train: Dataset) -> Preprocessing:
         """DETR's, which spares fetching the detector."""
-        return resized(Preprocessing(**read_framing({})), settings.image_size)
+        assert not isinstance(request.settings.image_size, list)
+        return resized(Preprocessing(**read_framing({})), request.settings.image_size)
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         model = request.settings.model

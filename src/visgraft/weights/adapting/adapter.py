@@ -7,7 +7,7 @@ from math import prod
 from torch import Tensor, nn
 
 from visgraft.weights.adapting.biases import Biases, bias_parts
-from visgraft.weights.adapting.positions import fit_positions
+from visgraft.weights.adapting.positions import fit_positions, has_other_grid
 from visgraft.weights.adapting.rows import halves_swapped, share_rows
 from visgraft.weights.matching.gated import is_reversed
 from visgraft.weights.matching.heads import is_positions
@@ -25,14 +25,15 @@ class Adapter:
     keep_classes: Sequence[int] | None
     spare_class_last: bool
     notes: dict[str, None]
+    aspect: float | None = None
 
     def entries(self, found: Match, tensors: Mapping[str, Tensor], skipped: Collection[str]) -> list[Entry]:
         """`tensors` are the file's. Nothing is asked of a layer whose tensors are all among the model's `skipped`."""
         pairs = [pair for pair in found.pairs if any(name not in skipped for name in pair.target.tensor_names)]
-        tables = [pair for pair in pairs if _is_other_table(pair)]
+        tables = [pair for pair in pairs if self._is_other_table(pair)]
         entries = {entry.target: entry for pair in pairs if pair not in tables for entry in self._entries(pair)}
         for pair in tables:
-            changed, notes = fit_positions(pair, found.pairs, self.model)
+            changed, notes = fit_positions(pair, found.pairs, self.model, self.aspect)
             entries |= {entry.target: entry for entry in changed}
             self.notes |= dict.fromkeys(notes)
         entries = {name: entry for name, entry in entries.items() if name and name not in skipped}
@@ -91,8 +92,6 @@ class Adapter:
     def _note(self, text: str) -> None:
         self.notes[text] = None
 
-
-def _is_other_table(pair: Pair) -> bool:
-    if pair.is_output or not (is_positions(pair.source) or is_positions(pair.target)):
-        return False
-    return prod(pair.source.parts["weight"][0].shape) != prod(pair.target.parts["weight"][0].shape)
+    def _is_other_table(self, pair: Pair) -> bool:
+        is_table = not pair.is_output and (is_positions(pair.source) or is_positions(pair.target))
+        return is_table and has_other_grid(pair, self.model, self.aspect)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from math import isqrt, prod
+from math import prod
 from typing import NamedTuple
 
 from torch import nn
@@ -11,7 +11,7 @@ from visgraft.weights.adapting.rows import entry_of
 from visgraft.weights.matching.match import Pair
 from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.words import words
-from visgraft.weights.steps import Entry, combined, step
+from visgraft.weights.steps import Entry, combined, grid_of, step
 
 _MOST_LEADING_TOKENS = 8
 # The order in which they stand before the patches.
@@ -26,13 +26,26 @@ class _Table(NamedTuple):
     width: int
 
 
-def fit_positions(pair: Pair, pairs: Sequence[Pair], model: nn.Module) -> tuple[list[Entry], list[str]]:
+def has_other_grid(pair: Pair, model: nn.Module, aspect: float | None) -> bool:
+    """Whether the two tables differ in size, or in shape alone, as 14x14 and 7x28 do. `aspect` is the file's."""
+    old, new = _rows(pair)
+    if prod(pair.source.parts["weight"][0].shape) != prod(pair.target.parts["weight"][0].shape):
+        return True
+    if aspect is None or (stated := _stated_grid(model)) is None:
+        return False
+    theirs, ours = set(_readings(old, None, aspect)), set(_readings(new, stated))
+    return theirs.isdisjoint(ours) and any(one.leading == other.leading for one in theirs for other in ours)
+
+
+def fit_positions(
+    pair: Pair, pairs: Sequence[Pair], model: nn.Module, aspect: float | None
+) -> tuple[list[Entry], list[str]]:
     """The table's entry and those of the tokens that change with it, and notes on both."""
     (source,), (target,) = pair.source.parts["weight"], pair.target.parts["weight"]
     assert target.name is not None
     tokens, width = _tokens(pairs, target.shape[-1]), target.shape[-1]
     starts = [0, *accumulate(prod(token.target.shape) // width for token in tokens)]
-    old, new = _read_both(pair, _stated_grid(model), starts)
+    old, new = _read_both(pair, _stated_grid(model), starts, aspect)
     notes, entries, steps = [], [], []
     if old.leading != new.leading:
         rows = prod(source.shape) // width
@@ -72,19 +85,26 @@ def _tokens(pairs: Sequence[Pair], width: int) -> list[Pair]:
     return [] if any(len(kind) > 1 for kind in kinds) else [pair for kind in kinds for pair in kind]
 
 
-def _read_both(pair: Pair, stated: tuple[int, int] | None, token_counts: Sequence[int]) -> tuple[_Table, _Table]:
+def _rows(pair: Pair) -> list[tuple[int, ...]]:
+    """How the vectors of the file's table and of the model's are laid out."""
     shapes = (layer.parts["weight"][0].shape for layer in (pair.source, pair.target))
-    old, new = (tuple(size for size in shape[:-1] if size != 1) for shape in shapes)
+    return [tuple(size for size in shape[:-1] if size != 1) for shape in shapes]
+
+
+def _read_both(
+    pair: Pair, stated: tuple[int, int] | None, token_counts: Sequence[int], aspect: float | None
+) -> tuple[_Table, _Table]:
+    old, new = _rows(pair)
     options = [
         (theirs, ours)
-        for theirs in _readings(old, None)
+        for theirs in _readings(old, None, aspect or 1)
         for ours in _readings(new, stated)
         if theirs.leading == ours.leading or {theirs.leading, ours.leading} <= set(token_counts)
     ]
     # A model that states a grid may have been given the file's own, square or not.
     options += [
         (theirs, ours)
-        for theirs in _readings(old, stated)
+        for theirs in (() if aspect and options else _readings(old, stated))
         for ours in _readings(new, stated)
         if (theirs, ours) not in options and {theirs.leading, ours.leading} <= set(token_counts)
     ]
@@ -98,14 +118,14 @@ def _read_both(pair: Pair, stated: tuple[int, int] | None, token_counts: Sequenc
     return options[0]
 
 
-def _readings(sizes: Sequence[int], grid: tuple[int, int] | None) -> Iterator[_Table]:
-    """The ways to read a table as some tokens and `grid`, or else a square."""
+def _readings(sizes: Sequence[int], grid: tuple[int, int] | None, aspect: float = 1) -> Iterator[_Table]:
+    """The ways to read a table as some tokens and `grid`, or else a grid whose width over its height is `aspect`."""
     if len(sizes) == 2:
         yield _Table(0, *sizes)
         return
     count = prod(sizes)
     for leading in range(min(_MOST_LEADING_TOKENS, count - 1) + 1):
-        height, width = grid or (isqrt(count - leading),) * 2
+        height, width = grid or grid_of(count - leading, aspect)
         if height * width == count - leading:
             yield _Table(leading, height, width)
 
