@@ -85,7 +85,7 @@ def test_the_whole_image_is_seen_and_onnx_gives_what_predict_does(table, task, f
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     metadata = session.get_modelmeta().custom_metadata_map
     steps = json.loads(metadata["preprocessing"])
-    assert metadata["task"] == task and steps["resize"] == steps["center_crop"] == {"height": 16, "width": 16}
+    assert metadata["task"] == task and (steps["resize"], steps["center_crop"]) == ({"height": 16, "width": 16}, None)
 
     wide = np.full((16, 64, 3), 60, np.uint8)
     wide[:, :16, 0] = 220
