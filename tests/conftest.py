@@ -68,6 +68,8 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hub") and not os.environ.get("VISGRAFT_TEST_DATA"):
         pytest.skip("tests that download weights run when VISGRAFT_TEST_DATA is set")
+    if item.get_closest_marker("slow") and not os.environ.get("VISGRAFT_TEST_DATA"):
+        pytest.skip("slow tests run when VISGRAFT_TEST_DATA is set")
     if item.get_closest_marker("cuda"):
         import torch
 

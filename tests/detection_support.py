@@ -36,10 +36,10 @@ SETTINGS = {
 }
 
 
-def publish(folder, kind="detr"):
-    """Save a detector as transformers does, and return it."""
+def publish(folder, kind="detr", processor=None, **changes):
+    """Save a detector as transformers does, with a processor's file, and return it."""
     torch.manual_seed(0)
-    settings = json.loads(json.dumps(SETTINGS[kind]))
+    settings = json.loads(json.dumps(SETTINGS[kind] | changes))
     config = transformers.AutoConfig.for_model(kind, id2label=dict(enumerate(OLD_CLASSES)), **settings)
     model = transformers.AutoModelForObjectDetection.from_config(config).eval()
     with torch.no_grad():
@@ -51,7 +51,7 @@ def publish(folder, kind="detr"):
     model.save_pretrained(folder)
     is_square = SETTINGS[kind] is _REAL_TIME
     size = {"height": 64, "width": 64} if is_square else {"shortest_edge": 64, "longest_edge": 106}
-    processor = {"size": size, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    processor = processor or {"size": size, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
     (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return model
 

@@ -17,3 +17,11 @@ def tokens(page):
 
 def blocks(page, *languages):
     return [token for token in tokens(page) if token.type == "fence" and token.info in languages]
+
+
+def documented_prepare():
+    """The function that the manual gives to programs that have no visgraft."""
+    manual = PAGES["export.md"].read_text(encoding="utf-8")
+    code = next(part for part in manual.split("```python\n") if "def prepare" in part).partition("```")[0]
+    exec(code, names := {})
+    return names["prepare"]

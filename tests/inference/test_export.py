@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from manual_support import documented_prepare
 from PIL import Image
 from torch import nn
 from training_support import Tiny, command, run
@@ -41,14 +42,6 @@ def saved(folder, preprocessing=CENTER, change=lambda model: None):
 def opened(path):
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return session, session.get_modelmeta().custom_metadata_map
-
-
-def documented_prepare():
-    """The function that the manual gives to programs that have no visgraft."""
-    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
-    code = next(part for part in manual.split("```python\n") if "def prepare" in part).partition("```")[0]
-    exec(code, names := {})
-    return names["prepare"]
 
 
 @pytest.fixture

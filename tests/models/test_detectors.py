@@ -8,7 +8,6 @@ from detection_support import OLD_CLASSES, SETTINGS, publish
 from visgraft import VisgraftError
 from visgraft.models import ModelSpec, graft_model, read_model, save_model
 from visgraft.models.build import graft_detector
-from visgraft.models.detectors import read_framing
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +83,6 @@ def test_rows_that_do_not_fit_are_refused(detr, rows, message):
 
 def test_the_image_size_is_the_shorter_side(detr):
     assert graft_detector(detr[0], classes=["a"], image_size=480).preprocessing.size == (480, 800)
-    assert read_framing({"size": 600, "max_size": 900})["size"] == (600, 900)
-    assert read_framing({})["size"] == (800, 1333)
 
 
 def test_a_model_for_the_other_task_is_refused(detr):

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,20 +61,36 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False, ove
 
     task = task_named(spec.task, f"the task of {model}")
     graph, framing = task.presenter(spec).exported(module), task.framing(spec, module)
-    free_sizes, (traced, *checked) = _input_shapes(framing)
     with output.writing() as partial, torch.no_grad():
         log.info("Exporting %s.", spec.model)
         try:
-            with _silence():
-                partial.write_bytes(_convert(graph, spec, framing, traced, free_sizes).SerializeToString())
-                difference = _compare(graph, partial, checked)
-        except OSError:
-            raise
-        except Exception as error:  # The exporter and the runtime share no base class for what they cannot do.
-            raise ModelError(
-                f"cannot export {model}: {describe_fault(_root_cause(error))}. Nothing was written. The model must "
-                f"give finite outputs, and work with torch.onnx.export at any {', '.join(free_sizes.values())} size."
-            ) from error
+            return _write(graph, spec, framing, partial, model)
+        except ModelError:
+            if not framing.preprocessing.keeps_shape:
+                raise
+        fixed = replace(framing, preprocessing=replace(framing.preprocessing, crop_mode="squash", round_down_to=None))
+        exported = _write(graph, spec, fixed, partial, model)
+        log.warning(
+            "%s cannot be exported with a free height and width. The file takes images squashed to %dx%d, "
+            "so its boxes differ from those of predict for images of another shape.",
+            spec.model, *fixed.preprocessing.size,
+        )  # fmt: skip
+        return exported
+
+
+def _write(graph: ExportGraph, spec: ModelSpec, framing: Framing, path: Path, model: PathLike) -> Exported:
+    free_sizes, (traced, *checked) = _input_shapes(framing)
+    try:
+        with _silence():
+            path.write_bytes(_convert(graph, spec, framing, traced, free_sizes).SerializeToString())
+            difference = _compare(graph, path, checked)
+    except OSError:
+        raise
+    except Exception as error:  # The exporter and the runtime share no base class for what they cannot do.
+        raise ModelError(
+            f"cannot export {model}: {describe_fault(_root_cause(error))}. Nothing was written. The model must "
+            "give finite outputs, and work with torch.onnx.export at any batch size."
+        ) from error
     return Exported(tuple(free_sizes.get(axis, side) for axis, side in enumerate(traced)), difference)
 
 
@@ -82,9 +98,12 @@ def _input_shapes(framing: Framing) -> tuple[dict[int, str], list[Shape]]:
     """The axes whose size is free, then a shape to trace and others to check, which differ from it on those axes."""
     channels, (first, second) = framing.channels, framing.preprocessing.size
     # The exporter takes a size of 1 for a constant, so the traced batch is 2.
-    if framing.preprocessing.crop_mode != "bounded":
+    if not framing.preprocessing.keeps_shape:
         return {0: "batch"}, [(count, channels, first, second) for count in (2, 1, 3)]
     sizes = [(2, first, first + 32), (1, first, second), (3, first + 19, first * 2 // 3)]
+    if framing.preprocessing.pad_size:  # The graph then pads, and takes no image that is larger.
+        tall, wide = framing.preprocessing.pad_size
+        sizes = [(2, tall * 3 // 4, wide * 7 // 8), (1, tall, wide * 2 // 3), (3, tall * 2 // 3 + 1, wide)]
     return {0: "batch", 2: "height", 3: "width"}, [(count, channels, *sides) for count, *sides in sizes]
 
 
@@ -123,14 +142,16 @@ def _compare(graph: ExportGraph, path: Path, shapes: list[Shape]) -> float:
     names, largest = [output.name for output in session.get_outputs()], 0.0
     for shape in shapes:
         images = _noise(shape)
-        results = session.run(None, {"images": images.numpy()})
-        for name, found, wanted in zip(names, results, graph.module(images), strict=True):
+        results = [torch.from_numpy(each) for each in session.run(None, {"images": images.numpy()})]
+        outputs = graph.module(images)
+        for name, found, wanted in zip(names, results, outputs, strict=True):
             if not wanted.isfinite().all():
                 raise ModelError(f"its {name} are not finite, so its weights are damaged")
             if found.shape != wanted.shape:
-                raise ModelError(f"for an input of {shape}, the file's {name} have the wrong shape, {found.shape}")
+                raise ModelError(f"for an input of {shape}, the file's {name} have the wrong shape, {[*found.shape]}")
+        for name, found, wanted in zip(names, graph.in_order_of(outputs, results), outputs, strict=True):
             sizes = graph.sizes(wanted).clamp(min=torch.finfo(torch.float32).tiny)
-            difference = float(((torch.from_numpy(found) - wanted).abs() / sizes).max())
+            difference = float(((found - wanted).abs() / sizes).max())
             if not difference <= _TOLERANCE:
                 raise ModelError(
                     f"for an input of {shape}, the file's {name} differ from the model's by {difference:.2g} "

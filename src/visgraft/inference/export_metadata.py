@@ -32,11 +32,14 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
         "std": std,
         "layout": "NCHW",
     }
+    if multiple := framing.preprocessing.round_down_to:
+        preprocessing["round_down_to"] = multiple
+    rounding = f", with each side cut to a multiple of {multiple}" if multiple and multiple > 1 else ""
     cropping = f"crop its centre to {_in_words(crop)}, " if crop else ""
     words = (
         "Input `images`: float32 (batch, channel, height, width). The graph does no preprocessing. "
-        f"{_pixels_in_words(rules)} Resize the upright {'grey' if is_grey else 'RGB'} image to {_in_words(resize)} "
-        f"({interpolation}, antialiased), {cropping}"
+        f"{_pixels_in_words(rules)} Resize the upright {'grey' if is_grey else 'RGB'} image "
+        f"to {_in_words(resize) or 'its own size'} ({interpolation}, antialiased){rounding}, {cropping}"
         f"divide by 255, subtract the mean {list(mean)} and divide by the std {list(std)}. "
         f"{graph.words} The metadata's `classes` names the classes in order."
     )

@@ -252,7 +252,7 @@ def _resolve(
 
 def _with_shape(checkpoint: Checkpoint, known: Mapping[str, Any]) -> Checkpoint:
     """A detector's sizes are only bounds."""
-    if "size" not in known or known.get("crop_mode") == "bounded":
+    if "size" not in known or known.get("crop_mode") in ("bounded", "within", "none"):
         return checkpoint
     return replace(checkpoint, aspect=known["size"][1] / known["size"][0])
 

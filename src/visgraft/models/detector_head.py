@@ -19,9 +19,13 @@ class Detector(Protocol):
 
     Attributes:
         has_no_object_class: Its classes share a softmax with one for "no object". Otherwise each has a sigmoid.
+        is_repeatable_on_cuda: It can train there with deterministic kernels alone.
+        pad_size: Set it to the preprocessing's, and the model pads its images so.
     """
 
     has_no_object_class: bool
+    is_repeatable_on_cuda: bool
+    pad_size: tuple[int, int] | None
 
     def __call__(
         self, images: Tensor, padding_mask: Tensor | None = None, targets: list[dict[str, Any]] | None = None

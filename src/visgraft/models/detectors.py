@@ -21,11 +21,14 @@ from visgraft.core.errors import ModelError
 from visgraft.core.extras import require_extra
 from visgraft.models import timm_models
 from visgraft.models.blueprint import Blueprint
+from visgraft.models.detector_numerics import keep_boxes_in_float32, repeatable_kernels
+from visgraft.models.detector_processors import read_processor, resized
+from visgraft.models.first_release import is_first_release
 from visgraft.models.frozen_norm import normalise_in_place
 from visgraft.models.memory_layout import is_layout_safe
 from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
 from visgraft.models.spec import Preprocessing
-from visgraft.models.transformers_models import PREFIX, PROCESSOR_FILE, read_preprocessing
+from visgraft.models.transformers_models import PREFIX, PROCESSOR_FILE, stated_settings
 from visgraft.weights.checkpoint import Checkpoint
 from visgraft.weights.sources import Location
 from visgraft.weights.trust import is_plain, only_shapes_layers
@@ -35,13 +38,13 @@ _TASK = "detect"
 _SOFTMAX_TYPES = ("detr", "table-transformer", "yolos")
 # These measure boxes within the unpadded image. The others measure within the whole tensor.
 _MASKED_TYPES = ("detr", "table-transformer", "conditional_detr", "dab-detr", "deformable_detr")
-_TYPES = {*_SOFTMAX_TYPES, *_MASKED_TYPES, "rt_detr", "rt_detr_v2", "d_fine"}
+_REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
+_TYPES = {*_SOFTMAX_TYPES, *_MASKED_TYPES, *_REAL_TIME_TYPES}
 # Settings that say how the model was saved or where its backbone came from, and nothing about its layers.
 _BOOKKEEPING = (
     *("architectures", "auto_map", "dtype", "torch_dtype", "id2label", "label2id", "num_labels", "problem_type"),
     *("return_dict", "transformers_version", "attn_implementation", "use_pretrained_backbone", "use_timm_backbone"),
 )
-_DETR_SHORTER_SIDE = 800
 _NAMES_A_PART = re.compile(r"out_features|stage_names|\w*activation_function|decoder_method")
 _BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "swin", "convnext", "convnextv2")
 
@@ -54,6 +57,9 @@ class TransformersDetector(nn.Module):
         self.model = model
         self.has_no_object_class = model.config.model_type in _SOFTMAX_TYPES
         self._takes_mask = model.config.model_type in _MASKED_TYPES
+        # Deformable attention samples its maps with `grid_sample`.
+        self.is_repeatable_on_cuda = model.config.model_type not in ("deformable_detr", *_REAL_TIME_TYPES)
+        self.pad_size: tuple[int, int] | None = None
 
     @property
     def prefers_channels_last(self) -> bool:
@@ -67,19 +73,23 @@ class TransformersDetector(nn.Module):
 
         Its two terms are sums, not means, since only the caller knows the size of the whole step.
         """
+        images, padding_mask = self._padded(images, padding_mask)
+        # A processor that pads to a fixed size gives its boxes as shares of that.
+        measures_padding = self.pad_size is not None or not self._takes_mask
         inputs: dict[str, Any] = {"pixel_values": images}
         if self._takes_mask and padding_mask is not None:
             inputs["pixel_mask"] = (~padding_mask).long()
         if targets is not None:
-            frames = _extents(images, padding_mask if self._takes_mask else None)
+            frames = _extents(images, None if measures_padding else padding_mask)
             inputs["labels"] = [_as_label(target, frame) for target, frame in zip(targets, frames, strict=True)]
-        output = self.model(**inputs)
+        with repeatable_kernels(images):
+            output = self.model(**inputs)
 
         logits = output.logits.float()
         centres, sides = output.pred_boxes.float().split(2, dim=-1)
         scores = logits.softmax(dim=-1)[..., :-1] if self.has_no_object_class else logits.sigmoid()
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
-        if padding_mask is not None and not self._takes_mask:
+        if padding_mask is not None and measures_padding:
             boxes = boxes * (_extents(images, None) / _extents(images, padding_mask))[:, None]
         return (scores, boxes) if targets is None else (scores, boxes, self._loss_sums(output, targets))
 
@@ -90,6 +100,20 @@ class TransformersDetector(nn.Module):
         queries = getattr(self.model.config, "num_queries", None) or self.model.config.num_detection_tokens
         unmatched = max(image_count * queries - box_count, 0)
         return box_count + self.model.config.eos_coefficient * unmatched or 1.0, max(box_count, 1)
+
+    def _padded(self, images: Tensor, padding_mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """At `pad_size`, or else at the least size that the model can take."""
+        sides, config = list(images.shape[2:]), self.model.config
+        wanted = [least if side <= least else side for side, least in zip(sides, self.pad_size or sides, strict=True)]
+        if config.model_type in _REAL_TIME_TYPES:
+            # Each of their maps must be exactly twice the next.
+            fine, coarse = min(config.feat_strides), max(config.feat_strides)
+            wanted = [side + -side % coarse if -(-side // fine) % (coarse // fine) else side for side in wanted]
+        if wanted == sides:
+            return images, padding_mask
+        margins = (0, wanted[1] - sides[1], 0, wanted[0] - sides[0])
+        inside = torch.ones_like(images[:, 0]) if padding_mask is None else (~padding_mask).float()
+        return nn.functional.pad(images, margins), nn.functional.pad(inside, margins) == 0
 
     def _loss_sums(self, output: Any, targets: list[dict[str, Any]]) -> Tensor:
         # transformers has averaged over this call's images alone, which is undone here.
@@ -120,6 +144,8 @@ class TransformersDetectors(ModelProvider):
         model_class: Any = MODEL_FOR_OBJECT_DETECTION_MAPPING[config_class]
         model = model_class(config_class(**settings))
         normalise_in_place(model)
+        if not is_first_release():
+            keep_boxes_in_float32(model)
         # transformers freezes some backbones by itself, which would overrule `model.freeze`.
         for parameter_name, parameter in model.named_parameters():
             if "backbone" in parameter_name.split("."):
@@ -140,11 +166,15 @@ class TransformersDetectors(ModelProvider):
         if not self._owns_repository(location):
             return {}
         with reading(PROCESSOR_FILE, location):
-            processor = location.read_json(PROCESSOR_FILE)
-            return checked_preprocessing(read_preprocessing(processor) | read_framing(processor))
+            nested = {} if is_first_release() else location.read_json("processor_config.json")
+            processor = nested.get("image_processor") or location.read_json(PROCESSOR_FILE)
+            if not processor and not is_first_release():
+                return {}
+            return checked_preprocessing(read_processor(processor, location.read_json("config.json")["model_type"]))
 
     def preprocessing(self, blueprint: Blueprint, size: Any) -> Preprocessing:
-        return resized(Preprocessing(**read_framing({}) | blueprint.preprocessing), size)
+        own = read_processor({}, blueprint.name.removeprefix(PREFIX))
+        return resized(Preprocessing(**own | blueprint.preprocessing), size)
 
     def fine_tuning_options(self, name: str) -> dict[str, Any]:
         """Options under which a short run learns sooner: no dropout, and a loss on every decoder layer."""
@@ -202,41 +232,13 @@ def _describe_config(config: Mapping[str, Any]) -> Blueprint:
     return Blueprint(name, options | {"num_classes": len(classes)}, classes=classes, task=_TASK)
 
 
-def read_framing(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The geometry in a detector's `preprocessor_config.json`. DETR's stands in where it says nothing."""
-    size = config.get("size") or {}
-    size = {"shortest_edge": size, "longest_edge": config.get("max_size")} if isinstance(size, int) else size
-    if size.get("height"):
-        return {"size": (size["height"], size["width"]), "crop_mode": "squash", "crop_fraction": 1.0}
-    shorter = size.get("shortest_edge") or _DETR_SHORTER_SIDE
-    longer = size.get("longest_edge") or _longer_side(shorter)
-    return {"size": (shorter, longer), "crop_mode": "bounded", "crop_fraction": 1.0, "interpolation": "bilinear"}
-
-
-def resized(own: Preprocessing, side: int | None) -> Preprocessing:
-    """With another shorter side. A model that takes squares keeps to squares."""
-    if side is None:
-        return own
-    if own.crop_mode == "squash":
-        return replace(own, size=(side, side), crop_fraction=1.0)
-    return replace(own, size=(side, _longer_side(side)), crop_mode="bounded", crop_fraction=1.0)
-
-
 def _layer_settings(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that the model knows, and that are not at their defaults."""
-    options = {
-        key: value
-        for key, value in config.items()
-        if key in defaults and key not in _BOOKKEEPING and not key.startswith("_") and value != defaults[key]
-    }
+    stated = stated_settings(config, _BOOKKEEPING)
+    options = {key: value for key, value in stated.items() if key in defaults and value != defaults[key]}
     if backbone := options.pop("backbone_config", None):
-        kept = {key: value for key, value in backbone.items() if key not in _BOOKKEEPING and not key.startswith("_")}
-        options["backbone_config"] = kept
+        options["backbone_config"] = stated_settings(backbone, _BOOKKEEPING)
     return options
-
-
-def _longer_side(shorter: int) -> int:
-    return shorter * 5 // 3
 
 
 def _copied(value: Any) -> Any:

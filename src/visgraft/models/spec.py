@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from numbers import Integral
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -19,7 +20,6 @@ _FIELDS = {
     1: ("model", "options", "task", "classes", "preprocessing"),
     2: ("thresholds", "output_scale", "pixel_rules", "license"),
 }
-_PREPROCESSING_FIELDS = ("size", "crop_fraction", "crop_mode", "interpolation", "mean", "std")
 METADATA_KEY = "visgraft"
 MAX_IMAGE_SIDE = 16384
 
@@ -32,30 +32,43 @@ class Preprocessing:
         size: The input's height and width.
         crop_fraction: The image is resized to `size / crop_fraction`, and its centre is cropped to `size`.
         crop_mode: "center" keeps the aspect ratio in that resize; "squash" does not. With "bounded", for detectors,
-            nothing is cropped, and `size` is the shorter side and the cap on the longer one.
+            nothing is cropped, and `size` is the shorter side and the cap on the longer one. With "within", the
+            image keeps its shape and just fits into `size`. With "none", it keeps its size.
         mean, std: For each channel, on the 0..1 scale.
+        round_down_to: For "bounded": sides are worked out as in transformers, and cut to a multiple of this.
+        pad_size: The height and width to which a detector pads each image, at its bottom and right.
     """
 
     size: tuple[int, int] = (224, 224)
     crop_fraction: float = 0.875
-    crop_mode: Literal["center", "squash", "bounded"] = "center"
+    crop_mode: Literal["center", "squash", "bounded", "within", "none"] = "center"
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    round_down_to: int | None = None
+    pad_size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         for name in ("size", "mean", "std"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "pad_size", None if self.pad_size is None else tuple(self.pad_size))
         rules = {
-            "size": len(self.size) == 2 and all(1 <= side <= MAX_IMAGE_SIDE for side in self.size),
+            "size": _is_size(self.size),
+            "pad_size": self.pad_size is None or _is_size(self.pad_size),
+            "round_down_to": self.round_down_to is None or 1 <= self.round_down_to <= MAX_IMAGE_SIDE,
             "crop_fraction": 0.1 <= self.crop_fraction <= 1,
-            "crop_mode": self.crop_mode in ("center", "squash", "bounded"),
+            "crop_mode": self.crop_mode in ("center", "squash", "bounded", "within", "none"),
             "interpolation": self.interpolation in ("bilinear", "bicubic"),
             "mean": len(self.mean) > 0 and all(math.isfinite(value) for value in self.mean),
             "std": len(self.std) == len(self.mean) and all(0 < value < math.inf for value in self.std),
         }
         if broken := next((name for name, holds in rules.items() if not holds), None):
             raise ModelError(f"the preprocessing's {broken} is {getattr(self, broken)!r}; it must be {_NEEDS[broken]}.")
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether each image gets a size of its own."""
+        return self.crop_mode in ("bounded", "within", "none")
 
     @property
     def is_whole(self) -> bool:
@@ -69,10 +82,16 @@ def crop_fraction_of(side: int, resized: int) -> float:
     return fraction if math.floor(side / fraction) == resized else math.nextafter(fraction, 0)
 
 
+def _is_size(sides: tuple[int, ...]) -> bool:
+    return len(sides) == 2 and all(isinstance(side, Integral) and 1 <= side <= MAX_IMAGE_SIDE for side in sides)
+
+
 _NEEDS = {
+    "pad_size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",
+    "round_down_to": f"from 1 to {MAX_IMAGE_SIDE}",
     "size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",
     "crop_fraction": "from 0.1 to 1",
-    "crop_mode": "center, squash or bounded",
+    "crop_mode": "center, squash, bounded, within or none",
     "interpolation": "bilinear or bicubic",
     "mean": "one number a channel",
     "std": "one positive number a channel",
@@ -114,12 +133,15 @@ class ModelSpec:
 
     @property
     def version(self) -> int:
+        own = self.preprocessing
+        if own.round_down_to or own.pad_size or own.crop_mode in ("within", "none"):
+            return 2
         return 2 if self.license or self.thresholds or self.output_scale or self.pixel_rules != FIRST_RULES else 1
 
     def to_metadata(self) -> dict[str, str]:
         """One key only: safetensors writes several in a random order, and equal models must give equal files."""
         values = asdict(self) | {"options": without_secrets(self.options)}
-        values["preprocessing"] = {name: values["preprocessing"][name] for name in _PREPROCESSING_FIELDS}
+        values["preprocessing"] = {name: value for name, value in values["preprocessing"].items() if value is not None}
         content = {name: values[name] for number in range(1, self.version + 1) for name in _FIELDS[number]}
         try:
             return {METADATA_KEY: json.dumps(content | {"version": self.version}, sort_keys=True)}

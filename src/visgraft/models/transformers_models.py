@@ -100,15 +100,16 @@ def _wraps_timm(config: Mapping[str, Any]) -> bool:
     return "architecture" in config
 
 
+def stated_settings(config: Mapping[str, Any], ignored: Sequence[str]) -> dict[str, Any]:
+    """An empty mapping states nothing. Older versions of transformers wrote some, such as `pruned_heads`."""
+    return {key: value for key, value in config.items() if key not in ignored and key[:1] != "_" and value != {}}
+
+
 def _describe_config(config: Mapping[str, Any]) -> Blueprint:
     """From the `config.json` that transformers writes. A bare backbone has no classes."""
     name = PREFIX + config["model_type"]
     defaults = _config_class(name)().to_dict()
-    options = {
-        key: value
-        for key, value in config.items()
-        if key not in _BOOKKEEPING and not key.startswith("_") and value != defaults.get(key)
-    }
+    options = {key: value for key, value in stated_settings(config, _BOOKKEEPING).items() if value != defaults.get(key)}
     options["in_channels"] = options.pop("num_channels", 3)
     classes = None
     if any("ForImageClassification" in kind for kind in config.get("architectures") or ()):

@@ -15,7 +15,7 @@ from visgraft.augment.params import Params
 from visgraft.config.schema import image_size_of
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.models.channels import with_channels
-from visgraft.models.detectors import resized
+from visgraft.models.detector_processors import framed_size, resized
 from visgraft.models.input_sizes import nearest_sizes
 from visgraft.models.spec import Preprocessing
 
@@ -38,6 +38,21 @@ class _ResizeToCover(Resize):
 
     def write(self, params: Params, draws: Draws) -> None:
         self._resize(params, np.rint(params.sizes / (params.sizes / self.size).min(axis=1, keepdims=True)))
+
+
+class _ResizeAsProcessor(Resize):
+    """Keeps the image's shape, at the very size that a detector's processor gives it."""
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        is_bounded = preprocessing.crop_mode == "bounded"
+        super().__init__(preprocessing.size[0] if is_bounded else preprocessing.size, preprocessing.interpolation)
+        self._preprocessing = preprocessing
+
+    def write(self, params: Params, draws: Draws) -> None:
+        self._resize(params, [framed_size(self._preprocessing, *size) for size in params.sizes.tolist()])
+
+    def source_side(self) -> float:
+        return math.inf if self._preprocessing.crop_mode == "none" else super().source_side()
 
 
 @dataclass(frozen=True)
@@ -102,6 +117,8 @@ class Framing:
         height, width = self.preprocessing.size
         if self.preprocessing.crop_mode == "bounded":
             return {"shorter_side": height, "max_longer_side": width}, None
+        if self.preprocessing.keeps_shape:
+            return {"max_height": height, "max_width": width} if self.preprocessing.crop_mode == "within" else {}, None
         size = {"height": height, "width": width}
         if self.pads or self.preprocessing.is_whole:
             return size, None
@@ -118,12 +135,15 @@ class Framing:
         return torch.arange(math.prod(shape), device=device).sin().view(shape)
 
     def _op_defaults(self) -> dict[str, object]:
-        size, is_bounded = self.preprocessing.size, self.preprocessing.crop_mode == "bounded"
+        size, is_bounded = self.preprocessing.size, self.preprocessing.keeps_shape
         sizes = {"size": size[0], "max_size": size[1]} if is_bounded else {"size": size}
         return {**sizes, "interpolation": self.preprocessing.interpolation}
 
     def _resize(self) -> Op:
         interpolation = self.preprocessing.interpolation
+        own = self.preprocessing
+        if own.keeps_shape and (own.crop_mode != "bounded" or own.round_down_to):
+            return _ResizeAsProcessor(own)
         match self.geometry()[0]:
             case {"shorter_side": side, **more}:
                 return Resize(side, interpolation, max_size=more.get("max_longer_side"))

@@ -185,7 +185,8 @@ class Result(Protocol):
 class ExportGraph:
     """`module` gives a tuple of the named `outputs`, which `words` explain. `metadata` is the task's own.
 
-    `sizes` gives what a difference in each element of an output is measured against.
+    `sizes` gives what a difference in each element of an output is measured against. `in_order_of` takes the
+    module's outputs and a file's, and gives the file's as they are to be compared.
     """
 
     module: nn.Module
@@ -193,6 +194,7 @@ class ExportGraph:
     words: str
     metadata: Mapping[str, str] = field(default_factory=dict)
     sizes: Callable[[Tensor], Tensor] = lambda output: output.abs().max()
+    in_order_of: Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]] = lambda wanted, found: found
 
 
 class Presenter(ABC, Generic[Outputs]):

@@ -16,6 +16,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft
+from visgraft.models.first_release import as_first_release
 from visgraft.models.spec import ModelSpec
 from visgraft.models.trial import blaming_the_size
 from visgraft.runs.tensorboard import require_tensorboard
@@ -59,7 +60,8 @@ def graft(
         "examples": partial(_examples, inputs.train),
         "earlier": earlier,
     }
-    return inputs.task.recipe.graft(config, inputs.train.classes, {**options, **chosen})
+    with as_first_release(inputs.train.pixel_rules.revision == 1):
+        return inputs.task.recipe.graft(config, inputs.train.classes, {**options, **chosen})
 
 
 def _examples(dataset: Dataset) -> list[Pixels]:

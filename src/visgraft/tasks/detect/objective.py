@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
+from visgraft.core.errors import ConfigError
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.header import stored_shape
@@ -46,6 +48,14 @@ class Detection(Objective[Queries]):
         super().__init__(spec, model, framing)
         require_detect_extra()
         self._detector = cast(Detector, model)
+        self._detector.pad_size = framing.preprocessing.pad_size
+
+    def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
+        if settings.deterministic and next(model.parameters()).is_cuda and not self._detector.is_repeatable_on_cuda:
+            raise ConfigError(
+                f"{self.spec.model} cannot train with deterministic=true on CUDA, where torch has no repeatable kernel "
+                "for its attention (grid_sample). Leave that setting out, or use --device cpu or a model such as DETR."
+            )
 
     def outputs(self, model: nn.Module, batch: Batch) -> Queries:
         targets = batch.targets if batch.targets and "boxes" in batch.targets[0] else None

@@ -9,7 +9,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft, graft_detector
 from visgraft.models.detector_head import class_tensors
-from visgraft.models.detectors import read_framing, resized
+from visgraft.models.detector_processors import read_processor, resized
 from visgraft.models.spec import Preprocessing
 from visgraft.tasks import optimizers
 from visgraft.tasks.framing import ONE_SIDE
@@ -42,7 +42,7 @@ class DetectRecipe(Recipe):
     def preprocessing(self, request: Request, train: Dataset) -> Preprocessing:
         """DETR's, which spares fetching the detector."""
         assert not isinstance(request.settings.image_size, list)
-        return resized(Preprocessing(**read_framing({})), request.settings.image_size)
+        return resized(Preprocessing(**read_processor({}, "detr")), request.settings.image_size)
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         model = request.settings.model

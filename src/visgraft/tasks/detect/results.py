@@ -1,6 +1,7 @@
 """What a detector says about an image."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import cast
 
 from PIL import Image
 from torch import nn
@@ -8,8 +9,11 @@ from torch import nn
 from visgraft.core.batch import Batch
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
+from visgraft.models.detector_head import Detector
 from visgraft.report.draw import draw_boxes
 from visgraft.report.markup import Html
+from visgraft.tasks.detect.export import Traceable, in_order_of
+from visgraft.tasks.detect.metrics import require_detect_extra
 from visgraft.tasks.detect.objective import Queries
 from visgraft.tasks.detect.report import detector_sections
 from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter, Result
@@ -86,4 +90,6 @@ class DetectPresenter(Presenter[Queries]):
             "Output `scores`: (batch, query, class), probabilities. Output `boxes`: (batch, query, 4), "
             "x1, y1, x2, y2 as shares of the image's width and height, not clipped. Do not pad the images."
         )
-        return ExportGraph(model, ("scores", "boxes"), words)
+        require_detect_extra()
+        cast(Detector, model).pad_size = self.spec.preprocessing.pad_size
+        return ExportGraph(Traceable(model), ("scores", "boxes"), words, in_order_of=in_order_of)

@@ -1,0 +1,48 @@
+"""A detector as the ONNX exporter can trace it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+class Traceable(nn.Module):
+    def __init__(self, detector: nn.Module) -> None:
+        super().__init__()
+        self.detector = detector
+        self.train(detector.training)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if not torch.compiler.is_exporting():
+            return self.detector(images)
+        # ONNX has no op for transformers' checks on values.
+        with patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"), _FreeSizes():
+            return self.detector(images)
+
+
+class _FreeSizes(TorchFunctionMode):
+    """Deformable DETR gives its maps' sizes to two functions that would fix them at those of the traced image."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        options = kwargs or {}
+        if function is torch.as_tensor and isinstance(args[0], list):
+            return torch.tensor(*args, **options)
+        if function is torch.linspace and len(args) == 3 and isinstance(args[2], torch.SymInt):
+            start, end, count = (torch.scalar_tensor(value) for value in args)
+            return start + torch.arange(args[2], **options) * ((end - start) / (count - 1).clamp(min=1))
+        return function(*args, **options)
+
+
+def in_order_of(wanted: Sequence[Tensor], found: Sequence[Tensor]) -> list[Tensor]:
+    """`found` with each image's queries as in `wanted`. Some detectors rank theirs, and rounding swaps near ties."""
+    from scipy.optimize import linear_sum_assignment
+
+    distances = torch.cdist(torch.cat(list(wanted), dim=2), torch.cat(list(found), dim=2), p=1).nan_to_num(1e9, 1e9)
+    order = torch.stack([torch.from_numpy(linear_sum_assignment(each)[1]) for each in distances.numpy()])
+    return [output.take_along_dim(order[..., None], dim=1) for output in found]
