@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from visgraft.core.documents import MAX_YAML_BYTES, parse_yaml, read_document
+from visgraft.core.documents import MAX_BYTES, parse_yaml, read_document
 from visgraft.core.errors import ConfigError
 
 
@@ -80,7 +80,11 @@ REFUSALS = [
     ("a: 1\n---\nb: 2", "file.yaml", "line 3: a second document"),
     (LAUGHS, "file.yaml", "aliases expand to more than"),
     ("- " * 5000, "file.yaml", "nested more than 100"),
-    (b"#" * (MAX_YAML_BYTES + 1), "file.yaml", "limit of 4 MiB"),
+    (b"#" * (MAX_BYTES + 1), "file.yaml", "limit of 1 MiB"),
+    (b"[" + b"0," * MAX_BYTES + b"0]", "file.json", "over the limit of 1 MiB"),
+    ("- 1\n" * 20_001, "file.yaml", "limit of 20,000 entries"),
+    ("[" + "[[[1]]]," * 6000 + "]", "file.yaml", "20,000 entries"),
+    ("- - - - - 1\r" * 6000, "file.yaml", "of 20,000 entries"),
     (b"a: caf\xe9\n", "file.yaml", "UTF-8"),
     ('{"a": 1, "a": 2}', "file.json", "duplicate key 'a'"),
     ('{\n"a": 1,\n"b"}', "file.json", "file.json, line 3"),

@@ -1,8 +1,6 @@
 """The `visgraft` command. Each command imports the library inside its function, which keeps `--help` quick."""
 
-import io
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +9,9 @@ from typer.core import TyperGroup
 
 from visgraft import __version__
 from visgraft.cli import data, evaluate, export, predict, train, weights
+from visgraft.cli.failure import one_message
 from visgraft.core.device_faults import naming_device_faults
-from visgraft.core.errors import VisgraftError
+from visgraft.core.stdout import printing_results
 from visgraft.core.urls import hide_secrets
 
 
@@ -58,16 +57,8 @@ def _options(
 
 def main() -> None:
     """Run the command line. A user's mistake ends with one message and exit status 2."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # File names that are not valid text keep their bytes.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         # torch maps large activations afresh at every step, and huge pages spare most of the faults that follow.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    try:
-        with naming_device_faults():
-            app(prog_name="visgraft")
-    except VisgraftError as error:
-        from visgraft.core.console import printable
-
-        print(printable(f"error: {error}"), file=sys.stderr)
-        sys.exit(2)
+    with one_message(), printing_results(), naming_device_faults():
+        app(prog_name="visgraft")

@@ -27,7 +27,7 @@ def check(
 ) -> None:
     """Count a dataset's classes, and find damaged files, duplicates and bad boxes.
 
-    The exit status is 2 if something was found that would stop training.
+    The exit status is 2 if something was found that would stop training, or evaluation on the test split.
     """
     from visgraft.data.check import check_data
     from visgraft.data.check_text import report_text

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from visgraft.cli.options import FormatName, ImageSize, Overwrite, TaskName
+from visgraft.core.figures import counted
 
 
 def preview(
@@ -36,4 +37,4 @@ def preview(
         "augment": None if preset is None else [preset.lower()], "data.format": data_format,
     }  # fmt: skip
     shown = write_preview(gather_request(config, arguments, overrides or ()), out, count, overwrite=overwrite)
-    print(f"{out}: {shown} image{'s' * (shown != 1)}")
+    print(f"{out}: {counted(shown, 'image')}")

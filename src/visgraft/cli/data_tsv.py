@@ -7,6 +7,7 @@ import typer
 
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
 from visgraft.cli.options import FormatName, Overwrite
+from visgraft.core.figures import counted
 
 
 def pack(
@@ -30,14 +31,14 @@ def pack(
         data, out, shards=shards, max_side=max_side, quality=quality, task=task, overwrite=overwrite, **columns
     )
     for description, count in written.items():
-        print(f"{description}: {count} samples")
+        print(f"{description}: {counted(count, 'sample')}")
 
 
 def index(file: Annotated[Path, typer.Argument(help="A TSV file.")]) -> None:
     """Read a TSV file through and write its .lineidx and .lineidx.8b."""
     from visgraft.data.formats.tsv.write import index_tsv
 
-    print(f"{file}: {index_tsv(file)} rows")
+    print(f"{file}: {counted(index_tsv(file), 'row')}")
 
 
 def concat(
@@ -48,7 +49,7 @@ def concat(
     """Join TSV files into one, with its line indexes."""
     from visgraft.data.formats.tsv.write import concat_tsv
 
-    print(f"{out}: {concat_tsv(files, out, overwrite=overwrite)} rows")
+    print(f"{out}: {counted(concat_tsv(files, out, overwrite=overwrite), 'row')}")
 
 
 def remove(files: Annotated[list[Path], typer.Argument(help="TSV files.")]) -> None:

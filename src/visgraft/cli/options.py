@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from visgraft.core.figures import figure
+from visgraft.core.figures import counted, figure
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a model file or hf:org/name.")]
 TaskName = Annotated[
@@ -29,7 +29,7 @@ SkipDamaged = Annotated[bool, typer.Option("--skip-damaged", help="Leave out unr
 def describe_metrics(metrics: dict[str, Any]) -> str:
     """For example "accuracy 0.9200 on 225 images"."""
     figures = ", ".join(f"{name} {figure(value, 4)}" for name, value in metrics.items() if isinstance(value, float))
-    return f"{figures} on {metrics['count']} images"
+    return f"{figures} on {counted(metrics['count'], 'image')}"
 
 
 def describe_table(heading: str, rows: dict[str, dict[str, float]]) -> str:

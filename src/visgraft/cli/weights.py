@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from visgraft.core.errors import ConfigError, first_few
+from visgraft.core.figures import counted
 
 app = typer.Typer(help="Look into a checkpoint, or convert it into a model file.", no_args_is_help=True)
 
@@ -26,11 +27,12 @@ def show(source: Source, ema: Ema = False, checksum: Checksum = None) -> None:
     checkpoint = open_checkpoint(source, ema=ema, checksum=checksum)
     tensors = checkpoint.tensors
     values = sum(tensor.numel() for tensor in tensors.values())
-    lines = [f"{checkpoint.name}: {checkpoint.format}, {len(tensors):,} tensors, {values:,} values"]
+    sizes = counted(len(tensors), "tensor", grouped=True), counted(values, "value", grouped=True)
+    lines = [f"{checkpoint.name}: {checkpoint.format}, {', '.join(sizes)}"]
     if spec := ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name):
         height, width = spec.preprocessing.size
         lines.append(f"model: {spec.model}, for {height}x{width} images")
-        lines.append(f"{len(spec.classes):,} classes: {first_few(spec.classes)}")
+        lines.append(f"{counted(len(spec.classes), 'class', 'classes', grouped=True)}: {first_few(spec.classes)}")
     if checkpoint.set_aside:
         groups = Counter(name.partition(".")[0] for name in checkpoint.set_aside)
         names = (name if count == 1 else f"{name}.* ({count})" for name, count in groups.items())

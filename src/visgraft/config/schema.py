@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
-Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
+# Far above any use. Larger numbers overflow floats and torch's integers.
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Whole = Annotated[int, Field(ge=0, le=10**12)]
 Side = Annotated[int, Field(ge=1, le=16_384)]
 _SIDE: TypeAdapter[int] = TypeAdapter(Side)
 _SIZE_AS_TEXT = re.compile(r"[0-9]{1,9}( *[xX\N{MULTIPLICATION SIGN},] *[0-9]{1,9})?")
@@ -45,7 +46,7 @@ class DataSettings(_Section):
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     on_error: Literal["raise", "skip"] = "raise"
     cache: CacheMode = "auto"
-    cache_gib: Annotated[float, Field(ge=0)] | None = None
+    cache_gib: Annotated[float, Field(ge=0, le=10**9)] | None = None
     offload: bool = False
     path_column: str | None = None
     label_column: str | list[str] | None = None

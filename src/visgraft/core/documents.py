@@ -16,8 +16,9 @@ from ruamel.yaml.resolver import VersionedResolver
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import PathLike, expanded
 
-MAX_YAML_BYTES = 4 * 2**20
-MAX_JSON_BYTES = 64 * 2**20
+MAX_BYTES = 2**20
+# YAML is read in pure Python, at some thousands of entries a second.
+MAX_YAML_ENTRIES = 20_000
 MAX_DEPTH = 100
 MAX_ALIASED_SIZE = 1_000_000
 
@@ -27,16 +28,17 @@ _PLAIN_TAGS = {_TAG + name for name in ("null", "bool", "int", "float", "str", "
 _NAME = re.compile(r"^[-+]_|_(?![0-9]{3}(?![0-9]))|^[-+]?0(b|[ox].*_)|^.{400}")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # Text pasted from a web page has these, and YAML takes them for letters.
 _STRAY_SPACE = re.compile(f"(^|:){_NO_BREAK_SPACE}|{_NO_BREAK_SPACE}$")
+# Each entry starts a line or follows one of the other marks. Those in text count too, which spares parsing.
+_ENTRY = re.compile(rb"\r\n?|[\n,\[{]|\xc2\x85|\xe2\x80[\xa8\xa9]|[-?] (?=[ ]*[-?] )")
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
-def read_document(path: PathLike) -> Any:
+def read_document(path: PathLike, limit: int = MAX_BYTES) -> Any:
     """Read a `.json` file as JSON and any other as YAML 1.2. An empty YAML file gives None.
 
-    Duplicate keys, tags for other types, and input past the limits above raise a `ConfigError`.
+    Duplicate keys, tags for other types, more than `limit` bytes and input past the other limits raise a `ConfigError`.
     """
     is_json = Path(path).suffix.lower() == ".json"
-    limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
     try:
         with expanded(path).open("rb") as file:
             content = file.read(limit + 1)
@@ -47,8 +49,10 @@ def read_document(path: PathLike) -> Any:
     return _parse_json(content, str(path)) if is_json else parse_yaml(content, str(path))
 
 
-def parse_yaml(content: str | bytes, source: str, *, as_text: bool = False) -> Any:
+def parse_yaml(content: str | bytes, source: str, *, as_text: bool = False, entries: int = MAX_YAML_ENTRIES) -> Any:
     """Parse one YAML document. `source` names it in errors. `as_text` keeps values such as 1.10 as they are written."""
+    if len(_ENTRY.findall(content if isinstance(content, bytes) else content.encode(errors="replace"))) > entries:
+        raise ConfigError(f"cannot read {source}: it is over the limit of {entries:,} entries. Is it the right file?")
     try:
         yaml = _loader(_TextResolver if as_text else _Resolver)
         first, *others = [*yaml.compose_all(content)] or [None]

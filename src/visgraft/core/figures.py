@@ -7,3 +7,8 @@ def figure(value: float, decimals: int = 3, *, grouped: bool = False) -> str:
     if isinstance(value, int) or 1e4 <= abs(value) < 1e12:
         return f"{value:{separator}.0f}"
     return f"{value:{separator}.{decimals}f}" if value == 0 or 0.01 <= abs(value) < 1e4 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str, plural: str = "", *, grouped: bool = False) -> str:
+    """Such as "1 image" or "2 classes"."""
+    return f"{figure(int(count), grouped=grouped)} {noun if count == 1 else plural or noun + 's'}"

@@ -1,5 +1,6 @@
 """Atomic writes, and the place for files that can be made again."""
 
+import codecs
 import json
 import os
 import secrets
@@ -15,6 +16,18 @@ from visgraft.core.errors import WriteError
 PathLike = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
+# For `errors=`: file names that are not valid text keep their bytes, and what else cannot be encoded is spelt out.
+ODD_NAMES = "visgraft.odd_names"
+
+
+def _encode_odd(error: UnicodeError) -> tuple[str | bytes, int]:
+    try:
+        return codecs.lookup_error("surrogateescape")(error)
+    except UnicodeError:
+        return codecs.backslashreplace_errors(error)
+
+
+codecs.register_error(ODD_NAMES, _encode_odd)
 _ABANDONED_SECONDS = 3600
 
 
@@ -89,7 +102,7 @@ def write_bytes(path: PathLike, content: bytes) -> None:
 
 def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically. File names that are not valid UTF-8 keep their bytes."""
-    write_bytes(path, text.encode("utf-8", "surrogateescape"))
+    write_bytes(path, text.encode("utf-8", ODD_NAMES))
 
 
 def write_json(path: PathLike, value: object) -> None:

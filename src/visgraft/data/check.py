@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.core.figures import counted
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits, require_columns_used
@@ -66,7 +67,7 @@ class DataReport:
     Attributes:
         sizes: The min, median and max of "width" and of "height"; empty if no image could be read.
         notes: What was left out while the data was opened, such as empty and out-of-range boxes.
-        errors: What would stop training, as sentences.
+        errors: What would stop training or evaluation, as sentences.
         task: That of the data, or empty if it has no targets.
         format: The name of the format that read it.
     """
@@ -203,8 +204,14 @@ def _describe(group: list[tuple[str, int, str | None]], splits: dict[str, Datase
 def _errors(splits: dict[str, Dataset], damaged: list[Damaged], refusals: list[str]) -> list[str]:
     errors = []
     if damaged:
+        is_test_only = len(splits) > 1 and all(sample.split == "test" for sample in damaged)
+        advice = (
+            "Training does not read the test split. To evaluate on it, mend them or pass --skip-damaged."
+            if is_test_only
+            else "Mend them, or leave them out with data.on_error=skip."
+        )
         errors.append(
-            f"{len(damaged)} of {sum(map(len, splits.values()))} images cannot be read: "
-            f"{first_few(sample.key for sample in damaged)}. Mend them, or leave them out with data.on_error=skip."
+            f"{len(damaged)} of {counted(sum(map(len, splits.values())), 'image')} cannot be read: "
+            f"{first_few(sample.key for sample in damaged)}. {advice}"
         )
     return errors + refusals

@@ -6,6 +6,7 @@ from typing import Any
 
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few
+from visgraft.core.figures import counted
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
 from visgraft.data.division import divide
@@ -118,7 +119,7 @@ def describe(splits: Splits) -> str:
     kind = ("targets", "target") if first.task == Values.task else ("classes", "class")
     facts = [
         f"format {first.format}" if first.format else "",
-        f"{sum(map(len, splits.values()))} images",
+        counted(sum(map(len, splits.values())), "image"),
         f"{len(first.classes)} {kind[len(first.classes) == 1]} ({first_few(first.classes)})"
         if first.classes
         else "no classes",

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.checks import whole_number
 from visgraft.core.errors import ConfigError
+from visgraft.core.figures import counted
 from visgraft.core.random_state import DataLoaderDraw
 from visgraft.core.rng import derive_seed, permutation, uniform
 
@@ -81,8 +82,8 @@ class Sampler:
         smallest = self.global_batch_size(self.steps_per_epoch - 1)
         if self._shuffle and smallest < self._world_size:
             raise ConfigError(
-                f"the last batch has {smallest} samples for {self._world_size} processes, so some would wait for "
-                "the others for ever. Pass drop_last=True, and a batch size of at least the process count."
+                f"the last batch has {counted(smallest, 'sample')} for {self._world_size} processes, so some would "
+                "wait for the others for ever. Pass drop_last=True, and a batch size of at least the process count."
             )
         parts = (part.tolist() for part in self.batches(self._epoch, self._start) if len(part))
         return self._draw.steadied(parts, starts_epoch=not self._start)
@@ -110,7 +111,7 @@ class Sampler:
         whole_number("epoch", epoch, 0)
         if whole_number("start", start, 0) > self.steps_per_epoch:
             raise ConfigError(
-                f"start is {start}, but an epoch has {self.steps_per_epoch} steps. "
+                f"start is {start}, but an epoch has {counted(self.steps_per_epoch, 'step')}. "
                 "For a step counted over the whole run, use `epoch, start = divmod(step, steps_per_epoch)`."
             )
 

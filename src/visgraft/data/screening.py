@@ -21,7 +21,7 @@ from visgraft.data.views import Subset
 if TYPE_CHECKING:
     from visgraft.core.world import World
 
-_MAX_NAMED = 1000
+_MAX_NAMED = 10
 _PROBES = 64
 # Ranks take turns by blocks, so that each reads neighbouring rows of a shard, and all get a part of what is new.
 _BLOCK = 16

@@ -1,7 +1,6 @@
 """Results as CSV, JSON and pictures, written as they come."""
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from visgraft.core.errors import ConfigError
 from visgraft.core.files import PathLike
 from visgraft.core.outputs import Output, require_replaceable
+from visgraft.core.stdout import results_stream
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.csv_out import write_csv
 from visgraft.tasks.task import Presenter, Result
@@ -30,7 +30,7 @@ def predictions_file(path: PathLike | None, overwrite: bool, inputs: Iterable[Pa
 def write_results(results: Iterable[Result], columns: Sequence[str], output: Output | None) -> None:
     """Write a file atomically, or CSV to standard output. JSON has an entry for each image."""
     if output is None or output.path.suffix.lower() != ".json":
-        write_csv(output or sys.stdout, columns, (row for result in results for row in result.as_rows()))
+        write_csv(output or results_stream(), columns, (row for result in results for row in result.as_rows()))
         return
     with output.writing() as partial, partial.open("w", encoding="utf-8") as file:
         file.write("[")

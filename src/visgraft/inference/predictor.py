@@ -13,6 +13,7 @@ from visgraft.core.checks import whole_number
 from visgraft.core.console import log
 from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError
+from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
@@ -139,7 +140,7 @@ class Predictor:
         With the `world` of `visgraft.setup`, the processes share the work, and all get the result.
         """
         dataset, on_error = evaluation_data(data, self.spec, self._folder, split, on_error, columns)
-        log.info("Evaluating on %d images from %s.", len(dataset), dataset.source)
+        log.info("Evaluating on %s from %s.", counted(len(dataset), "image"), dataset.source)
         loader = self._loader(dataset, batch_size, workers, on_error, world)
         evaluation = evaluate(self._objective, self.module, loader, self._device, world)
         for values in evaluation.predictions.values():

@@ -47,7 +47,8 @@ class Stepper:
         self._objective, self._settings, self._world, self._schedule = objective, config.optim, world, schedule
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         self._holds_norms = config.model.batchnorm == "hold"
-        self._has_lone_images = (config.batch_size or 1) <= world.size * config.optim.accumulate
+        self._batch_size = config.batch_size or 1
+        self._has_lone_images = self._batch_size <= world.size * config.optim.accumulate
         if self._has_lone_images and not self._holds_norms:
             for layer in self._norms:
                 layer.register_forward_pre_hook(_hold_for_one_value)
@@ -108,10 +109,12 @@ class Stepper:
         totals = self._objective.totals(batch, global_count, world)
         batch = batch.to(world.device, non_blocking=True)
         total = torch.zeros((), device=world.device)
-        for position in range(settings.accumulate):
-            part = batch.part(position, settings.accumulate)
+        # Several ranks also run their empty parts, which draw random numbers, so a short batch keeps its count.
+        parts = min(settings.accumulate, self._batch_size if world.size > 1 else global_count)
+        for position in range(parts):
+            part = batch.part(position, parts)
             if len(part) or world.size > 1:
-                total += self._add_gradients(part, totals, synchronise=position == settings.accumulate - 1)
+                total += self._add_gradients(part, totals, synchronise=position == parts - 1)
 
         if settings.clip is not None:
             self._scaler.unscale_(self.optimizer)

@@ -16,6 +16,7 @@ from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.device_faults import naming_device_faults
 from visgraft.core.errors import ConfigError, RunError, WeightsError
+from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded, write_json
 from visgraft.core.urls import without_secrets
 from visgraft.core.world import World, noting_failure, setup
@@ -202,16 +203,16 @@ def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
         log.info("In these images, %s. The model keeps that rule.", unusual)
     world = loop.world
     log.info(
-        "Training %s at %dx%d on %d images, validating on %d: %d steps on %s%s (%s), seed %d.",
-        loop.config.model.name, *grafted.preprocessing.size, len(inputs.train), len(inputs.val),
-        loop.total_steps, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
+        "Training %s at %dx%d on %s, validating on %d: %s on %s%s (%s), seed %d.",
+        loop.config.model.name, *grafted.preprocessing.size, counted(len(inputs.train), "image"), len(inputs.val),
+        counted(loop.total_steps, "step"), f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
         world.seed,
     )  # fmt: skip
     for entry in loop.config.model.unfreeze:
         if entry.epoch >= (loop.config.epochs or 0):
             log.warning(
-                "model.unfreeze waits for %d epochs to be done, but the run has %d, so %r stays frozen.",
-                entry.epoch, loop.config.epochs, entry.pattern,
+                "model.unfreeze waits for %s to be done, but the run has %d, so %r stays frozen.",
+                counted(entry.epoch, "epoch"), loop.config.epochs, entry.pattern,
             )  # fmt: skip
     if inputs.fingerprints["train"] == inputs.fingerprints["val"]:
         log.warning("the validation data is the training data, so its figures say nothing about new images.")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from visgraft.core.files import PathLike, atomic_path
+from visgraft.core.files import ODD_NAMES, PathLike, atomic_path
 from visgraft.core.outputs import Output
 
 # Text that already begins with apostrophes gets one more, so that reading can always take exactly one away.
@@ -21,7 +21,7 @@ def write_csv(target: Output | PathLike | TextIO, header: Sequence[str], rows: I
     if isinstance(target, Output | str | os.PathLike):
         with (
             target.writing() if isinstance(target, Output) else atomic_path(target) as partial,
-            partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+            partial.open("w", encoding="utf-8", errors=ODD_NAMES, newline="") as file,
         ):
             write_csv(file, header, rows)
         return

@@ -1,6 +1,7 @@
 """Colour profiles and transparency: from an 8-bit image of any mode to sRGB."""
 
 import io
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -15,28 +16,54 @@ FAINT = 32
 _MODES = {"RGB": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 # The many profiles that are called sRGB differ by up to this much.
 _ROUNDING = 2
+_STRIP_PIXELS = 2**21
 
 
 def to_srgb(image: Image.Image, profile: bytes | None, rules: PixelRules) -> Pixels:
     """`image` has 8 bits a channel. It is converted from `profile`, then laid over the ground."""
-    alpha = None
     mode = "CMYK" if image.mode == "CMYK" else Image.getmodebase(image.mode).replace("P", "RGB")
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        if rules.revision == 1 or not has_unused_alpha(image):
-            alpha = image.getchannel("A")
-    if transform := profile_transform(profile, mode, rules):
-        image = transform.point(image if image.mode == mode else image.convert(mode))
-    if alpha is not None and alpha.getextrema() != (255, 255):
-        image.putalpha(alpha)
-        ground = _visible_ground(np.asarray(image), rules)
-        image = Image.alpha_composite(Image.new("RGBA", image.size, (ground, ground, ground)), image)
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    transform = profile_transform(profile, mode, rules)
+    is_transparent = image.has_transparency_data
+    uses_alpha = is_transparent and not is_opaque(image) and (rules.revision == 1 or not has_unused_alpha(image))
+
+    def converted() -> Iterator[Image.Image]:
+        for strip in _strips(image, "RGBA" if is_transparent else image.mode):
+            colours = transform.point(_in_mode(strip, mode)) if transform else strip
+            if uses_alpha and transform:
+                colours.putalpha(strip.getchannel("A"))
+            yield colours
+
+    ground = (_visible_ground(map(np.asarray, converted()), rules),) * 3 if uses_alpha else None
+    pixels, top = np.empty((image.height, image.width, 3), np.uint8), 0
+    for strip in converted():
+        flat = Image.alpha_composite(Image.new("RGBA", strip.size, ground), strip) if ground else strip
+        pixels[top : top + strip.height] = np.asarray(_in_mode(flat, "RGB"))
+        top += strip.height
+    return pixels
 
 
-def has_unused_alpha(rgba: Image.Image) -> bool:
+def is_opaque(image: Image.Image) -> bool:
+    return all(strip.getchannel("A").getextrema() == (255, 255) for strip in _strips(image, "RGBA"))
+
+
+def has_unused_alpha(image: Image.Image) -> bool:
     """Whether it would hide all of a picture. Some writers leave the fourth band at 0, or take 1 for opaque."""
-    return bool(np.asarray(rgba.getchannel("A")).max() <= 1 and not _is_even(np.asarray(rgba)[..., :3]))
+    if any(np.asarray(strip.getchannel("A")).max() > 1 for strip in _strips(image, "RGBA")):
+        return False
+    first = np.asarray(image.crop((0, 0, 1, 1)).convert("RGBA"))[..., :3]
+    return any((np.asarray(strip)[..., :3] != first).any() for strip in _strips(image, "RGBA"))
+
+
+def _strips(image: Image.Image, mode: str) -> Iterator[Image.Image]:
+    """Each step copies what it works on, so a large image goes through them a few rows at a time."""
+    rows = max(1, _STRIP_PIXELS // max(image.width, 1))
+    for top in range(0, image.height, rows):
+        box = (0, top, image.width, min(top + rows, image.height))
+        yield _in_mode(image if rows >= image.height else image.crop(box), mode)
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)
 
 
 def is_alpha(bands: np.ndarray) -> bool:
@@ -68,14 +95,17 @@ def second_ground(rules: PixelRules) -> int:
     return rules.ground if rules.revision == 1 else 0 if rules.ground >= 128 else 255
 
 
-def _visible_ground(rgba: Pixels, rules: PixelRules) -> int:
+def _visible_ground(strips: Iterable[Pixels], rules: PixelRules) -> int:
     """The set's ground, unless all of the drawing would be lost on it."""
-    drawn = rgba[..., 3] > 0
-    # Nearly every image shows in a few of its rows that it is not lost.
-    for rows in (slice(None, None, 16), slice(None)):
-        if (drawn[rows] & ~is_faint(rgba[rows], rules.ground)).any():
-            return rules.ground
-    return second_ground(rules) if drawn.any() else rules.ground
+    is_blank = True
+    for rgba in strips:
+        drawn = rgba[..., 3] > 0
+        # Nearly every image shows in a few of its rows that it is not lost.
+        for rows in (slice(None, None, 16), slice(None)):
+            if (drawn[rows] & ~is_faint(rgba[rows], rules.ground)).any():
+                return rules.ground
+        is_blank &= not drawn.any()
+    return rules.ground if is_blank else second_ground(rules)
 
 
 @lru_cache(maxsize=64)

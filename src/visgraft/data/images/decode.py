@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, EXTRASAMPLES
 
-from visgraft.core.errors import DataError
+from visgraft.core.errors import DataError, VisgraftError
 from visgraft.core.extras import require_extra
 from visgraft.core.files import PathLike
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30
+IMPOSSIBLE_NAME = "No file can have that name"
 
 # Raster formats only: Pillow hands some others, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -66,6 +67,8 @@ def read_encoded(path: PathLike) -> bytes:
         if place := locate(path):
             return read_member(place, path)
         raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path and permissions.") from error
+    except ValueError as error:
+        raise DataError(f"cannot read {path}: {IMPOSSIBLE_NAME}. Correct it.") from error
 
 
 def read_member(place: Place, path: PathLike) -> bytes:
@@ -110,10 +113,17 @@ def decode_stored(
                 return to_srgb(narrowed(deep, location, rules), deep.profile, rules), deep.orientation
             return _decode_with_pillow(encoded, location, min_side, rules)
         return _decode_jpeg(encoded, header, location, min_side, rules), header.orientation
-    except (DataError, MemoryError):
+    except DataError:
         raise
+    except MemoryError as error:
+        raise out_of_memory(location) from error
     except Exception as error:  # On damaged files Pillow's readers raise errors of almost any type.
         raise _refusal(encoded, location, error, rules) from error
+
+
+def out_of_memory(location: str) -> VisgraftError:
+    """No `DataError`: the file may be sound, and which images a run skips must not depend on the machine."""
+    return VisgraftError(f"the machine ran out of memory for {location}. Downsize it, or use fewer --workers.")
 
 
 def deep_tiff(encoded: bytes, location: str) -> Deep | None:

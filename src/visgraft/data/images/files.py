@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from visgraft.core.errors import DataError
 from visgraft.data.archives.archive import file_state
 from visgraft.data.archives.path import ArchivePath, Place, locate
-from visgraft.data.images.decode import read_encoded, read_member
+from visgraft.data.images.decode import IMPOSSIBLE_NAME, read_encoded, read_member
 from visgraft.data.images.header import Size, jpeg_file_size
 from visgraft.data.images.images import Images
 
@@ -76,6 +76,8 @@ class ImageFiles(Images):
             status = os.stat(path)  # noqa: PTH116 - as in _path
         except OSError as error:
             raise self._unreadable(index, error.strerror) from error
+        except ValueError as error:
+            raise self._unreadable(index, IMPOSSIBLE_NAME) from error
         if not stat.S_ISREG(status.st_mode):
             raise self._unreadable(index, "Not a file")
         return hash(file_state(status)) & (2**63 - 1)

@@ -35,7 +35,7 @@ def turned_size(size: Size, orientation: int) -> Size:
 
 def jpeg_file_size(path: str) -> Size | None:
     """The upright (height, width), if the first bytes of the file are a whole JPEG header."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs as much as the read
+    with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path is slow
         if (header := read_jpeg_header(file.read(_FIRST_BYTES))) and header.height and header.width:
             return turned_size((header.height, header.width), header.orientation)
     return None

@@ -11,7 +11,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, COMPRESSION, IMAGEWIDTH
 from visgraft.core.errors import DataError
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels
-from visgraft.data.images.colour import has_unused_alpha, is_alpha, to_srgb
+from visgraft.data.images.colour import has_unused_alpha, is_alpha, is_opaque, to_srgb
 from visgraft.data.images.decode import (
     decode_image,
     deep_tiff,
@@ -85,8 +85,9 @@ def unsettled(image: Any) -> Deep | Image.Image | None:
 def _transparent(image: Image.Image) -> Image.Image | None:
     if not image.has_transparency_data or has_undeclared_band(image):
         return None
-    rgba = image.convert("RGBA")
-    return None if rgba.getchannel("A").getextrema() == (255, 255) or has_unused_alpha(rgba) else rgba
+    if is_opaque(image) or has_unused_alpha(image):
+        return None
+    return image if image.mode == "RGBA" else image.convert("RGBA")
 
 
 def _file_of(image: Image.Image) -> bytes | None:

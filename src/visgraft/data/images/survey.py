@@ -13,6 +13,7 @@ from visgraft.core.errors import DataError
 from visgraft.core.item_draws import drawing
 from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.data.images.colour import is_faint
+from visgraft.data.images.decode import out_of_memory
 from visgraft.data.images.depth import Deep, narrowed, scene
 from visgraft.data.images.images import Images
 from visgraft.data.images.pixels import unsettled
@@ -62,7 +63,7 @@ def _rules_for(images: Images) -> PixelRules:
                 clear.append(_thinned(np.dstack([image.values, image.alpha])))
         else:
             pixels += image.width * image.height
-            lost += _lost_on_grounds(_thinned(np.asarray(image)))
+            lost += _lost_on_grounds(_thinned_image(image))
         if pixels > _MAX_PIXELS and count >= _MIN_IMAGES:
             break
     rules = PixelRules(_levels(ranges))
@@ -82,7 +83,11 @@ def _unsettled_among(images: Images) -> Iterator[Deep | Image.Image]:
                 continue
             images.stamp(index)  # This refuses what is not a plain file, on which a read could wait for ever.
             original = images.original(index)
-            if (image := unsettled(original)) is not None:
+            try:
+                image = unsettled(original)
+            except MemoryError as error:
+                raise out_of_memory(images.location(index)) from error
+            if image is not None:
                 read, photos[suffix] = read + 1, -_MAX_KEYS
                 yield image
             elif suffix in _PHOTO_SUFFIXES and photos[suffix] >= 0:
@@ -132,6 +137,13 @@ def _levels(ranges: list[tuple[int, int]]) -> tuple[int, int] | None:
 def _thinned(bands: np.ndarray) -> np.ndarray:
     step = max(1, max(bands.shape[:2]) // 128)
     return bands[::step, ::step].copy()
+
+
+def _thinned_image(image: Image.Image) -> np.ndarray:
+    """As `_thinned`, without a copy of the whole."""
+    step = max(1, max(image.size) // 128)
+    size, shift = (-(-image.width // step), -(-image.height // step)), (1 - step) / 2
+    return np.asarray(image.transform(size, Image.Transform.AFFINE, (step, 0, shift, 0, step, shift)))
 
 
 def _lost_on_grounds(rgba: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The compiled entry point. One call runs a pass over many images, so the GIL is released once for all of them."""
 
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 from visgraft.augment import params
 from visgraft.augment import steps as step_table
@@ -15,6 +17,32 @@ from visgraft.augment.backends.fused.simd import finish_streaming, start_of
 from visgraft.augment.backends.fused.sweep import plan, render_image
 from visgraft.augment.backends.fused.whole import TABLE_SIZE
 from visgraft.core.console import log
+
+
+class _DispensableCache(FunctionCache):
+    """Numba's own fails on a damaged file at every start, and on a full disk after all the compiling."""
+
+    def load_overload(self, sig: object, target_context: object) -> object:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # Unpickling raises errors of almost any type.
+            with suppress(OSError):
+                self.flush()  # Saving reads the index first.
+            return None
+
+    def save_overload(self, sig: object, data: object) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception as error:
+            log.warning("cannot keep the kernels in %s (%s). Set NUMBA_CACHE_DIR elsewhere.", self.cache_path, error)
+
+
+def cached(dispatcher: Any) -> Any:
+    """As `cache=True`, but no fault of the cache stops the program."""
+    # Neither the package's folder nor the user's cache may be writable, as in some containers.
+    with suppress(RuntimeError, OSError):
+        dispatcher._cache = _DispensableCache(dispatcher.py_func)
+    return dispatcher
 
 
 def _compile() -> Any:
@@ -42,11 +70,7 @@ def _compile() -> Any:
         finish_streaming()
         return version_number
 
-    try:
-        return njit(nogil=True, error_model="numpy", cache=True)(run_pass)
-    except RuntimeError:
-        # Neither the package's folder nor the user's cache can be written, as in some containers.
-        return njit(nogil=True, error_model="numpy")(run_pass)
+    return cached(njit(nogil=True, error_model="numpy")(run_pass))
 
 
 class _CompileNotice(event.Listener):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from visgraft.core.documents import read_document
+from visgraft.core.documents import MAX_BYTES, read_document
 from visgraft.core.errors import ConfigError, DataError, suggest
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.archives.path import is_file
@@ -24,6 +24,7 @@ PIXELS_KEY = "visgraft_pixels"
 
 _KEYS = ("img", "label", "hw", "linelist", "labelmap", "composite")
 _BACKGROUND = "__background__"
+_MAX_LABELMAP_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def read_labelmap(path: Path) -> dict[int, str]:
     if path.suffix.lower() != ".json":
         names = dict(enumerate(line for _, line in read_lines(path)))
     else:
-        document = _read_document(path)
+        document = _read_document(path, _MAX_LABELMAP_BYTES)
         numbers = document.get("label_to_idx", document) if isinstance(document, dict) else None
         if not isinstance(numbers, dict) or not all(type(number) is int for number in numbers.values()):
             raise DataError(f'{path} is not a labelmap. It must look like {{"label_to_idx": {{"cat": 1, "dog": 2}}}}.')
@@ -145,8 +146,8 @@ def _find(name: Any, root: Path, place: str) -> Path:
     raise DataError(f"{place}: there is no file {root / portable[:300]}. Correct the path.")
 
 
-def _read_document(path: Path) -> Any:
+def _read_document(path: Path, limit: int = MAX_BYTES) -> Any:
     try:
-        return read_document(path)
+        return read_document(path, limit)
     except ConfigError as error:
         raise DataError(str(error)) from error

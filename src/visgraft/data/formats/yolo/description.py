@@ -5,7 +5,7 @@ import reprlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from visgraft.core.documents import MAX_YAML_BYTES, parse_yaml
+from visgraft.core.documents import MAX_BYTES, parse_yaml
 from visgraft.core.errors import ConfigError, DataError, first_few
 from visgraft.data.formats.split_files import files_in, first_bytes, read_lines
 from visgraft.data.formats.yolo.labels import MAX_CLASSES
@@ -22,6 +22,8 @@ _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "notes.json")
 _MOST_TRIED = 30
 _NOTHING = (None, "~", "null", "None")
 _NUMBERED_NAME = re.compile(r"([0-9]{1,6})(?:\s*[:,=]\s*|\s+)(\S.*)")
+# Room for ImageNet's 21,841 classes, with commas in their names.
+_MAX_ENTRIES = 60_000
 
 
 @dataclass(frozen=True)
@@ -139,11 +141,11 @@ def _is_a_count(text: object) -> bool:
 
 
 def _read_mapping(file: Path) -> dict[str, object]:
-    content = first_bytes(file, MAX_YAML_BYTES + 1)
-    if len(content) > MAX_YAML_BYTES:
-        raise DataError(f"{file} is past the limit of {MAX_YAML_BYTES // 2**20} MiB. Is it the right file?")
+    content = first_bytes(file, MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise DataError(f"{file} is past the limit of {MAX_BYTES // 2**20} MiB. Is it the right file?")
     try:
-        document = parse_yaml(content, str(file), as_text=True)
+        document = parse_yaml(content, str(file), as_text=True, entries=_MAX_ENTRIES)
     except ConfigError as error:
         raise DataError(str(error)) from error
     pairs = document.items() if isinstance(document, dict) else ()
