@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+from disk_support import disk_full_at
 from processes import Process
 from training_support import train
 
@@ -75,6 +76,33 @@ def test_predict_without_a_standard_output(visgraft, home):
 def test_a_mistake_is_status_2_when_no_stream_takes_it():
     code = "import os; [os.dup2(os.open('/dev/full', os.O_WRONLY), fd) for fd in (1, 2)]\n"
     assert Process([sys.executable, "-c", code + "import visgraft.__main__", "--version"]).wait() == 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict r d --trust-code --out new/p.csv",
+        "predict r d --trust-code --out new/p.json",
+        "data preview d --model test_resnet --image-size 16 --count 1 --out new/p.jpg",
+        "data preview d --model test_resnet --image-size 16 --count 1 --out new/p.png",
+        "weights convert r --into training_support:tiny --out new/m.safetensors",
+    ],
+)
+def test_a_full_disk_leaves_no_file_cut_short(visgraft, home, words):
+    with disk_full_at(300):
+        status, _, error = visgraft(*words.split())
+    assert status == 2 and f"cannot write {words.split()[-1]}" in error and not any(Path("new").iterdir())
+
+
+def test_a_deleted_working_folder_is_named(visgraft, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert "working folder has been deleted" in visgraft("data", "check", "d")[2]
+
+
+def test_a_link_to_itself_is_one_message(visgraft, home):
+    Path("loop").symlink_to("loop")
+    assert visgraft("evaluate", "r", "loop", "--trust-code")[0] == 2
 
 
 def test_a_file_gets_utf8_and_names_as_they_are(visgraft, odd):

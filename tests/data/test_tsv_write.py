@@ -1,10 +1,8 @@
 import os
-import resource
-import signal
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from disk_support import disk_full_at
 from hypothesis import example, given
 from hypothesis import strategies as st
 from tsv_samples import snapshot, usual_rows
@@ -20,17 +18,6 @@ BIG = [[f"k{row}", "x" * 100] for row in range(100)]
 
 def stripped(rows):
     return [[cell.strip() for cell in row] for row in rows]
-
-
-@contextmanager
-def disk_full_at(size):
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 @given(st.lists(st.tuples(TABLES, st.booleans()), max_size=3))

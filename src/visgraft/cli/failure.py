@@ -14,6 +14,7 @@ from visgraft.core.errors import VisgraftError
 def one_message() -> Iterator[None]:
     """Any other error is a fault in code, and keeps its traceback."""
     try:
+        _require_working_folder()
         yield
     except (VisgraftError, OSError, MemoryError) as error:
         from visgraft.core.console import console, printable
@@ -23,6 +24,14 @@ def one_message() -> Iterator[None]:
             console.file.write(message + "\n")
             console.file.flush()
         sys.exit(2)
+
+
+def _require_working_folder() -> None:
+    """Without one, libraries fail on import, each in words of its own."""
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise VisgraftError("the working folder has been deleted. Change to another, or enter it again.") from None
 
 
 def _in_words(error: Exception) -> str:

@@ -21,6 +21,7 @@ ODD_NAMES = "visgraft.odd_names"
 
 
 def _encode_odd(error: UnicodeError) -> tuple[str | bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:

@@ -5,6 +5,7 @@ has changed it since, and it is not an input. Content cannot show that: correcte
 and are someone's labels. So each output gets a receipt, in an extended attribute or else in the cache.
 """
 
+import io
 import os
 import stat
 import sys
@@ -12,9 +13,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from visgraft.core.errors import WriteError
 from visgraft.core.files import PathLike, atomic_path, cache_folder, expanded, write_errors
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _ATTRIBUTE = "user.visgraft.receipt"
 # Size and time show a change to a file of any length. Its first bytes are for file systems with a coarse clock.
@@ -42,6 +47,12 @@ class Output:
             require_replaceable([self.path], self._kind, overwrite=self._overwrite)
         with suppress(OSError, WriteError):  # Without a receipt, the next command asks for --overwrite.
             _leave_receipt(self.path, self._kind)
+
+    def write_picture(self, picture: "Image", kind: str, **options: object) -> None:
+        """Given a file, Pillow's JPEG encoder takes a short write on a full disk for a whole one."""
+        picture.save(encoded := io.BytesIO(), kind, **options)
+        with self.writing() as partial:
+            partial.write_bytes(encoded.getbuffer())
 
 
 def require_replaceable(

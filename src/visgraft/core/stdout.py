@@ -48,7 +48,7 @@ class _Results:
 
 def results_stream() -> TextIO:
     """Standard output, safe for a terminal, and raising `WriteError`."""
-    return sys.stdout if isinstance(sys.stdout, _Results) else cast(TextIO, _Results(sys.stdout or io.StringIO()))
+    return cast(TextIO, _Results(sys.stdout or io.StringIO()))
 
 
 @contextmanager

@@ -138,7 +138,8 @@ def _compare(graph: ExportGraph, path: Path, shapes: list[Shape]) -> float:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    # It takes no path that is not UTF-8.
+    session = onnxruntime.InferenceSession(path.read_bytes(), options, providers=["CPUExecutionProvider"])
     names, largest = [output.name for output in session.get_outputs()], 0.0
     for shape in shapes:
         images = _noise(shape)

@@ -1,6 +1,7 @@
 """Chooses what `evaluate` scores, so that a run's own training images never pass for validation."""
 
 from collections.abc import Mapping
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def evaluation_data(
 
 def _is_at_its_place(data: Any, record: RunRecord) -> bool:
     known = record.settings["data"]["path"]
-    return bool(known) and isinstance(data, str | Path) and expanded(data).resolve() == Path(known).resolve()
+    return bool(known) and isinstance(data, str | Path) and realpath(expanded(data)) == realpath(known)
 
 
 def _is_a_copy(data: Any, spec: ModelSpec, record: RunRecord, columns: Mapping[str, Any]) -> bool:

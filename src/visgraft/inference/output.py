@@ -51,8 +51,7 @@ def pictures_in(
         for result in results:
             index = next(each for each in indices if images.key(each) == result.path)  # Damaged ones have no result.
             picture = presenter.picture(result, images.image(index))
-            with Output(folder / names[index], "predict", overwrite=overwrite).writing() as partial:
-                picture.save(partial, "JPEG", quality=90)
+            Output(folder / names[index], "predict", overwrite=overwrite).write_picture(picture, "JPEG", quality=90)
             yield result
 
     return save

@@ -59,8 +59,7 @@ def write_preview(request: Request, path: Path, count: int, *, overwrite: bool =
     presenter = task.presenter(ModelSpec(model=str(settings.model.name), task=task.name, classes=dataset.classes))
     samples = (unpadded(batch, position) for position in range(len(batch)))
     grid = _grid([presenter.tile(_pixels(sample), sample) for sample in samples])
-    with output.writing() as partial:
-        grid.save(partial, _FORMATS[path.suffix.lower()])
+    output.write_picture(grid, _FORMATS[path.suffix.lower()])
     return len(batch)
 
 
