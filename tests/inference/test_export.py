@@ -121,7 +121,7 @@ def test_a_file_that_fails_its_check_replaces_nothing(tmp_path, monkeypatch, cap
     )
     (tmp_path / "m.onnx").write_bytes(b"the last good one")
     with pytest.raises(visgraft.VisgraftError, match=fault):
-        export_onnx(model, tmp_path / "m.onnx", trust_code=True)
+        export_onnx(model, tmp_path / "m.onnx", trust_code=True, overwrite=True)
     assert (tmp_path / "m.onnx").read_bytes() == b"the last good one" and len(list(tmp_path.iterdir())) == 2
     assert capfd.readouterr().out == ""
 
