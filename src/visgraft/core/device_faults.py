@@ -17,7 +17,7 @@ _FAULTS = (
     (
         r"^(InductorError|BackendCompilerFailed|TritonMissing|GPUTooOldForTriton)",
         "torch.compile does not work here",
-        "It needs a C++ compiler, and on a GPU Triton. Install those, or use --set compile=false.",
+        "It needs a C++ compiler, and on a GPU Triton. Install those, or give a new --out and --set compile=false.",
     ),
     (
         r"no kernel image",
@@ -42,7 +42,7 @@ _FAULTS = (
     (
         r"not implemented for '(Half|BFloat16)'|does not support bfloat16",
         "the device lacks an operation in half precision",
-        "Use --set precision=fp32.",
+        "Train in a new --out with --set precision=fp32.",
     ),
     (
         r"does not have a deterministic implementation",
