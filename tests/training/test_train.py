@@ -121,10 +121,12 @@ def test_the_head_alone_is_fitted_before_the_first_step(photos, tmp_path, start)
     assert all(torch.equal(saved[name], state[name]) for name in state if not name.startswith("fc."))
 
 
-def test_the_best_model_is_kept_unless_the_last_is_asked_for(photos, tmp_path, start):
+def test_the_best_model_is_kept_unless_the_last_is_asked_for(photos, tmp_path, start, caplog):
     ruinous = [*start[1], "optim.lr=50", "optim.weight_decay=0.01"]
-    assert train(photos, tmp_path / "last", *ruinous, LAST).metrics["accuracy"] < 1.0
+    with pytest.raises(VisgraftError, match="diverged"):
+        train(photos, tmp_path / "last", *ruinous, LAST)
     assert train(photos, tmp_path / "best", *ruinous).metrics["accuracy"] == 1.0
+    assert "diverged" in caplog.text
     train(photos, tmp_path / "head", *ruinous, "epochs=0")
     assert same_weights(tmp_path / "best", tmp_path / "head")
 

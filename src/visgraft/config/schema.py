@@ -45,6 +45,7 @@ class DataSettings(_Section):
     format: str | None = None
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     on_error: Literal["raise", "skip"] = "raise"
+    on_change: Literal["refuse", "accept"] = "refuse"
     cache: CacheMode = "auto"
     cache_gib: Annotated[float, Field(ge=0, le=10**9)] | None = None
     offload: bool = False

@@ -7,10 +7,14 @@ from contextlib import contextmanager
 from visgraft.core.errors import RunError, VisgraftError
 
 _USE_THE_CPU = "or use --device cpu."
+_NO_MEMORY = (
+    r"^\w*MemoryError|out of memory|_ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size|std::bad_alloc"
+    r"|Cannot allocate memory|can't start new thread"
+)
 # What to look for in the error's class and first line, the cause, and the fix. The first that matches counts.
 _FAULTS = (
     (
-        r"^OutOfMemoryError|out of memory|_ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size",
+        _NO_MEMORY,
         "the device ran out of memory",
         "Close other programs that use it, or give a smaller --batch-size or --image-size.",
     ),
@@ -68,6 +72,10 @@ _FAULTS = (
 )
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return bool(re.search(_NO_MEMORY, f"{type(error).__name__}: {error}".partition("\n")[0]))
+
+
 def raise_device_fault(error: Exception) -> None:
     """Raise a `RunError` that names the cause and the fix, if `error` is the device's. Otherwise do nothing."""
     if isinstance(error, VisgraftError):
@@ -84,6 +92,6 @@ def naming_device_faults() -> Iterator[None]:
     """Turns a device's fault into a `RunError`, and lets every other error through."""
     try:
         yield
-    except (RuntimeError, TypeError) as error:
+    except (RuntimeError, TypeError, MemoryError) as error:
         raise_device_fault(error)
         raise

@@ -13,6 +13,10 @@ from visgraft.data.splits import held_out
 from visgraft.data.views import Subset
 
 
+class HeldOut(Subset):
+    """A validation part that was chosen here, and not by the user."""
+
+
 def divide(dataset: Dataset, fraction: float, version: object = None) -> tuple[Dataset, Dataset]:
     """The training and the validation part. The latter is empty if there are too few images.
 
@@ -26,7 +30,7 @@ def divide(dataset: Dataset, fraction: float, version: object = None) -> tuple[D
     held = held_out(keys, None, fraction) if dataset.truth is None else dataset.truth.held_out(keys, fraction)
     if version != 1:
         held = _without_leaks(keys, held)
-    return Subset(dataset, ~held), Subset(dataset, held)
+    return Subset(dataset, ~held), HeldOut(dataset, held)
 
 
 def _photos(dataset: Dataset, keys: Sequence[str]) -> list[str]:

@@ -38,6 +38,7 @@ class Sampler:
         aspects: ArrayLike | None = None,
     ) -> None:
         self._count = len(samples) if isinstance(samples, Sized) else whole_number("the sample count", samples, 0)
+        self._samples, self._drops_last = self._count, drop_last
         self._batch_size = whole_number("batch_size", batch_size, 1)
         self._seed = whole_number("seed", seed, 0)
         self._world_size = whole_number("world_size", world_size, 1)
@@ -58,7 +59,9 @@ class Sampler:
     def batches(self, epoch: int, start: int = 0) -> Iterator[NDArray[np.intp]]:
         """This process's indices for each step of `epoch`, from step `start` on. A part may be empty."""
         self._check_position(epoch, start)
-        order = permutation(self._seed, epoch, self._count, "order") if self._shuffle else np.arange(self._count)
+        order = permutation(self._seed, epoch, self._samples, "order") if self._shuffle else np.arange(self._samples)
+        if self._count != self._samples:
+            order = np.resize(order, self._count)
         size = self._batch_size
         if self._aspects is not None:
             # What `drop_last` leaves out is chosen before grouping, so no shape is left out more than another.
@@ -71,6 +74,11 @@ class Sampler:
     def global_batch_size(self, step: int) -> int:
         """How many samples all processes together see at this step of an epoch."""
         return min(self._batch_size, self._count - step * self._batch_size)
+
+    def set_epoch_length(self, count: int) -> None:
+        """Give each epoch `count` samples, by cutting its order short or by beginning that again."""
+        self._count = whole_number("the epoch's length", count, 1)
+        self.steps_per_epoch = count // self._batch_size if self._drops_last else -(-count // self._batch_size)
 
     def set_epoch(self, epoch: int, start: int = 0) -> None:
         """Choose the epoch, and the step within it, at which the next iteration begins."""

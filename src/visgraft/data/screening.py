@@ -85,6 +85,11 @@ def fingerprint(dataset: Dataset) -> str:
     return _fingerprint(dataset, keys, None if _has_no_stamps(dataset) else _survey(dataset, keys, None, None)[1])
 
 
+def content_digest(dataset: Dataset, index: int, encoded: bytes) -> int:
+    """What `Checked.contents` would hold for a sample whose file has these bytes."""
+    return _digest(encoded, _target_bytes(dataset, index))
+
+
 def _report(dataset: Dataset, problems: dict[int, str], on_error: str) -> None:
     count = f"{len(problems)} of {len(dataset)} images in {dataset.source}"
     listing = "".join(f"\n  {reason}" for reason in list(problems.values())[:_MAX_NAMED])

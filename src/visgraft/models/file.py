@@ -1,5 +1,6 @@
 """The model file: safetensors, with a `ModelSpec` in its metadata."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from visgraft.core.errors import ModelError, first_few
-from visgraft.core.files import PathLike, write_bytes
+from visgraft.core.files import PathLike, expanded, write_bytes
 from visgraft.core.modules import plain_name, unwrap
 from visgraft.core.pixel_rules import PUBLISHED_RULES
 from visgraft.models.licenses import license_of, warn_of_license
@@ -16,17 +17,24 @@ from visgraft.models.outputs import give_units
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
 from visgraft.models.spec import ModelSpec, Preprocessing
+from visgraft.runs.saved_model import MODEL_FILE, model_so_far
 from visgraft.weights.checkpoint import Checkpoint
+from visgraft.weights.checksum import with_checksum
 from visgraft.weights.load import load_weights
 from visgraft.weights.read import open_checkpoint
-from visgraft.weights.sources import locate
+from visgraft.weights.sources import Location, is_hub_id, locate
 from visgraft.weights.trust import size_limited
 
 
 def save_model(module: nn.Module, spec: ModelSpec, path: PathLike) -> None:
     """Write the model and its description atomically. Equal weights and descriptions give equal bytes."""
+    write_model(unwrap(module).state_dict(), spec.to_metadata(), path)
+
+
+def write_model(weights: Mapping[str, object], metadata: Mapping[str, str], path: PathLike) -> None:
+    """As `save_model`, from a state dict and the metadata of a `ModelSpec`."""
     tensors, storages = {}, set()
-    for name, value in unwrap(module).state_dict().items():
+    for name, value in weights.items():
         if not isinstance(value, Tensor):
             raise ModelError(f"cannot save {name} in {path}: it is not a tensor. Keep it in a buffer.")
         tensor = value.cpu().contiguous()
@@ -34,17 +42,17 @@ def save_model(module: nn.Module, spec: ModelSpec, path: PathLike) -> None:
         storage = tensor.untyped_storage().data_ptr()
         tensors[plain_name(name)] = tensor.clone() if storage in storages else tensor
         storages.add(storage)
-    write_bytes(path, save(tensors, spec.to_metadata()))
+    write_bytes(path, save(tensors, with_checksum(metadata, tensors)))
 
 
 def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module, ModelSpec]:
     """Rebuild a model, in eval mode on the CPU, from a run folder, a model file or "hf:org/name".
 
-    A timm or transformers model comes with its own labels and preprocessing. Without `trust_code`,
-    a description that would import a module, or open or download anything, is refused.
+    An unfinished run gives its model so far. A timm or transformers model comes with its own labels and preprocessing.
+    Without `trust_code`, a description that would import a module, or open or download anything, is refused.
     """
     location = locate(source)
-    checkpoint = open_checkpoint(location)
+    checkpoint = _of_unfinished_run(location) or open_checkpoint(location)
     blueprint = describe_published(location, checkpoint, trust_code=trust_code)
     spec = ModelSpec.from_metadata(checkpoint.metadata, location.name)
     if spec is None and not blueprint.options["num_classes"]:
@@ -80,6 +88,16 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
     spec = replace(spec, license=license_of(checkpoint))
     warn_of_license(spec.license, location.name)
     return module.eval(), spec
+
+
+def _of_unfinished_run(location: Location) -> Checkpoint | None:
+    if is_hub_id(location.name) or location.chosen or MODEL_FILE in location.files:
+        return None
+    saved = model_so_far(expanded(location.name))
+    if saved is None:
+        return None
+    tensors = {plain_name(name): value for name, value in saved.weights.items()}
+    return Checkpoint(tensors, "safetensors", location.name, metadata=saved.metadata)
 
 
 def _fill(module: nn.Module, checkpoint: Checkpoint) -> None:

@@ -13,6 +13,7 @@ from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.pixel_rules import DEFAULT_RULES, FIRST_RULES, PixelRules
 from visgraft.core.urls import without_secrets
 from visgraft.models.output_scale import OutputScale
+from visgraft.weights.checksum import METADATA_KEY
 
 FORMAT_VERSION = 2
 # What each version added. A file has the lowest version that holds it, so a new field changes no other file's bytes.
@@ -20,7 +21,6 @@ _FIELDS = {
     1: ("model", "options", "task", "classes", "preprocessing"),
     2: ("thresholds", "output_scale", "pixel_rules", "license"),
 }
-METADATA_KEY = "visgraft"
 MAX_IMAGE_SIDE = 16384
 
 

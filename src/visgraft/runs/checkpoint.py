@@ -58,8 +58,7 @@ def verify_checkpoint(path: Path) -> dict[str, int]:
             _, stated, actual = _checksums(file)
         if stated != actual:
             raise DamagedCheckpointError("its checksum does not match")
-        with open_safetensors(path) as file:
-            facts = {name: int(text) for name, text in file.metadata().items() if text.isdecimal() and name != "crc32"}
+        facts = read_facts(path)
         # Only now is the version believed: a flipped bit must lead to a fallback, not to a refusal.
         version = facts.pop("visgraft_checkpoint")
     if version > FORMAT_VERSION:
@@ -67,6 +66,13 @@ def verify_checkpoint(path: Path) -> dict[str, int]:
             f"{path} has checkpoint format {version}, and this visgraft reads up to {FORMAT_VERSION}. Upgrade visgraft."
         )
     return facts
+
+
+def read_facts(path: Path) -> dict[str, int]:
+    """As the header states them."""
+    with _reading(), open_safetensors(path) as file:
+        metadata = file.metadata() or {}
+        return {name: int(text) for name, text in metadata.items() if text.isdecimal() and name != "crc32"}
 
 
 def read_checkpoint(path: Path, names: list[str]) -> dict[str, Any]:

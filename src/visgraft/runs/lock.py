@@ -20,7 +20,7 @@ _held: "WeakValueDictionary[tuple[int, Path], FolderLock]" = WeakValueDictionary
 
 
 class FolderLock:
-    """Held until its last user releases it or is garbage."""
+    """Held until its last user closes it or is garbage."""
 
     def __init__(self, path: Path) -> None:
         # A marker file in place of a lock would outlive a kill, and keep the run out on another machine.
@@ -60,7 +60,7 @@ class FolderLock:
         lock.users += 1
         return lock
 
-    def release(self) -> None:
+    def close(self) -> None:
         self.users -= 1
         if not self.users:
             self._lock.release()

@@ -29,6 +29,7 @@ class RunRecord:
         formats: The data formats that read "train" and "val". Version 1 has none.
         pixel_rules: How its images are decoded.
         license: That of the starting weights, if known.
+        model: The description of the starting model, as in a model file. Version 1 has none.
     """
 
     settings: dict[str, Any]
@@ -39,9 +40,18 @@ class RunRecord:
     format_version: int = FORMAT_VERSION
     pixel_rules: PixelRules = FIRST_RULES
     license: str | None = None
+    model: dict[str, Any] | None = None
 
     def write(self, folder: Path) -> None:
-        write_json(folder / _NAME, {"format": _FORMAT, **asdict(self), "settings": without_secrets(self.settings)})
+        write_json(
+            folder / _NAME,
+            {
+                "format": _FORMAT,
+                **asdict(self),
+                "settings": without_secrets(self.settings),
+                "model": without_secrets(self.model),
+            },
+        )
 
 
 def drop_secrets(folder: Path, record: RunRecord) -> None:
@@ -63,7 +73,8 @@ def read_record(folder: Path) -> RunRecord | None:
         settings, given, fingerprints, counts = itemgetter("settings", "given", "fingerprints", "counts")(content)
         formats, version = content.get("formats", {}), content["format_version"]
         rules = PixelRules.from_json(content["pixel_rules"]) if "pixel_rules" in content else FIRST_RULES
-        return RunRecord(settings, given, fingerprints, counts, formats, version, rules, content.get("license"))
+        license, model = content.get("license"), content.get("model")
+        return RunRecord(settings, given, fingerprints, counts, formats, version, rules, license, model)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:

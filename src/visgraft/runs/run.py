@@ -60,7 +60,7 @@ class Run:
             saved_seed = self._world.on_main(lambda: self._open(keep))
         except BaseException:
             if self._lock:
-                self._lock.release()
+                self._lock.close()
             raise
         self._lost_seed = saved_seed is not None and not self._world._continue_seed(saved_seed)
 
@@ -82,7 +82,7 @@ class Run:
                 log.warning("%s Its last lines are lost.", error)
             finally:
                 lock.is_exclusive &= not self._is_entered
-                lock.release()
+                lock.close()
 
     def due(self, step: int) -> bool:
         """Whether it is time to save. Every rank gets the same answer."""
@@ -170,6 +170,7 @@ class Run:
         """Returns the seed of the run to continue, if `setup` drew this process's own."""
         self._lock = FolderLock.acquire(self.folder)
         self._store = CheckpointStore(self.folder, keep)
+        self._store.remove_drafts()
         self._metrics = MetricsLog(self.folder / "metrics.jsonl")
         whole = self._store.newest_whole() if self._world._seed_is_drawn else None
         return None if whole is None else whole.facts["seed"]
@@ -190,7 +191,7 @@ class Run:
             self._metrics.start_over()
             return None
         states = _states(whole, [*names, _RANDOM])
-        saved = [name for name in states if name != _RANDOM]
+        saved = [name for name in states if not name.startswith(".")]
         for name in names:
             if name not in saved:
                 raise RunError(

@@ -10,9 +10,11 @@ from typing import Any
 from visgraft.core.console import log
 from visgraft.core.errors import RunError, WriteError, first_few
 from visgraft.core.files import PARTIAL_SUFFIX, write_text
-from visgraft.runs.checkpoint import DamagedCheckpointError, verify_checkpoint, write_checkpoint
+from visgraft.runs.checkpoint import DamagedCheckpointError, read_facts, verify_checkpoint, write_checkpoint
 
 _NAME = re.compile(r"step-([0-9]+)\.safetensors")
+# The fact that marks a finished run's checkpoint, which holds its results and nothing to train on with.
+FINAL = "is_final"
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,31 @@ class Whole:
 
 
 class CheckpointStore:
-    """The folder `checkpoints` of a run. Only the holder of the run's lock may make one."""
+    """The folder `checkpoints` of a run. Only the holder of the run's lock may change it."""
 
-    def __init__(self, run_folder: Path, keep: int) -> None:
+    def __init__(self, run_folder: Path, keep: int = 1) -> None:
         self.folder = run_folder / "checkpoints"
         self._keep = keep
         # Only there to notice that the newest checkpoint was deleted.
         self._note = run_folder / ".newest-checkpoint"
         self._verdicts: dict[tuple[Path, int, int, int], Whole | str] = {}
-        # A kill during a write leaves these behind. The .tmp files are safetensors' own.
+
+    def remove_drafts(self) -> None:
+        """A kill during a write leaves these behind. The .tmp files are safetensors' own."""
         for leftover in [*self.folder.glob(f".*{PARTIAL_SUFFIX}"), *self.folder.glob(".tmp??????")]:
             with suppress(OSError):
                 leftover.unlink()
+
+    def newest_step(self) -> int | None:
+        """By the files' names, whole or not."""
+        return max(self._paths(), default=None)
+
+    def looks_final(self) -> bool:
+        """Whether the newest checkpoint's header says so. Nothing is verified, so it is quick."""
+        step = self.newest_step()
+        with suppress(DamagedCheckpointError):
+            return step is not None and FINAL in read_facts(self._path(step))
+        return False
 
     def newest_whole(self) -> Whole | None:
         """The checkpoint to continue from. It changes nothing and says nothing."""
@@ -83,6 +98,9 @@ class CheckpointStore:
         self._verdicts.clear()
         with suppress(WriteError):
             write_text(self._note, f"{step}\n")
+        self.prune()
+
+    def prune(self) -> None:
         for path in list(self._paths().values())[: -self._keep]:
             with suppress(OSError):
                 path.unlink()

@@ -22,7 +22,10 @@ _FROM_TEXT: dict[str, Any] = {"float": float, "complex": complex, "Path": Path, 
 
 
 def flatten(state: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    """Split named states into a tree that JSON can hold and CPU tensors named by their dotted paths."""
+    """Split named states into a tree that JSON can hold and CPU tensors named by their dotted paths.
+
+    A state whose name begins with a dot refers to the tensors of earlier states, where they are the very same.
+    """
     flattener = _Flattener()
     return {name: flattener.node(value, name, 0) for name, value in state.items()}, flattener.tensors
 
@@ -59,6 +62,7 @@ class _Flattener:
     def __init__(self) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
         self._storages: set[int] = set()
+        self._nodes: dict[object, dict[str, Any]] = {}
 
     def node(self, value: Any, path: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
@@ -102,12 +106,16 @@ class _Flattener:
     def _tensor(self, tensor: torch.Tensor, path: str) -> dict[str, Any]:
         if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized or tensor.dtype == torch.complex128:
             raise RunError(f"cannot save {path}: sparse, meta, quantised and complex128 tensors are not supported.")
+        identity = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if path.startswith(".") and tensor.data_ptr() and identity in self._nodes:
+            return self._nodes[identity]
         strides = torch.empty_like(tensor, device="meta").stride()
         stored = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         if stored.untyped_storage().data_ptr() in self._storages:
             stored = stored.clone()  # safetensors refuses tensors that share memory, as tied weights do.
         self._storages.add(stored.untyped_storage().data_ptr())
-        return {"type": "tensor", "name": self._keep(stored, path), "strides": strides}
+        self._nodes[identity] = {"type": "tensor", "name": self._keep(stored, path), "strides": strides}
+        return self._nodes[identity]
 
     def _keep(self, tensor: torch.Tensor, path: str) -> str:
         name = path.encode("utf-8", "replace").decode()

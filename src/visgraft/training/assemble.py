@@ -110,6 +110,8 @@ def _loaders(config: Config, inputs: Inputs, framing: Framing, early_framing: Fr
         inputs.train, framing.pipeline(config.augment or ()), config.batch_size, drop_last=config.drop_last,
         cache_bytes=budgets[0], group_by_aspect=framing.pads, device=world.device if config.data.offload else "cpu",
     )  # fmt: skip
+    if inputs.epoch_length:
+        train.sampler.set_epoch_length(inputs.epoch_length)
     # Accumulation is for batches that do not fit in memory, so evaluation keeps to the same pieces.
     in_order = partial(loader, batch_size=-(-config.batch_size // config.optim.accumulate), shuffle=False)
     return Loaders(

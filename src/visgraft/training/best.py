@@ -1,11 +1,14 @@
 """The model that a run will end with."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from visgraft.models.spec import ModelSpec
+from visgraft.runs.saved_model import SavedModel
 from visgraft.tasks.task import Arrays, Evaluation, Metric, Metrics
 
 _OWN_KEYS = ("step", "metrics", "weights")
@@ -42,6 +45,19 @@ class Best:
     def revise(self, evaluation: Evaluation) -> None:
         """Take a new evaluation of the same weights."""
         self.state.update(metrics=evaluation.metrics, **evaluation.predictions)
+
+    def rescore(self, model: nn.Module, evaluate: Callable[[], Evaluation]) -> None:
+        """Evaluate the kept weights again, on validation data that has changed. `model` is left as it was."""
+        if self.state:
+            live = {name: _kept(value) for name, value in model.state_dict().items()}
+            self.load_into(model)
+            self.revise(evaluate())
+            model.load_state_dict(live)
+
+    def so_far(self, step: int, spec: ModelSpec, model: nn.Module) -> SavedModel:
+        """The kept weights, or before there are any, those of `model` at `step`."""
+        weights = self.state.get("weights") or model.state_dict()
+        return SavedModel(spec.to_metadata(), weights, self.state.get("step", step), is_best=bool(self.state))
 
     def load_into(self, model: nn.Module) -> None:
         if self.state["weights"] is not None:

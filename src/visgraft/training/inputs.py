@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from visgraft.config.schema import Config
 from visgraft.core.errors import DataError, VisgraftError
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
+from visgraft.data.division import HeldOut
 from visgraft.data.formats.format import as_read_before
 from visgraft.data.open import open_splits
-from visgraft.data.screening import Skipped, check_images
+from visgraft.data.screening import Checked, Skipped, check_images
+from visgraft.data.watched import Watched
 from visgraft.runs.record import RunRecord
 from visgraft.tasks.table import task_named
 from visgraft.tasks.task import Task
@@ -21,10 +23,32 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Inputs:
-    train: Dataset
-    val: Dataset
-    skipped: list[Skipped]
-    fingerprints: dict[str, str]
+    """The training and the validation data.
+
+    Attributes:
+        is_divided: The run chose the validation images itself.
+        epoch_length: After a change of the data, the number of training images that the run began with.
+    """
+
+    checked: tuple[Checked, Checked]
+    is_divided: bool
+    epoch_length: int | None = None
+
+    @cached_property
+    def train(self) -> Watched:
+        return Watched(self.checked[0])
+
+    @cached_property
+    def val(self) -> Watched:
+        return Watched(self.checked[1])
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return [each for split in self.checked for each in split.skipped]
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {"train": self.checked[0].fingerprint, "val": self.checked[1].fingerprint}
 
     @property
     def task(self) -> Task:
@@ -50,11 +74,11 @@ def open_inputs(data: Any, val: Any, config: Config, world: World, record: RunRe
     splits = _on_every_rank(world, lambda: opened[0] if opened else _open(data, val, config, record))
     check = partial(check_images, on_error=config.data.on_error, workers=config.workers, world=world)
     first, second = (_on_every_rank(world, partial(check, split)) for split in splits)
-    fingerprints = {"train": first.fingerprint, "val": second.fingerprint}
-    expected, *others = world.gather(fingerprints)
+    inputs = Inputs((first, second), is_divided=isinstance(splits[1], HeldOut))
+    expected, *others = world.gather(inputs.fingerprints)
     if unlike := [rank for rank, found in enumerate(others, 1) if found != expected]:
         raise DataError(f"rank {unlike[0]} finds other data than rank 0 does. Give every machine the same files.")
-    return Inputs(first.dataset, second.dataset, first.skipped + second.skipped, fingerprints)
+    return inputs
 
 
 def _on_every_rank(world: World, work: Callable[[], Value]) -> Value:

@@ -20,6 +20,7 @@ from visgraft.tasks.evaluate import evaluate
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.task import Evaluation, Metric, Objective
 from visgraft.training.best import Best
+from visgraft.training.data_changes import unchanged_batches
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.metrics_writer import MetricsWriter, require_finite
 from visgraft.training.stepper import Stepper
@@ -59,12 +60,13 @@ class Loop:
         """Those of a validation before the first step, named as in `metrics.jsonl`, which has no line for step 0."""
         return self._progress.get("figures", {})
 
-    def finish(self, run: Run) -> None:
+    def finish(self, run: Run, on_resume: Callable[[int], None]) -> None:
         step = run.resume(**self._stateful())
         if self._progress["started"]:
             log.info("Continuing from step %d of %d.", step, self.total_steps)
             self.objective.load_state_dict(self._progress.get("settled", {}))
-        else:
+        on_resume(step)
+        if not self._progress["started"]:
             self._start(run)
         shows_board = self.config.tensorboard and self.world.is_main
         board = TensorBoardLog(run.folder / "tensorboard", step + 1) if shows_board else None
@@ -80,9 +82,17 @@ class Loop:
             self.objective.calibrate(self._evaluate(plain), plain.dataset)
             self.best.revise(self._evaluate(self.loaders.val))
 
+    def rescore_best(self) -> None:
+        """After a change of the data, so that later models are compared with it on the same images."""
+        self.best.rescore(self.stepper.evaluated, lambda: self._evaluate(self.loaders.val))
+
     def _train(
         self, run: Run, step: int, writer: MetricsWriter, stop: StopRequest, advance: Callable[..., None]
     ) -> None:
+        def keep(step: int) -> None:
+            writer.flush()
+            self._save(run, step)
+
         first = step
         while step < self.total_steps:
             epoch, start = divmod(step, len(self.loaders.train))
@@ -90,7 +100,9 @@ class Loop:
             if self.freezing.advance_to(epoch) or step == first:
                 self.stepper.wrap()
             with closing(loader.epoch(epoch, start)) as batches:
-                for position, batch in enumerate(batches, start):
+                steps = range(step, (epoch + 1) * len(loader))
+                unchanged = unchanged_batches(batches, steps, self.loaders.val.dataset, self.world, keep)
+                for position, batch in enumerate(unchanged, start):
                     loss = self.stepper.step(step, batch, loader.sampler.global_batch_size(position))
                     step += 1
                     is_last = step == self.total_steps
@@ -142,7 +154,8 @@ class Loop:
         # A step with a finite loss can still leave weights that are not, and a run could never go on from those.
         if not all(torch.stack([weights.isfinite().all() for weights in self.stepper.model.parameters()]).tolist()):
             require_finite(torch.nan, "value of some weights", step)
-        return run.save(step, **self._stateful())
+        so_far = self.best.so_far(step, self.objective.spec, self.stepper.evaluated)
+        return run.save(step, **self._stateful(), **so_far.as_state())
 
     def _stateful(self) -> dict[str, object]:
         return {"trainer": self.stepper, "chosen": self.best.state, "progress": self._progress}

@@ -1,5 +1,6 @@
 """What a run was started with, and whether a command continues it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,25 @@ from visgraft.runs.record import RunRecord
 # These change how fast a run goes or where its files lie. The data and weights themselves are fingerprinted.
 _HARMLESS = (
     "workers", "device", "deterministic", "tensorboard", "data.path", "data.val", "data.cache", "data.cache_gib",
-    "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep", "save_diff",
+    "data.on_change", "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep", "save_diff",
 )  # fmt: skip
 # A command that leaves these out takes the run's.
 _REMEMBERED = ("seed", "task", "data.format")
+# A path is made absolute only while its file is there.
+_MAY_BE_GONE = ("model.name", "model.weights")
+_WEIGHT_CHANGES = {
+    "weights": "the starting weights have changed",
+    "normalisation": "the mean or std that comes with the starting weights has changed",
+}
 _WAY_OUT = "Nothing was changed. Use {} to continue it, or another --out to start a new run."
+
+
+class OtherSettingsError(RunError):
+    """The folder's run has other settings than the command."""
+
+
+class OtherInputsError(RunError):
+    """The folder's run has other data or starting weights than the command."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,8 @@ class RunPlan:
         stored, taken, changes = by_dotted_name(self.settings), {}, []
         for name, now in by_dotted_name(request.settings).items():
             then = stored[name]
+            if name in _MAY_BE_GONE and now and then == os.path.abspath(os.path.expanduser(str(now))):  # noqa: PTH100, PTH111
+                continue
             is_open = name in _REMEMBERED and (now is None or then is None)
             # A link may be signed anew. Of two forms of one, that which still has its secrets is of use.
             if now != then and without_secrets(now) == without_secrets(then):
@@ -65,23 +82,15 @@ class RunPlan:
                 changes.append(f"{name} was {then!r} and is now {'not set' if now is None else repr(now)}")
         if changes:
             way_out = _WAY_OUT.format("the same settings")
-            raise RunError(f"{folder} holds a run with other settings: {'; '.join(changes)}. {way_out}")
+            raise OtherSettingsError(f"{folder} holds a run with other settings: {'; '.join(changes)}. {way_out}")
         return with_values(self.settings, taken)
 
-    def require_same_inputs(self, fingerprints: Mapping[str, str], counts: Mapping[str, int], folder: Path) -> None:
-        """Raise if the data or the starting weights are not those that the run began with."""
-        for name, fingerprint in fingerprints.items():
-            if fingerprint == self.fingerprints.get(name, fingerprint):
-                continue
-            if name == "weights":
-                change = "the starting weights have changed"
-            elif name == "normalisation":
-                change = "the mean or std that comes with the starting weights has changed"
-            else:
-                then, now = self.counts[name], counts[name]
-                how = f"it had {then} images and now has {now}" if then != now else "an image, name or label differs"
-                change = f"the {'training' if name == 'train' else 'validation'} data has changed ({how})"
-            raise RunError(f"{folder} holds a run, but {change} since it began. {_WAY_OUT.format('the originals')}")
+    def require_same_weights(self, fingerprints: Mapping[str, str], folder: Path) -> None:
+        """Raise if the starting weights are not those that the run began with."""
+        for name, change in _WEIGHT_CHANGES.items():
+            if name in fingerprints and fingerprints[name] != self.fingerprints.get(name, fingerprints[name]):
+                way_out = _WAY_OUT.format("the originals")
+                raise OtherInputsError(f"{folder} holds a run, but {change} since it began. {way_out}")
 
 
 def _task_of_version_1(settings: Config, given: frozenset[str]) -> str | None:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from visgraft.report.curves import Curves
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.runs.provenance import shareable
@@ -30,7 +29,7 @@ def write_run_report(folder: Path, loop: Loop, inputs: Inputs, plan: WeightPlan 
         metrics=best.metrics,
         steps=loop.total_steps,
         model_step=best.step,
-        curves=_read_curves(folder / "metrics.jsonl", loop.start_figures),
+        curves=read_curves(folder / "metrics.jsonl", loop.start_figures),
         results=presenter.sections(best.metrics, best.predictions, inputs.val),
         data=_data_check(inputs, presenter),
         weight_plan=None if plan is None else _shareable(str(plan)),
@@ -54,7 +53,7 @@ def _data_check(inputs: Inputs, presenter: Presenter[Any]) -> DataCheck:
     )
 
 
-def _read_curves(path: Path, start_figures: Mapping[str, float]) -> Curves:
+def read_curves(path: Path, start_figures: Mapping[str, float]) -> dict[str, tuple[array, array]]:
     """Each logged number over the steps. A line that someone has spoilt is passed over."""
     curves: dict[str, tuple[array, array]] = defaultdict(lambda: (array("d"), array("d")))
     with suppress(OSError), path.open("rb") as file:

@@ -1,9 +1,8 @@
 """`visgraft.train`: from data and settings to a finished run folder."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,28 +13,48 @@ from visgraft.config.load import Source, save_config
 from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
-from visgraft.core.device_faults import naming_device_faults
-from visgraft.core.errors import ConfigError, RunError, WeightsError
+from visgraft.core.device_faults import is_out_of_memory, naming_device_faults
+from visgraft.core.errors import ConfigError, RunError
 from visgraft.core.figures import counted
-from visgraft.core.files import PathLike, expanded, write_json
+from visgraft.core.files import PathLike, expanded
 from visgraft.core.urls import without_secrets
 from visgraft.core.world import World, noting_failure, setup
+from visgraft.data.watched import DataChangedError
 from visgraft.models.build import Graft
-from visgraft.models.file import save_model
+from visgraft.models.file import write_model
 from visgraft.models.licenses import warn_of_license
-from visgraft.runs.provenance import fingerprint_tensors, write_provenance
+from visgraft.runs.provenance import write_provenance
 from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
 from visgraft.runs.run import Run
+from visgraft.runs.saved_model import MODEL_FILE
 from visgraft.tasks.table import task_named
-from visgraft.training.assemble import assemble, graft
+from visgraft.training.assemble import assemble
+from visgraft.training.data_changes import DataHistory, reconcile
+from visgraft.training.divergence import require_no_divergence
 from visgraft.training.inputs import Inputs, open_inputs
 from visgraft.training.loop import Loop
-from visgraft.training.plan import RunPlan
+from visgraft.training.plan import OtherInputsError, OtherSettingsError, RunPlan
 from visgraft.training.reporting import write_run_report
-from visgraft.weights.download import DownloadError
-from visgraft.weights.plan import WeightPlan
+from visgraft.training.results import clear_start, finished_metrics, mark_finished, saved_step
+from visgraft.training.start import (
+    WEIGHT_PLAN,
+    description,
+    first_model,
+    has_own_weights,
+    model_fingerprints,
+    same_model,
+)
 
-_WEIGHT_PLAN = "weight_plan.json"
+
+@dataclass(frozen=True)
+class _Job:
+    """What a call gives beside its settings. The first three may be the user's live objects."""
+
+    data: Any
+    val: Any
+    tensors: Any
+    folder: Path
+    trust_code: bool
 
 
 @dataclass(frozen=True)
@@ -100,11 +119,14 @@ def train(
     folder = _default_folder(settings) if out is None else expanded(out)
     with _deterministic(settings.deterministic), torch.enable_grad(), noting_failure(), naming_device_faults():
         try:
-            return _run(request, data, val, tensors, folder, trust_code)
-        except torch.OutOfMemoryError as error:
+            return _run(request, _Job(data, val, tensors, folder, trust_code))
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
             raise RunError(
-                "the device ran out of memory. Free it and run the same command, or start again in a new --out with "
-                "--set optim.accumulate=4, a smaller --batch-size or a smaller --image-size."
+                "the device ran out of memory. Free it and run the same command, or start again with "
+                "--set optim.accumulate=4, a smaller --batch-size or a smaller --image-size. "
+                "That takes a new --out only if a step was saved."
             ) from error
 
 
@@ -114,59 +136,100 @@ def _default_folder(settings: Config) -> Path:
     return Path("runs", path.name if path.is_dir() else path.stem)
 
 
-def _run(request: Request, data: Any, val: Any, tensors: Any, folder: Path, trust_code: bool) -> Result:
-    """A new run asks its recipe what the request leaves open. A continued one reads its plan, and chooses nothing."""
-    world = _setup(request.settings)
-    record = world.on_main(lambda: inspect_folder(folder))
-    stored = record and RunPlan.from_record(record)
-    if stored:
-        request = replace(request, settings=stored.continued_with(request, folder))
+def _run(request: Request, job: _Job) -> Result:
+    """Images that change under a run stop it at a saved step. It then starts again, which refuses or accepts them."""
+    seen: list[dict[str, str]] = []
+    while True:
         world = _setup(request.settings)
+        try:
+            return _start_or_continue(request, job, world, seen)
+        except DataChangedError as error:
+            # Ranks that have not heard of it cannot start again, and a check that finds nothing new never will.
+            if not (world.size == 1 or error.is_shared) or not seen or seen[-1] in seen[:-1]:
+                raise
+            log.info("An image has changed since the run checked it, so it checks again.")
 
-    inputs = open_inputs(data, val, request.settings, world, record)
-    task, metrics = inputs.task, None
+
+def _start_or_continue(request: Request, job: _Job, world: World, seen: list[dict[str, str]]) -> Result:
+    record, saved = world.on_main(lambda: (inspect_folder(job.folder), saved_step(job.folder)))
+    if record:
+        try:
+            return _continue(request, job, record, seen, is_saved=saved is not None)
+        except (OtherSettingsError, OtherInputsError) as error:
+            # Settings that fail at the first step, as by running out of memory, may do so after a head was fitted.
+            if saved is not None and (saved or isinstance(error, OtherInputsError)):
+                raise
+        log.info("No step of the run in %s is saved, so this one takes its place.", job.folder)
+    return _start(request, job, record, seen)
+
+
+def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[dict[str, str]]) -> Result:
+    """A new run asks its recipe what the request leaves open."""
+    world = _setup(request.settings)
+    inputs = open_inputs(job.data, job.val, request.settings, world)
+    seen.append(inputs.fingerprints)
+    task = inputs.task
     request = request.with_defaults({"task": task.name})
-    if stored:
-        stored.require_same_inputs(inputs.fingerprints, inputs.counts, folder)
-        metrics = world.on_main(lambda: _finished_metrics(folder))
-    # Weights of the user's own may have changed, and only loading them shows it.
-    is_file = Path(request.settings.model.name or "").is_absolute()
-    has_own_weights = tensors is not None or "model.weights" in request.given or is_file
-    if metrics and not has_own_weights:
-        return _already_finished(folder, metrics)
-
-    if not stored:
-        task.refuse_unusable(request.settings)
-        request = task.recipe.choose_model(request, world, has_own_weights=tensors is not None)
-    earlier = _stored_weight_plan(folder) if stored else None
-    chosen = {} if stored else task.recipe.input_options(request, inputs.train)
-    try:
-        grafted = graft(request.settings, tensors, inputs, trust_code, earlier, chosen)
-    except DownloadError as error:
-        if has_own_weights or request.settings.model.weights is None:
-            raise
-        # The recipe chose these weights, so the user may not know how to do without them.
-        raise DownloadError(
-            f"{error} Give that with --weights FILE, or start from random weights with --set model.pretrained=false."
-        ) from error
-    if record and record.license:  # The card may have changed since, or be out of reach.
-        grafted = replace(grafted, license=record.license)
-    fingerprints = inputs.fingerprints | _model_fingerprints(grafted)
-    # Random weights follow from the seed, but may round otherwise on another machine.
-    if stored and request.settings.model.pretrained:
-        stored.require_same_inputs(fingerprints, inputs.counts, folder)
-    if metrics:
-        return _already_finished(folder, metrics)
-    if not stored:
-        request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
+    task.refuse_unusable(request.settings)
+    request = task.recipe.choose_model(request, world, has_own_weights=job.tensors is not None)
+    grafted = first_model(request, job.tensors, inputs, job.trust_code)
+    fingerprints = inputs.fingerprints | model_fingerprints(grafted)
+    request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
 
     plan = RunPlan(request.settings, request.given, fingerprints, inputs.counts, inputs.train.pixel_rules)
+    record = replace(
+        plan.as_record(), formats=inputs.formats, license=grafted.license, model=description(grafted, inputs)
+    )
     loop = assemble(plan.settings, grafted, inputs, world)
+    if replaced:
+        world.on_main(lambda: clear_start(job.folder))
+    return _finish(job.folder, plan, loop, grafted, inputs, DataHistory(), replaced, record)
+
+
+def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[str, str]], *, is_saved: bool) -> Result:
+    """A continued run reads its plan, and chooses nothing."""
+    folder, stored = job.folder, RunPlan.from_record(record)
+    request = replace(request, settings=stored.continued_with(request, folder))
+    world = _setup(request.settings)
+    inputs = open_inputs(job.data, job.val, request.settings, world, record)
+    seen.append(inputs.fingerprints)
+    request = request.with_defaults({"task": inputs.task.name})
+    metrics = world.on_main(lambda: finished_metrics(folder))
+    accepts = request.settings.data.on_change == "accept" and is_saved
+    inputs, history = reconcile(inputs, record, folder, world, accepts=accepts, is_finished=bool(metrics))
+    if metrics and not has_own_weights(request, job.tensors):
+        return _already_finished(folder, metrics)
+
+    grafted, fingerprints = same_model(request, job.tensors, inputs, job.trust_code, folder, record, is_saved)
+    # Random weights follow from the seed, but may round otherwise on another machine.
+    if request.settings.model.pretrained:
+        stored.require_same_weights(fingerprints, folder)
+    if metrics:
+        return _already_finished(folder, metrics)
+    fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
+    plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
+    return _finish(
+        folder, plan, assemble(plan.settings, grafted, inputs, world), grafted, inputs, history, record, None
+    )
+
+
+def _finish(
+    folder: Path, plan: RunPlan, loop: Loop, grafted: Graft, inputs: Inputs, history: DataHistory,
+    found: RunRecord | None, new: RunRecord | None,
+) -> Result:  # fmt: skip
+    """Train to the end. `found` is the record that the folder held at the start, and `new` the one to write."""
+    world = loop.world
+
+    def on_resume(step: int) -> None:
+        world.on_main(lambda: history.write(folder, inputs, step))
+        if history.has_changed:
+            loop.rescore_best()
+
     _describe(loop, grafted, inputs)
     with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
-        world.on_main(lambda: _open_folder(folder, record, plan, grafted, inputs, world))
-        loop.finish(run)
-        world.on_main(lambda: _write_results(folder, loop, inputs, grafted))
+        world.on_main(lambda: _open_folder(folder, found, new, plan, grafted, world))
+        loop.finish(run, on_resume)
+        world.on_main(lambda: _write_results(folder, loop, inputs, grafted, "checkpoint.keep" in plan.given))
     return Result(folder, loop.best.metrics)
 
 
@@ -177,22 +240,6 @@ def _setup(settings: Config) -> World:
 def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
     log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
     return Result(folder, metrics)
-
-
-def _stored_weight_plan(folder: Path) -> WeightPlan | None:
-    with suppress(WeightsError):
-        return WeightPlan.load(folder / _WEIGHT_PLAN)
-    return None
-
-
-def _model_fingerprints(grafted: Graft) -> dict[str, str]:
-    """Of the tensors that were copied. Those that were drawn or computed may round otherwise on another machine."""
-    made: set[str] = set()
-    if grafted.plan is not None:
-        made = {*grafted.plan.initialised, *(each.target for each in grafted.plan.entries if each.is_computed)}
-    loaded = {name: value for name, value in grafted.module.state_dict().items() if name not in made}
-    scaling = {name: torch.tensor(getattr(grafted.preprocessing, name)).float() for name in ("mean", "std")}
-    return {"weights": fingerprint_tensors(loaded), "normalisation": fingerprint_tensors(scaling)}
 
 
 def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
@@ -219,13 +266,13 @@ def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
 
 
 def _open_folder(
-    folder: Path, found: RunRecord | None, plan: RunPlan, grafted: Graft, inputs: Inputs, world: World
+    folder: Path, found: RunRecord | None, new: RunRecord | None, plan: RunPlan, grafted: Graft, world: World
 ) -> None:
     if inspect_folder(folder) != found:
         raise RunError(f"another command began a run in {folder} a moment ago. Use another --out.")
-    if found is None:
-        replace(plan.as_record(), formats=inputs.formats, license=grafted.license).write(folder)
-    else:
+    if new:
+        new.write(folder)
+    elif found:
         drop_secrets(folder, found)
     save_config(without_secrets(plan.settings.model_dump()), folder / "config.yaml")
     write_provenance(
@@ -233,30 +280,22 @@ def _open_folder(
         save_diff=plan.settings.save_diff,
     )  # fmt: skip
     if grafted.plan is not None:
-        grafted.plan.save(folder / _WEIGHT_PLAN, overwrite=True)
+        grafted.plan.save(folder / WEIGHT_PLAN, overwrite=True)
 
 
-def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft) -> None:
+def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft, keeps_checkpoints: bool) -> None:
     best = loop.best
+    require_no_divergence(folder, best.step)
     if best.step < loop.total_steps:
         log.info("Keeping the model of step %d, which did best.", best.step)
     for caution in inputs.task.presenter(loop.objective.spec).cautions(best.metrics, inputs.val):
         log.warning("%s", caution)
-    save_model(loop.stepper.evaluated, loop.objective.spec, folder / "model.safetensors")
+    model = best.so_far(loop.total_steps, loop.objective.spec, loop.stepper.evaluated)
+    write_model(model.weights, model.metadata, folder / MODEL_FILE)
     write_run_report(folder, loop, inputs, grafted.plan)
-    # The summary goes last, because it marks the run as finished.
     summary = {"steps": loop.total_steps, "metrics": best.metrics, "model_step": best.step}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}
-    write_json(folder / "summary.json", summary | skipped)
-
-
-def _finished_metrics(folder: Path) -> dict[str, Any] | None:
-    """None unless both results are there. A lost one is made again from the last checkpoint."""
-    try:
-        metrics = json.loads((folder / "summary.json").read_text(encoding="utf-8", errors="surrogateescape"))["metrics"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return metrics if (folder / "model.safetensors").exists() else None
+    mark_finished(folder, model, summary | skipped, loop.world.seed, keeps_checkpoints=keeps_checkpoints)
 
 
 @contextmanager
