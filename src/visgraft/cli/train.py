@@ -1,5 +1,6 @@
 """`visgraft train`."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ def train(
     out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/ and DATA's name.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Settings in YAML or JSON.")] = None,
     val: Annotated[str | None, Option(metavar="DATA", help="Validation data. Default: part of DATA.")] = None,
+    time_limit: Annotated[str | None, Option(metavar="TIME", help="End by then, such as 90s, 10m or 2h.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data after the head is fitted.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Images a step, over all processes.")] = None,
     image_size: ImageSize = None,
@@ -41,14 +43,17 @@ def train(
     trust_code: TrustCode = False,
 ) -> None:
     """Fine-tune a model on labels, tags, values or boxes. The same command again continues it."""
+    started = time.monotonic()
     from visgraft.core.console import printable
     from visgraft.core.world import current_world
+    from visgraft.training.clock import counting_from
     from visgraft.training.train import train
 
-    result = train(
-        data, model, task=task, weights=weights, out=out, config=config, val=val, epochs=epochs,
-        batch_size=batch_size, image_size=image_size, lr=lr, seed=seed, workers=workers, device=device,
-        freeze=freeze or None, overrides=overrides or (), trust_code=trust_code, format=data_format,
-    )  # fmt: skip
+    with counting_from(started):
+        result = train(
+            data, model, task=task, weights=weights, out=out, config=config, val=val, time_limit=time_limit,
+            epochs=epochs, batch_size=batch_size, image_size=image_size, lr=lr, seed=seed, workers=workers,
+            device=device, freeze=freeze or None, overrides=overrides or (), trust_code=trust_code, format=data_format,
+        )  # fmt: skip
     if current_world().is_main:
         print(printable(f"{result.folder}: {describe_metrics(result.metrics)}"))

@@ -18,20 +18,20 @@ from visgraft.core.urls import is_url
 Section = TypeVar("Section", bound=BaseModel)
 
 # For these, null is a choice. For the others it leaves the choice to the recipe.
-_NULL_MEANS_OFF = ("early_size", "model.freeze_stages", "model.pooled_blocks", "optim.clip")
+_NULL_MEANS_OFF = ("early_size", "stages", "model.freeze_stages", "optim.clip")
 # Every release writes these to a run's config.yaml, and nobody types them all.
 _MARKS_OF_A_RUN = {"preset", "early_epochs", "drop_last", "deterministic", "compile", "checkpoint"}
 # What the recipe works out from each setting. A run's config.yaml holds both, so changing one leaves the others behind.
 _RATES = ("optim.lr", "optim.lr_scales")
 _FROM_WEIGHTS = ("model.fit_head", "model.batchnorm", "model.freeze_stages", *_RATES)
 _FOLLOWERS = {
-    "preset": ("epochs", "image_size", "early_size", "model.freeze_stages", *_RATES, "optim.layer_decay"),
-    "epochs": ("early_epochs",),
+    "preset": ("stages", "epochs", "image_size", "early_size", "model.freeze_stages", *_RATES, "optim.layer_decay"),
+    "epochs": ("early_epochs", "stages"),
     "image_size": ("early_size",),
     "framing": ("augment",),
     "augment": ("framing",),
     "data.path": ("data.val",),
-    "model.name": ("model.weights", "model.pooled_blocks", "image_size", "early_size", "model.freeze_stages", *_RATES),
+    "model.name": ("model.weights", "image_size", "early_size", "model.freeze_stages", *_RATES),
     "model.pretrained": _FROM_WEIGHTS,
     "model.weights": _FROM_WEIGHTS,
     "model.freeze": ("model.freeze_stages", *_RATES),

@@ -1,9 +1,9 @@
 """The settings of `visgraft train`. None stands for a value that the recipe works out."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 # Far above any use. Larger numbers overflow floats and torch's integers.
 Count = Annotated[int, Field(ge=1, le=10**12)]
@@ -12,6 +12,10 @@ Side = Annotated[int, Field(ge=1, le=16_384)]
 _SIDE: TypeAdapter[int] = TypeAdapter(Side)
 _SIZE_AS_TEXT = re.compile(r"[0-9]{1,9}( *[xX\N{MULTIPLICATION SIGN},] *[0-9]{1,9})?")
 Share = Annotated[float, Field(ge=0, lt=1)]
+StageName = Literal["head", "last_blocks", "resolution", "all_layers"]
+STAGES: tuple[str, ...] = get_args(StageName)
+_UNITS = ("days?", "d", "hours?", "hrs?", "h", "minutes?", "mins?", "m", "seconds?", "secs?", "s")
+_UNITS_IN_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Patterns = Annotated[list[str], _ONE_OR_MANY]
 # YAML reads a bare false as a boolean, and people write it for "off".
@@ -33,6 +37,27 @@ def image_size_of(value: object) -> int | list[int]:
         return _SIDE.validate_python(value)
     except ValueError:
         raise ValueError("should be a side from 1 to 16384, or a height and a width, such as 96x288") from None
+
+
+def seconds_of(value: object) -> object:
+    """Text such as "90s", "10m", "1h30m" or "1:30:00" as seconds. A bare number is seconds too."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()[:100]
+    if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
+        return sum(int(number) * unit for number, unit in zip(clock.groups(), (3600, 60, 1), strict=True))
+    parts = list(re.finditer(rf"(\d+(?:\.\d+)?|\.\d+) *({'|'.join(_UNITS)}) *", text))
+    if parts and "".join(part[0] for part in parts) == text:
+        return sum(float(part[1]) * _UNITS_IN_SECONDS[part[2][0]] for part in parts)
+    if re.fullmatch(r"-?\d+(\.\d*)?", text):
+        return float(text)
+    raise ValueError("should be a time such as 90s, 10m, 1h30m or 1:30:00")
+
+
+def _in_order(stages: list[str]) -> list[str]:
+    if "head" not in stages:
+        raise ValueError("should hold head, from which the other stages start")
+    return [stage for stage in STAGES if stage in stages]
 
 
 class _Section(BaseModel):
@@ -66,7 +91,7 @@ class Unfreeze(_Section):
 class ModelSettings(_Section):
     name: str | None = None
     options: dict[str, Any] = {}
-    pooled_blocks: list[Whole] | None = None
+    own_head: bool = False
     pretrained: bool = True
     weights: str | None = None
     weights_ema: bool = False
@@ -108,6 +133,8 @@ class Config(_Section):
 
     task: str | None = None
     preset: Literal["probe", "default", "full"] = "default"
+    stages: Annotated[list[StageName], _ONE_OR_MANY, AfterValidator(_in_order)] | None = None
+    time_limit: Annotated[float, Field(gt=0, le=1e9), BeforeValidator(seconds_of)] | None = None
     epochs: Whole | None = None
     batch_size: Count | None = None
     image_size: Annotated[int | list[int], BeforeValidator(image_size_of)] | None = None
@@ -117,10 +144,13 @@ class Config(_Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     drop_last: bool = False
     final_model: Literal["best", "last"] = "best"
+    select_by: str | None = None
+    patience: Count | None = None
     validate_every: Count = 1
     workers: Annotated[int, Field(ge=0, le=1024)] | None = None
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    cpu_bf16: bool = False
     deterministic: bool = False
     compile: bool = False
     tensorboard: bool = False

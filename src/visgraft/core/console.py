@@ -89,6 +89,17 @@ def hiding_secrets_of(*libraries: str) -> Iterator[None]:
             logger.removeFilter(_hide_secrets)
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """For work whose notes have been shown before."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 log.addFilter(_hide_secrets)
 log.addHandler(_ConsoleHandler())
 if log.level == logging.NOTSET:

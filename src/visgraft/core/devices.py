@@ -64,6 +64,11 @@ def pick_precision(name: str, device: torch.device) -> str:
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
+def has_bf16_cpu() -> bool:
+    """Whether this CPU multiplies in bf16. Any other only imitates that, more slowly than it does float32."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+
+
 def to_device(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
     """`tensor` on `device`. The host does not wait for a copy to CUDA, and does for every other.
 

@@ -5,6 +5,7 @@ from torch import nn
 from visgraft.core.errors import ModelError, VisgraftError, suggest
 from visgraft.models.detectors import TransformersDetectors
 from visgraft.models.factories import Factories
+from visgraft.models.pooling import Pooling, without_pooling
 from visgraft.models.provider import ModelProvider, Options
 from visgraft.models.spec import describe_fault
 from visgraft.models.timm_models import TimmModels
@@ -26,7 +27,10 @@ def construct(name: str, options: Options) -> nn.Module:
     """A newly initialised model. Nothing here uses the network."""
     provider = provider_of(name)
     try:
-        return provider.construct(name, options)
+        module = provider.construct(name, without_pooling(options))
+        if pooling := Pooling.from_options(options):
+            pooling.attach(module)
+        return module
     except VisgraftError:
         raise
     except Exception as error:  # Constructors refuse an option with errors of every kind, assertions included.

@@ -37,6 +37,16 @@ def list_stages(model: nn.Module) -> list[list[str]]:
     return [stage for stage in stages if stage]
 
 
+def stage_layers(model: nn.Module) -> list[list[nn.Module]]:
+    """For each stage after the stem, the modules that the model calls for it. A mere list gives its members."""
+
+    def called(module: nn.Module) -> list[nn.Module]:
+        is_list = isinstance(module, nn.ModuleList | nn.ModuleDict)
+        return [each for child in module.children() for each in called(child)] if is_list else [module]
+
+    return [called(stage) for stage in _main_sequence(unwrap(model))]
+
+
 def _main_sequence(model: nn.Module) -> list[nn.Module]:
     total = _count_parameters(model)
     queue = deque([model])

@@ -13,7 +13,6 @@ from visgraft.core.errors import ModelError, WeightsError, first_few, suggest
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.features import checked_indices
 from visgraft.models.head import head_names
-from visgraft.models.pooled_blocks import with_pooled_blocks
 from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
 from visgraft.models.spec import describe_fault
 from visgraft.weights.checkpoint import Checkpoint
@@ -149,15 +148,13 @@ def _create(name: str, options: Mapping[str, Any], **extra: Any) -> nn.Module:
     if (size := arguments.get("img_size")) and not isinstance(size, int):
         # Some models take only a number.
         arguments["img_size"] = size[0] if size[0] == size[1] else tuple(size)
-    blocks = arguments.pop("pooled_blocks", None)
     eps = arguments.pop("eps", None)
     model = timm.create_model(name, **arguments, **extra)
     # Most of timm's models take an eps only inside a function, which neither a setting nor a model file can hold.
     for module in model.modules() if eps is not None else ():
         if isinstance(module, nn.LayerNorm | nn.BatchNorm2d | nn.GroupNorm | timm.layers.RmsNorm):
             module.eps = eps
-    # Feature maps and timm's conversion of weights have no use for the head.
-    return with_pooled_blocks(model, name, blocks) if blocks and not extra else model
+    return model
 
 
 def _convert_own_weights(name: str, options: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

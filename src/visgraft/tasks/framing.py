@@ -129,7 +129,7 @@ class Framing:
             return {"shorter_side": enlarged["height"]}, size
         return {f"min_{name}": side for name, side in enlarged.items()}, size
 
-    def example(self, device: torch.device) -> torch.Tensor:
+    def example(self, device: torch.device | str) -> torch.Tensor:
         """A batch of one image, which is always the same and draws on no generator."""
         shape = (1, self.channels, *self.preprocessing.size)
         return torch.arange(math.prod(shape), device=device).sin().view(shape)

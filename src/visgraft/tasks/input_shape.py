@@ -75,15 +75,19 @@ def typical_aspect(dataset: Dataset) -> float:
 
     It is a mean, so that photos held both ways give a square, and leaves out the tenth at each end.
     """
-    count = len(dataset)
-    # Every nth image could be the same view of each subject.
-    drawn = (uniform(0, 0, range(_SAMPLE), "typical shape")[:, 0] * count).astype(int)
-    logs = []
-    for index in range(count) if count <= _SAMPLE else sorted(drawn.tolist()):
-        # A preview has not checked its images, and may never come to this one.
-        with suppress(DataError):
-            height, width = dataset.image_size(index)
-            logs.append(math.log(width / height))
+    logs = [math.log(width / height) for height, width in sampled_sizes(dataset)]
     ends = len(logs) // 10
     middle = sorted(logs)[ends : len(logs) - ends] or [0.0]
     return float(np.clip(math.exp(sum(middle) / len(middle)), 1 / _MOST_ASPECT, _MOST_ASPECT))
+
+
+def sampled_sizes(dataset: Dataset) -> list[tuple[int, int]]:
+    """The height and width of some images, which are always the same ones."""
+    count, sizes = len(dataset), []
+    # Every nth image could be the same view of each subject.
+    drawn = (uniform(0, 0, range(_SAMPLE), "typical shape")[:, 0] * count).astype(int)
+    for index in range(count) if count <= _SAMPLE else sorted(drawn.tolist()):
+        # A preview has not checked its images, and may never come to this one.
+        with suppress(DataError):
+            sizes.append(dataset.image_size(index))
+    return sizes

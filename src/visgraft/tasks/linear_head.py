@@ -1,7 +1,7 @@
 """The linear layer that gives a model's scores, which can be fitted on frozen features."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,16 @@ from torch import Tensor, nn
 from visgraft.models.head import Layer, find_head
 
 Scores = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class FittedHead:
+    """`left_out` has the scores of each image by a fit without it. `settled` is for `Objective.load_state_dict`."""
+
+    weight: Tensor
+    bias: Tensor
+    left_out: Tensor
+    settled: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

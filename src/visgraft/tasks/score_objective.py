@@ -30,8 +30,12 @@ class ScoreObjective(Objective[Tensor]):
         return self.summed_loss(outputs, part.labels) / totals[0]
 
     def blank_batch(self, empty: Batch) -> Batch:
-        images = torch.zeros_like(self.framing.example(empty.images.device), dtype=empty.images.dtype)
-        return replace(empty, images=images, labels=images.new_zeros(1, len(self.spec.classes)), keys=[""])
+        # Cached activations keep their shape in an empty batch, and images do not.
+        shape = empty.images.shape if all(empty.images.shape[1:]) else self.framing.example("cpu").shape
+        images = empty.images.new_zeros(1, *shape[1:])
+        return replace(
+            empty, images=images, labels=images.new_zeros(1, len(self.spec.classes), dtype=torch.float32), keys=[""]
+        )
 
     def foldable(self, model: nn.Module, device: torch.device, *, frozen_only: bool = False) -> list[Pair]:
         return foldable_pairs(model, self.framing.example(device), frozen_only=frozen_only)

@@ -1,24 +1,25 @@
 """The recipe for models that give a row of scores, from the data's size, the model and the device.
 
-docs/training.md gives the reasons.
+docs/recipe.md gives the reasons.
 """
 
 import math
-import statistics
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 from visgraft.config.request import Request
-from visgraft.config.schema import Config
-from visgraft.core.errors import ModelError
-from visgraft.core.modules import plain_name, unwrap
+from visgraft.config.schema import STAGES, Config
+from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft, graft_model
-from visgraft.models.head import head_names
-from visgraft.models.stages import list_stages
-from visgraft.models.trial import require_size
+from visgraft.models.outputs import ScoresAlone
+from visgraft.models.trial import blaming_the_size, require_size
+from visgraft.tasks import tuning
+from visgraft.tasks.framing import Framing
 from visgraft.tasks.input_shape import chosen_input, input_settings, stored_input
+from visgraft.tasks.linear_head import find_linear_head
 from visgraft.tasks.optimizers import is_sgd, weight_decay_for
 from visgraft.tasks.task import GraftOptions, Recipe
 
@@ -27,16 +28,12 @@ MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
 MODEL_FROM_SCRATCH = "resnet18"
 
 _CPU_IMAGE_SIZE, _DEMO_IMAGE_SIZE = 112, 96
-_BATCH_SIZE = 32
-# Adam moves each weight by about the learning rate a step, and checkpoints differ tenfold in the size of their weights.
-_STEP_OVER_WEIGHT = 0.003
-# The last stages alone can take longer steps, since no later layer depends on what they learnt before.
-_LAST_STAGES_BOOST = 3
-# The head must keep up with the features that change under it.
-_HEAD_RATE = 5.0
-# Adam's first steps move every weight at the full rate, whatever its gradient, and a short run cannot recover.
-_FEWEST_WARMUP_STEPS, _FEWEST_BOOSTED_STEPS = 2, 20
+_FEWEST_BOOSTED_STEPS = 20
 _FREEZING = ("model.freeze", "model.unfreeze", "model.freeze_stages")
+# The ladder decides these itself.
+_OF_ONE_SCHEDULE = (*_FREEZING, "early_size", "early_epochs", "model.keep_classes")
+# Whoever gives one of these expects a fine-tune, which the ladder might never come to.
+_OF_A_FINE_TUNE = ("epochs", "optim.lr", "augment", "optim.lr_scales", *_OF_ONE_SCHEDULE)
 
 
 class ScoreRecipe(Recipe):
@@ -55,8 +52,6 @@ class ScoreRecipe(Recipe):
 
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
         assert settings.model.name is not None and settings.task is not None
-        if blocks := settings.model.pooled_blocks:
-            options = {**options, "options": {**settings.model.options, "pooled_blocks": blocks}}
         options = {"reframe": partial(stored_input, settings), **options}
         return graft_model(settings.model.name, num_classes=len(classes), task=settings.task, **options)
 
@@ -65,36 +60,83 @@ class ScoreRecipe(Recipe):
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
         settings, is_pretrained = request.settings, graft.plan is not None
-        is_cpu_recipe = is_pretrained and _is_cpu_recipe(settings, world)
-        batch_size = settings.batch_size or (_even_batch_size(len(train)) if is_cpu_recipe else _BATCH_SIZE)
-        steps_an_epoch = math.ceil(len(train) / batch_size)
-        epochs = settings.epochs
-        if epochs is None:
-            epochs = _epochs(settings, steps_an_epoch, is_pretrained, is_cpu_recipe)
         defaults: dict[str, object] = {
             **input_settings(graft.preprocessing),
-            "augment": self.default_augment(graft.preprocessing),
-            "batch_size": batch_size,
-            "epochs": epochs,
+            "cpu_bf16": is_pretrained,
             "model.fit_head": (is_pretrained and settings.model.keep_classes is None) or settings.preset == "probe",
             # New statistics would change the features under the head that was just fitted to them.
             "model.batchnorm": "hold" if is_pretrained else "update",
+            "optim.weight_decay": weight_decay_for(settings.optim, 0.05),
         }
-        stages = _stages(graft)
+        if stages := _ladder(request, graft):
+            return request.with_defaults(defaults | {"stages": stages, "model.fit_head": True})
+        request = request.with_defaults(defaults | self._one_schedule(request, graft, len(train), world))
+        assert request.settings.epochs is not None
+        return request.with_defaults(
+            {"early_epochs": request.settings.epochs * 3 // 4 * bool(request.settings.early_size)}
+        )
+
+    def _one_schedule(self, request: Request, graft: Graft, images: int, world: World) -> dict[str, object]:
+        settings, is_pretrained = request.settings, graft.plan is not None
+        is_cpu_recipe = is_pretrained and _is_cpu_recipe(settings, world)
+        batch_size = settings.batch_size or (tuning.even_batch_size(images) if is_cpu_recipe else tuning.BATCH_SIZE)
+        steps_an_epoch = math.ceil(images / batch_size)
+        epochs = settings.epochs
+        if epochs is None:
+            epochs = _epochs(settings, steps_an_epoch, is_pretrained, is_cpu_recipe)
+        augment = self.default_augment(graft.preprocessing)
+        defaults: dict[str, object] = {"augment": augment, "batch_size": batch_size, "epochs": epochs}
+        frozen, stages = None, len(tuning.stages_of(graft.module))
         if is_cpu_recipe and epochs:
-            defaults["validate_every"] = max(2, math.ceil(epochs / 4))
-            if len(stages) > 2 and request.given.isdisjoint(_FREEZING):
-                defaults["model.freeze_stages"] = _stages_to_freeze(graft, stages)
+            defaults["validate_every"] = 1 if settings.patience else max(2, math.ceil(epochs / 4))
+            defaults["optim.warmup"] = tuning.warmup_for(settings.optim, epochs * steps_an_epoch)
+            if request.given.isdisjoint(_FREEZING):
+                defaults["model.freeze_stages"] = frozen = tuning.stages_to_freeze(graft.module, 1 / 6)
             if self.starts_small and settings.image_size is None:
                 defaults["early_size"] = _smaller_size(graft)
-            warmup = max(round(_FEWEST_WARMUP_STEPS / (epochs * steps_an_epoch), 2), settings.optim.warmup)
-            defaults["optim.warmup"] = min(warmup, 0.5)
-        elif is_pretrained and not is_cpu_recipe and len(stages) > 1:
+        elif is_pretrained and not is_cpu_recipe and stages > 1:
             # The stem, which is the most general part, ends with a tenth of the head's rate.
-            defaults["optim.layer_decay"] = round(0.1 ** (1 / len(stages)), 2)
-        may_boost = "model.freeze_stages" in defaults and epochs * steps_an_epoch >= _FEWEST_BOOSTED_STEPS
-        request = request.with_defaults(defaults | _rates(settings, graft, may_boost))
-        return request.with_defaults({"early_epochs": epochs * 3 // 4 if request.settings.early_size else 0})
+            defaults["optim.layer_decay"] = round(0.1 ** (1 / stages), 2)
+        if not is_pretrained:
+            return defaults | {"optim.lr": 2e-2 if is_sgd(settings.optim) else 1e-3}
+        is_long = epochs * steps_an_epoch >= _FEWEST_BOOSTED_STEPS
+        is_boosted = frozen is not None and is_long and settings.optim.lr is None and not is_sgd(settings.optim)
+        defaults["optim.lr"] = tuning.rate_for(settings.optim, graft.module, is_boosted=is_boosted)
+        return defaults | ({"optim.lr_scales": tuning.head_scales(graft.module)} if is_boosted else {})
+
+
+def _ladder(request: Request, graft: Graft) -> list[str] | None:
+    """The stages that the run may climb, or None for one schedule."""
+    settings = request.settings
+    is_set = {name: attrgetter(name)(settings) not in (None, [], {}) for name in _OF_A_FINE_TUNE}
+    if settings.stages:
+        refused = [name for name in _OF_ONE_SCHEDULE if is_set[name]]
+        refused += ["model.fit_head=false"] * (settings.model.fit_head is False) + ["epochs=0"] * (settings.epochs == 0)
+        if refused:
+            raise ConfigError(f"stages and {refused[0]} do not go together. Leave out one of them, or set stages=null.")
+        if not _has_linear_head(graft):
+            raise ConfigError(f"{graft.name} has no linear head with a bias, which stages need. Set stages=null.")
+        return list(settings.stages)
+    is_refused = "stages" in request.given or settings.model.fit_head is False or settings.preset == "full"
+    asks_for_more = any(is_set.values()) or "model.freeze_stages" in request.given or settings.augment == []
+    if is_refused or asks_for_more or not (graft.plan or settings.preset == "probe") or not _has_linear_head(graft):
+        return None
+    if settings.preset == "probe":
+        return list(STAGES[:1])
+    is_sized = "image_size" in request.given or not {"image_size", "img_size"}.isdisjoint(settings.model.options)
+    left_out = {"resolution": is_sized, "last_blocks": tuning.stages_to_freeze(graft.module, 0) is None}
+    return [stage for stage in STAGES if not left_out.get(stage)]
+
+
+def _has_linear_head(graft: Graft) -> bool:
+    example = Framing(graft.preprocessing, channels=len(graft.preprocessing.mean)).example("cpu")
+    scores = ScoresAlone(graft.module)
+    try:
+        with blaming_the_size(graft.name, example):
+            head = find_linear_head(graft.module, lambda images: scores(images)[0], example)
+    except (ModelError, AttributeError):  # What is wrong with the model is said once it is prepared for training.
+        return False
+    return head is not None and head.has_bias
 
 
 def _is_cpu_recipe(settings: Config, world: World) -> bool:
@@ -102,51 +144,17 @@ def _is_cpu_recipe(settings: Config, world: World) -> bool:
     return world.device.type == "cpu" and settings.preset != "full"
 
 
-def _rates(settings: Config, graft: Graft, may_boost: bool) -> dict[str, object]:
-    is_pretrained, decay = graft.plan is not None, weight_decay_for(settings.optim, 0.05)
-    if is_sgd(settings.optim):
-        return {"optim.lr": 2e-3 if is_pretrained else 2e-2, "optim.weight_decay": decay}
-    if may_boost and settings.optim.lr is None:
-        rate, scales = _rate_for(graft, _LAST_STAGES_BOOST), dict.fromkeys(head_names(graft.module), _HEAD_RATE)
-        return {"optim.lr": rate, "optim.lr_scales": scales, "optim.weight_decay": decay}
-    return {"optim.lr": _rate_for(graft, 1) if is_pretrained else 1e-3, "optim.weight_decay": decay}
-
-
-def _even_batch_size(images: int) -> int:
-    """The largest size whose last batch is half full. A step on a few images is noise that a short run cannot undo."""
-    sizes = range(_BATCH_SIZE, _BATCH_SIZE // 2, -1)
-    return next((size for size in sizes if images <= size or not 0 < images % size < size / 2), _BATCH_SIZE)
-
-
 def _epochs(settings: Config, steps_an_epoch: int, is_pretrained: bool, is_cpu_recipe: bool) -> int:
-    """Enough epochs for a number of steps, within bounds."""
     if settings.preset == "probe":
         return 0
     if is_cpu_recipe:
         # The default model's features are already general, and need less of a change.
-        steps, fewest, most = (20, 1, 8) if settings.model.name == MODEL else (40, 2, 8)
+        budget = (20, 1, 8) if settings.model.name == MODEL else (40, 2, 8)
     elif is_pretrained:
-        steps, fewest, most = (400, 10, 30) if settings.preset == "full" else (200, 3, 20)
+        budget = (400, 10, 30) if settings.preset == "full" else (200, 3, 20)
     else:
-        steps, fewest, most = 100, 10, 30
-    return min(max(math.ceil(steps / steps_an_epoch), fewest), most)
-
-
-def _stages(graft: Graft) -> list[list[str]]:
-    try:
-        return list_stages(graft.module)
-    except ModelError:
-        return []
-
-
-def _stages_to_freeze(graft: Graft, stages: list[list[str]]) -> int:
-    """All but the last sixth. Stages can be as small as one norm layer, so a tenth of the weights must remain too."""
-    counts = {plain_name(name): tensor.numel() for name, tensor in unwrap(graft.module).named_parameters()}
-    sizes = [sum(counts[name] for name in stage) for stage in stages]
-    first_trained = len(stages) - max(1, round(len(stages) / 6))
-    while first_trained > 1 and sum(sizes[first_trained:]) < sum(sizes) / 10:
-        first_trained -= 1
-    return first_trained - 1
+        budget = 100, 10, 30
+    return tuning.epochs_for(steps_an_epoch, *budget)
 
 
 def _smaller_size(graft: Graft) -> int | None:
@@ -160,12 +168,3 @@ def _smaller_size(graft: Graft) -> int | None:
     except ModelError:
         return None
     return side
-
-
-def _rate_for(graft: Graft, boost: int) -> float:
-    matrices = [tensor for tensor in graft.module.parameters() if tensor.ndim > 1 and tensor.numel() > 1]
-    typical = statistics.median(
-        [tensor.detach().float().std().item() for tensor in matrices[len(matrices) // 2 :]] or [1]
-    )
-    rate = min(max(_STEP_OVER_WEIGHT * typical, 2e-5), 1e-3) if math.isfinite(typical) else 1e-4
-    return float(f"{boost * rate:.0e}")

@@ -1,5 +1,6 @@
 """What training, prediction, export and the report ask of a task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +26,8 @@ from visgraft.models.folding import Pair
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.report.markup import Html
 from visgraft.tasks.framing import Framing
-from visgraft.tasks.linear_head import LinearHead
+from visgraft.tasks.linear_head import FittedHead, LinearHead
+from visgraft.tasks.ridge import Ridge
 
 Outputs = TypeVar("Outputs")
 Arrays = dict[str, NDArray[Any]]
@@ -47,8 +49,9 @@ class Metric:
     higher_is_better: bool = True
 
     def merit(self, metrics: Metrics) -> float:
-        """What two models are compared by. The higher one is better."""
-        return metrics[self.name] if self.higher_is_better else -metrics[self.name]
+        """What two models are compared by. The higher one is better, and 0.01 is a point, or 1% less of an error."""
+        value = metrics[self.name]
+        return value if self.higher_is_better else -math.log(max(value, math.ulp(0)))
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,11 @@ class Evaluation:
     loss: float
     predictions: Arrays
     notes: Sequence[str] = ()
+
+    @property
+    def figures(self) -> Metrics:
+        """All that a model may be chosen by."""
+        return {"loss": self.loss, **self.metrics}
 
 
 class Recipe(ABC):
@@ -141,8 +149,8 @@ class Objective(ABC, Generic[Outputs]):
         """The layer that `solve_head` can fit, if there is one."""
         return None
 
-    def solve_head(self, features: Tensor, truth: Tensor, has_bias: bool) -> tuple[Tensor, Tensor]:
-        """The head's weight and bias for frozen features. It may also settle part of `spec`."""
+    def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
+        """The head for the frozen features of `ridge`. With `to_tune`, it suits the loss of training."""
         raise NotImplementedError
 
     @property
@@ -262,6 +270,7 @@ class Task:
         name: As in `Dataset.task`, `ModelSpec.task` and `--task`.
         metrics: Those that each validation logs. The first chooses the best model.
         pads: Images keep their shape, so batches are padded and evaluation takes one image at a time.
+        may_select_by_loss: The losses of any two models can be compared.
     """
 
     name: str
@@ -270,6 +279,14 @@ class Task:
     objective: Callable[[ModelSpec, nn.Module, Framing], Objective[Any]]
     presenter: Callable[[ModelSpec], Presenter[Any]]
     pads: bool = False
+    may_select_by_loss: bool = True
+
+    def metric(self, name: str | None) -> Metric:
+        """The one that `select_by` names."""
+        known = {each.name: each for each in (*self.metrics, *[Metric("loss", False)] * self.may_select_by_loss)}
+        if name is not None and name.lower().removeprefix("val_") not in known:
+            raise ConfigError(f"select_by is {name!r}, which the task {self.name} lacks. Use {' or '.join(known)}.")
+        return self.metrics[0] if name is None else known[name.lower().removeprefix("val_")]
 
     def framing(self, spec: ModelSpec, model: nn.Module, layout: str = "nchw") -> Framing:
         return Framing(spec.preprocessing, self.pads, input_channels(model, spec.preprocessing.size), layout)

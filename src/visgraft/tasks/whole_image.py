@@ -5,31 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from visgraft.config.request import Request
 from visgraft.config.schema import Config
 from visgraft.core.errors import ModelError
-from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.head import find_head
 from visgraft.tasks.linear_head import LinearHead
 from visgraft.tasks.score_objective import ScoreObjective
-from visgraft.tasks.score_recipe import MODEL, ScoreRecipe
+from visgraft.tasks.score_recipe import ScoreRecipe
 from visgraft.tasks.task import GraftOptions
-
-# Every third block of the default model. Its last class token keeps the main subject, and little of what is around it.
-_POOLED_BLOCKS = [2, 5, 8, 11]
 
 
 class WholeImageRecipe(ScoreRecipe):
     """No default op crops: a crop can cut off a tag, or change a count."""
 
     unusable: Sequence[str] = ("optim.label_smoothing", "optim.class_weights")
-
-    def choose_model(self, request: Request, world: World, has_own_weights: bool) -> Request:
-        chosen = super().choose_model(request, world, has_own_weights)
-        is_default = "model.name" not in request.given and chosen.settings.model.name == MODEL
-        return chosen.with_defaults({"model.pooled_blocks": _POOLED_BLOCKS}) if is_default else chosen
 
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
         settings = settings.model_copy(update={"framing": settings.framing or "whole"})

@@ -11,7 +11,7 @@ from visgraft.models.spec import ModelSpec
 from visgraft.runs.saved_model import SavedModel
 from visgraft.tasks.task import Arrays, Evaluation, Metric, Metrics
 
-_OWN_KEYS = ("step", "metrics", "weights")
+_OWN_KEYS = ("step", "metrics", "loss", "weights")
 
 
 class Best:
@@ -38,13 +38,14 @@ class Best:
         return {name: np.asarray(values) for name, values in self.state.items() if name not in _OWN_KEYS}
 
     def offer(self, step: int, evaluation: Evaluation, model: nn.Module, is_last: bool) -> None:
-        if self._is_beaten_by(evaluation.metrics, is_last):
+        if self._is_beaten_by(evaluation.figures, is_last):
             weights = None if is_last else {name: _kept(value) for name, value in model.state_dict().items()}
-            self.state.update(step=step, metrics=evaluation.metrics, **evaluation.predictions, weights=weights)
+            self.state.update(step=step, weights=weights)
+            self.revise(evaluation)
 
     def revise(self, evaluation: Evaluation) -> None:
         """Take a new evaluation of the same weights."""
-        self.state.update(metrics=evaluation.metrics, **evaluation.predictions)
+        self.state.update(metrics=evaluation.metrics, loss=evaluation.loss, **evaluation.predictions)
 
     def rescore(self, model: nn.Module, evaluate: Callable[[], Evaluation]) -> None:
         """Evaluate the kept weights again, on validation data that has changed. `model` is left as it was."""
@@ -68,7 +69,7 @@ class Best:
             return is_last
         if not self.state:
             return True
-        return self._metric.merit(metrics) >= self._metric.merit(self.metrics)
+        return self._metric.merit(metrics) >= self._metric.merit({"loss": self.state.get("loss"), **self.metrics})
 
 
 def _kept(value: object) -> object:

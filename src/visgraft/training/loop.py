@@ -1,167 +1,225 @@
-"""The training loop."""
+"""The training loop: the steps of one stage."""
 
+import math
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from copy import deepcopy
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NoReturn, Protocol
 
 import torch
 
 from visgraft.config.schema import Config
+from visgraft.core.batch import Batch
 from visgraft.core.console import log, progress
 from visgraft.core.figures import figure
 from visgraft.core.world import World
-from visgraft.loading.loader import Loader
+from visgraft.data.sampler import Sampler
 from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
-from visgraft.runs.tensorboard import TensorBoardLog
-from visgraft.tasks.evaluate import evaluate
-from visgraft.tasks.framing import Framing
-from visgraft.tasks.task import Evaluation, Metric, Objective
+from visgraft.tasks.task import Evaluation, Metric
 from visgraft.training.best import Best
+from visgraft.training.clock import MARGIN, Clock
 from visgraft.training.data_changes import unchanged_batches
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.metrics_writer import MetricsWriter, require_finite
+from visgraft.training.optimizers import schedule
 from visgraft.training.stepper import Stepper
+
+_TIMED_STEPS = 3
+_WORDS = {"val": "validation", "held_out": "held-out"}
+
+
+class Batches(Protocol):
+    """A `Loader`, or what stands in for one."""
+
+    sampler: Sampler
+
+    def __len__(self) -> int: ...
+
+    def epoch(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]: ...
+
+
+@dataclass
+class Span:
+    """A stage's `steps`, which follow the run's `first` ones. A time limit or `patience` may lower their number."""
+
+    steps: int
+    warmup: float
+    first: int = 0
+
+    def rate(self, step: int) -> float:
+        return schedule(step, self.steps, self.warmup)
 
 
 @dataclass(frozen=True)
-class Loaders:
-    """`early` serves the first `early_epochs`. `plain` makes one of training images, framed as for validation."""
+class Validation:
+    """`evaluate` runs on `dataset`. `metrics` are logged after `prefix`, and `deciding` is the one for `patience`."""
 
-    train: Loader
-    early: Loader
-    val: Loader
-    plain: Callable[[Framing], Loader]
+    evaluate: Callable[[], Evaluation]
+    dataset: object
+    metrics: Sequence[Metric]
+    deciding: Metric
+    prefix: str = "val"
 
 
 @dataclass
 class Loop:
-    """Trains from the newest checkpoint of `run` to the last step, and leaves the best weights in the model."""
+    """`batches` gives those of an epoch. Steps count from the stage's start, and in logs from the run's.
+
+    Attributes:
+        progress: What was decided or noted on the way, for checkpoints.
+    """
 
     config: Config
     world: World
-    objective: Objective[Any]
-    metrics: Sequence[Metric]
     stepper: Stepper
     freezing: FreezeSchedule
-    loaders: Loaders
-    fit_head: Callable[[], None] | None
+    span: Span
+    batches: Callable[[int], Batches]
+    validation: Validation | None
     best: Best
-
-    def __post_init__(self) -> None:
-        self.total_steps = (self.config.epochs or 0) * len(self.loaders.train)
-        self._progress: dict[str, Any] = {"started": False}
-        self._shown_notes: set[str] = set()
+    clock: Clock
+    stage: str | None = None
+    done: int = 0
+    progress: dict[str, Any] = field(default_factory=dict)
+    _shown_notes: set[str] = field(default_factory=set)
 
     @property
-    def start_figures(self) -> dict[str, float]:
-        """Those of a validation before the first step, named as in `metrics.jsonl`, which has no line for step 0."""
-        return self._progress.get("figures", {})
+    def was_cut_short(self) -> bool:
+        """The time ran out before the learning rate had fallen."""
+        return self.progress.get("ended_by") == "time_limit"
 
-    def finish(self, run: Run, on_resume: Callable[[int], None]) -> None:
-        step = run.resume(**self._stateful())
-        if self._progress["started"]:
-            log.info("Continuing from step %d of %d.", step, self.total_steps)
-            self.objective.load_state_dict(self._progress.get("settled", {}))
-        on_resume(step)
-        if not self._progress["started"]:
-            self._start(run)
-        shows_board = self.config.tensorboard and self.world.is_main
-        board = TensorBoardLog(run.folder / "tensorboard", step + 1) if shows_board else None
-        with (
-            closing(MetricsWriter(run, self.world, board)) as writer,
-            StopRequest() as stop,
-            progress("Training", self.total_steps, step) as advance,
-        ):
-            self._train(run, step, writer, stop, advance)
-        self.best.load_into(self.stepper.evaluated)
-        if self.objective.needs_calibration:
-            plain = self.loaders.plain(self.objective.framing)
-            self.objective.calibrate(self._evaluate(plain), plain.dataset)
-            self.best.revise(self._evaluate(self.loaders.val))
+    def stateful(self) -> dict[str, Any]:
+        return {"trainer": self.stepper, "chosen": self.best.state, "progress": self.progress}
 
-    def rescore_best(self) -> None:
-        """After a change of the data, so that later models are compared with it on the same images."""
-        self.best.rescore(self.stepper.evaluated, lambda: self._evaluate(self.loaders.val))
+    def go_on_from(self, step: int) -> None:
+        """Once `stateful` has been restored."""
+        self.done, self.span.steps = step, self.progress.get("steps", self.span.steps)
 
-    def _train(
-        self, run: Run, step: int, writer: MetricsWriter, stop: StopRequest, advance: Callable[..., None]
-    ) -> None:
-        def keep(step: int) -> None:
+    def state_dict(self) -> dict[str, Any]:
+        return self.stateful() | {"trainer": self.stepper.state_dict(), "done": self.done}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.stepper.load_state_dict(state["trainer"])
+        self.best.state, self.progress = state["chosen"], state["progress"]
+        self.go_on_from(state["done"])
+
+    def fit_to_clock(self, reserve: float, share: float = 1.0, validation: float = 0.0) -> float:
+        """Take no more steps than fit into that share of the time beyond `reserve`. Returns the seconds of one.
+
+        `validation` is the time of each validation on the way.
+        """
+        self.progress["steps"], seconds = self.span.steps, 0.0
+        if self.clock.limit is not None and self.span.steps:
+            # Where the first epochs are smaller, the last is the slowest.
+            last = self.batches((self.span.steps - 1) // len(self.batches(0)))
+            seconds = (self._time_a_step(last) + validation / len(last) / self.config.validate_every) * MARGIN
+            affordable = math.floor(max(self.clock.left() - reserve, 0) * share / seconds)
+            self.progress["steps"] = self.span.steps = min(self.span.steps, affordable)
+        return seconds
+
+    def train(self, run: Run, writer: MetricsWriter, save: Callable[[], bool], reserve: float) -> None:
+        """To the stage's last step. Under a time limit that is now, as soon as only `reserve` is left."""
+
+        def checked_save(_: int = 0) -> bool:
             writer.flush()
-            self._save(run, step)
+            # A step with a finite loss can still leave weights that are not, and no run could go on from those.
+            if not all(torch.stack([each.isfinite().all() for each in self.stepper.model.parameters()]).tolist()):
+                require_finite(torch.nan, "value of some weights", self.span.first + self.done)
+            return save()
 
-        first = step
-        while step < self.total_steps:
-            epoch, start = divmod(step, len(self.loaders.train))
-            loader = self.loaders.early if epoch < (self.config.early_epochs or 0) else self.loaders.train
-            if self.freezing.advance_to(epoch) or step == first:
-                self.stepper.wrap()
-            with closing(loader.epoch(epoch, start)) as batches:
-                steps = range(step, (epoch + 1) * len(loader))
-                unchanged = unchanged_batches(batches, steps, self.loaders.val.dataset, self.world, keep)
-                for position, batch in enumerate(unchanged, start):
-                    loss = self.stepper.step(step, batch, loader.sampler.global_batch_size(position))
-                    step += 1
-                    is_last = step == self.total_steps
-                    writer.add(step, loss, epoch=epoch + 1, lr=self.stepper.learning_rate)
-                    if is_last or step % (len(loader) * self.config.validate_every) == 0:
-                        writer.add_to_latest(**self._validate(step, f"Epoch {epoch + 1}/{self.config.epochs}", is_last))
-                    stopping = self.world.any(stop.signal)
-                    if stopping or is_last or run.due(step):
-                        writer.flush()
-                        saved = self._save(run, step)
-                        if stopping:
-                            _exit(stop.signal, step, saved)
-                    writer.flush_if_due()
-                    advance(note=f"epoch {epoch + 1}/{self.config.epochs}  {writer.loss_note}")
+        first, watched = self.done, self.validation and self.validation.dataset
+        with StopRequest() as stop, progress("Training", self.span.steps, self.done) as advance:
+            while self.done < self.span.steps:
+                epoch, start = divmod(self.done, len(self.batches(0)))
+                loader = self.batches(epoch)
+                if self.freezing.advance_to(epoch) or self.done == first:
+                    self.stepper.wrap()
+                steps = range(self.done, min((epoch + 1) * len(loader), self.span.steps))
+                with closing(loader.epoch(epoch, start)) as batches:
+                    for batch in unchanged_batches(batches, steps, watched, self.world, checked_save):
+                        title = self._step(batch, loader, writer, reserve)
+                        step, is_last = self.span.first + self.done, self.done == self.span.steps
+                        stopping = self.world.any(stop.signal)
+                        if stopping or is_last or run.due(step):
+                            saved = checked_save()
+                            if stopping:
+                                _exit(stop.signal, step, saved)
+                        writer.flush_if_due()
+                        advance(note=f"{title.lower()}  {writer.loss_note}")
+                        if is_last:
+                            break
 
-    def _start(self, run: Run) -> None:
-        is_fitted = self.fit_head is not None
-        if self.fit_head:
-            self.fit_head()
-        if self.stepper.ema:
-            self.stepper.ema.module.load_state_dict(self.stepper.model.state_dict())
-        if is_fitted or not self.total_steps:
-            self._progress["figures"] = self._validate(0, "Fitted head" if is_fitted else "Start", not self.total_steps)
-            require_finite(self.start_figures["val_loss"], "validation loss", 0)
-        if settled := self.objective.state_dict():
-            self._progress["settled"] = settled
-        self._progress["started"] = True
-        if is_fitted:
-            self._save(run, 0)
-
-    def _validate(self, step: int, title: str, is_last: bool) -> dict[str, float]:
+    def validate(self, title: str) -> dict[str, float]:
         """Keeps the model if it is the one to save so far, and returns the figures to log."""
+        assert self.validation is not None
         self.stepper.share_buffers()
-        evaluation = self._evaluate(self.loaders.val)
-        figures = {metric.name: evaluation.metrics[metric.name] for metric in self.metrics}
-        listed = ", ".join(f"{name} {figure(value)}" for name, value in figures.items())
-        log.info("%s: validation %s, loss %s", title, listed, figure(evaluation.loss))
+        evaluation = self.validation.evaluate()
+        figures = figures_of(evaluation, self.validation.metrics, self.validation.prefix, title)
         for note in evaluation.notes:
             if note not in self._shown_notes:
                 log.warning("%s", note)
                 self._shown_notes.add(note)
-        self.best.offer(step, evaluation, self.stepper.evaluated, is_last)
-        return {"val_loss": evaluation.loss} | {f"val_{name}": value for name, value in figures.items()}
+        if self.config.patience:
+            self._spend_patience(self.validation.deciding.merit(evaluation.figures))
+        self.best.offer(self.done, evaluation, self.stepper.evaluated, self.done == self.span.steps)
+        return figures
 
-    def _evaluate(self, loader: Loader) -> Evaluation:
-        return evaluate(self.objective, self.stepper.evaluated, loader, self.world.device, self.world)
+    def _step(self, batch: Batch, loader: Batches, writer: MetricsWriter, reserve: float) -> str:
+        epoch, position = divmod(self.done, len(loader))
+        title = f"Epoch {epoch + 1}/{-(-self.span.steps // len(loader))}"
+        loss = self.stepper.step(self.done, batch, loader.sampler.global_batch_size(position))
+        self.done += 1
+        named = {"stage": self.stage} if self.stage else {}
+        writer.add(self.span.first + self.done, loss, **named, epoch=epoch + 1, lr=self.stepper.learning_rate)
+        # The reserve has a margin, which a stage may use rather than lose its last steps.
+        if self.done < self.span.steps and self.clock.left() < reserve / MARGIN:
+            self._end("time_limit", "the time limit is near")
+        is_due = self.done == self.span.steps or self.done % (len(loader) * self.config.validate_every) == 0
+        if is_due and self.validation:
+            writer.add_to_latest(**self.validate(title))
+        elif is_due:
+            self.stepper.share_buffers()
+        return title
 
-    def _save(self, run: Run, step: int) -> bool:
-        # A step with a finite loss can still leave weights that are not, and a run could never go on from those.
-        if not all(torch.stack([weights.isfinite().all() for weights in self.stepper.model.parameters()]).tolist()):
-            require_finite(torch.nan, "value of some weights", step)
-        so_far = self.best.so_far(step, self.objective.spec, self.stepper.evaluated)
-        return run.save(step, **self._stateful(), **so_far.as_state())
+    def _spend_patience(self, merit: float) -> None:
+        is_gain = merit > self.progress.get("peak", -math.inf)
+        self.progress |= {"peak": merit, "stale": 0} if is_gain else {"stale": self.progress.get("stale", 0) + 1}
+        if self.progress["stale"] == self.config.patience and self.done < self.span.steps:
+            self._end("patience", f"there was no gain within the patience of {self.config.patience}")
 
-    def _stateful(self) -> dict[str, object]:
-        return {"trainer": self.stepper, "chosen": self.best.state, "progress": self._progress}
+    def _end(self, cause: str, words: str) -> None:
+        log.info("Ending at step %d: %s.", self.span.first + self.done, words)
+        self.progress |= {"steps": self.done, "ended_by": cause}
+        self.span.steps = self.done
+
+    def _time_a_step(self, loader: Batches) -> float:
+        """By taking a few, which are then undone."""
+        before = deepcopy(self.stepper.state_dict())
+        self.stepper.wrap()
+        with closing(loader.epoch(0)) as batches:
+
+            def step(batch: Batch) -> float:
+                return self.clock.seconds_of(lambda: self.stepper.step(0, batch, len(batch) * self.world.size or 1))
+
+            full = islice(batches, max(min(_TIMED_STEPS, len(loader) - 1), 1))
+            seconds = min(map(step, full))
+        self.stepper.load_state_dict(before)
+        return seconds
+
+
+def figures_of(evaluation: Evaluation, metrics: Sequence[Metric], prefix: str, title: str) -> dict[str, float]:
+    """Says them, and gives them as `metrics.jsonl` names them."""
+    figures = {metric.name: evaluation.metrics[metric.name] for metric in metrics}
+    listed = ", ".join(f"{name} {figure(value)}" for name, value in figures.items())
+    log.info("%s: %s %s, loss %s", title, _WORDS[prefix], listed, figure(evaluation.loss))
+    return {f"{prefix}_{name}": value for name, value in ({"loss": evaluation.loss} | figures).items()}
 
 
 def _exit(number: int | None, step: int, saved: bool) -> NoReturn:
     outcome = "is saved" if saved else "could not be saved"
     log.info("Stopped at step %d, which %s. Run the same command to continue.", step, outcome)
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + (number or signal.SIGTERM))
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + signal.SIGTERM)

@@ -17,9 +17,11 @@ _STEPS_A_READING = 20
 class MetricsWriter:
     """Lines wait here until `flush`, which must come before anything is saved."""
 
-    def __init__(self, run: Run, world: World, board: TensorBoardLog | None) -> None:
+    def __init__(self, run: Run, world: World, has_board: bool, step: int) -> None:
+        """`step` is the one that the run stands at."""
         self.loss_note = ""  # For the progress bar, once a loss has been read.
-        self._run, self._world, self._board = run, world, board
+        self._run, self._world = run, world
+        self._board = TensorBoardLog(run.folder / "tensorboard", step + 1) if has_board and world.is_main else None
         self._most_waiting = 1 if world.device.type == "cpu" else _STEPS_A_READING
         self._waiting: list[tuple[int, torch.Tensor, dict[str, Any]]] = []
 
@@ -28,6 +30,14 @@ class MetricsWriter:
 
     def add_to_latest(self, **values: Any) -> None:
         self._waiting[-1][2].update(values)
+
+    def note(self, step: int, **values: Any) -> None:
+        """A line of figures that belongs to no step of the optimiser."""
+        self.flush()
+        require_finite(values.get("val_loss", 0.0), "validation loss", step)
+        self._run.log(step, **values)
+        if self._board:
+            self._board.add(step, values)
 
     def flush_if_due(self) -> None:
         if len(self._waiting) >= self._most_waiting:

@@ -20,7 +20,7 @@ _HARMLESS = (
     "data.on_change", "checkpoint.every_steps", "checkpoint.every_seconds", "checkpoint.keep", "save_diff",
 )  # fmt: skip
 # A command that leaves these out takes the run's.
-_REMEMBERED = ("seed", "task", "data.format")
+_REMEMBERED = ("seed", "task", "data.format", "time_limit")
 # A path is made absolute only while its file is there.
 _MAY_BE_GONE = ("model.name", "model.weights")
 _WEIGHT_CHANGES = {

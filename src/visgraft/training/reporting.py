@@ -9,31 +9,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from visgraft.config.schema import Config
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.runs.provenance import shareable
 from visgraft.tasks.task import Presenter
 from visgraft.training.inputs import Inputs
-from visgraft.training.loop import Loop
+from visgraft.training.program import Outcome
 from visgraft.weights.plan import WeightPlan
 
 
-def write_run_report(folder: Path, loop: Loop, inputs: Inputs, plan: WeightPlan | None) -> None:
-    """Write `report.html`. Call it on rank 0, after `loop.finish`. It decodes only the images that it shows."""
-    spec, best = loop.objective.spec, loop.best
+def write_run_report(folder: Path, config: Config, outcome: Outcome, inputs: Inputs, plan: WeightPlan | None) -> None:
+    """Write `report.html`. Call it on rank 0. It decodes only the images that it shows."""
+    spec = outcome.spec
     presenter = inputs.task.presenter(spec)
     report = Report(
         title=folder.resolve().name,
-        subtitle=_shareable(f"{loop.config.model.name}, trained on {inputs.train.source}"),
+        subtitle=_shareable(f"{config.model.name}, trained on {inputs.train.source}"),
         classes=spec.classes,
-        metrics=best.metrics,
-        steps=loop.total_steps,
-        model_step=best.step,
-        curves=read_curves(folder / "metrics.jsonl", loop.start_figures),
-        results=presenter.sections(best.metrics, best.predictions, inputs.val),
+        metrics=outcome.metrics,
+        steps=outcome.steps,
+        model_step=outcome.model.step,
+        curves=read_curves(folder / "metrics.jsonl", outcome.start_figures),
+        results=presenter.sections(outcome.metrics, outcome.predictions, inputs.val),
         data=_data_check(inputs, presenter),
         weight_plan=None if plan is None else _shareable(str(plan)),
-        settings=list(_rows(loop.config.model_dump(mode="json"))),
+        settings=list(_rows(config.model_dump(mode="json"))),
         provenance=_read_provenance(folder / "provenance.json"),
     )
     write_report(report, folder / "report.html")

@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 from visgraft.config.request import Request, with_values
-from visgraft.core.console import log
+from visgraft.config.schema import Config
+from visgraft.core.console import log, muted
 from visgraft.core.errors import WeightsError, first_few
 from visgraft.core.urls import is_url
 from visgraft.models.build import Graft
@@ -74,6 +75,13 @@ def same_model(
     return replace(grafted, license=record.license or grafted.license), fingerprints
 
 
+def resized_model(config: Config, tensors: object, inputs: Inputs, trust_code: bool, size: tuple[int, int]) -> Graft:
+    """The first model for another input size. Its weights have been checked already, and their notes shown."""
+    settings = with_values(config, {"image_size": list(size), "model.check": False})
+    with muted():
+        return graft(settings, tensors, inputs, trust_code, None, {})
+
+
 def description(grafted: Graft, inputs: Inputs) -> dict[str, object]:
     """For `RunRecord.model`."""
     spec = ModelSpec(
@@ -120,7 +128,7 @@ def _without_weights(request: Request, inputs: Inputs, trust_code: bool, record:
         return Graft(construct(spec.model, spec.options), None, spec.preprocessing, spec.model, spec.options)
     # Version 1 describes no model, so it is built from the settings. That holds unless the weights had a say.
     model = request.settings.model
-    bare = type(model)(name=model.name, options=model.options, pooled_blocks=model.pooled_blocks, pretrained=False)
+    bare = type(model)(name=model.name, options=model.options, pretrained=False)
     grafted = graft(with_values(request.settings, {"model": bare}), None, inputs, trust_code, None, {})
     if model_fingerprints(grafted)["normalisation"] != record.fingerprints.get("normalisation"):
         raise WeightsError(

@@ -29,7 +29,8 @@ def _hold_for_one_value(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> N
 class Stepper:
     """Owns what changes with each step: the model, its average, the optimiser and the loss scale.
 
-    `schedule` gives the share of the peak learning rate at a step.
+    `schedule` gives the share of the peak learning rate at a step. `module` is what a batch is given to: the model,
+    unless it is set to a part of it before `wrap`.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Stepper:
         world: World,
         schedule: Callable[[int], float],
     ) -> None:
-        self.model = model
+        self.model = self.module = model
         self.optimizer = build_optimizer(model, config.optim)
         self.ema = None if config.optim.ema is None else Ema(model, config.optim.ema)
         self._scaler = torch.amp.GradScaler(world.device.type, enabled=world.precision == "fp16")
@@ -84,9 +85,9 @@ class Stepper:
 
     def wrap(self) -> None:
         """Call before the first step and after each unfreeze: DDP fixes what it synchronises when it wraps."""
-        self._forward = self.model  # The old wrapper must take its hooks with it first.
+        self._forward = self.module  # The old wrapper must take its hooks with it first.
         if self._compiles:
-            self._forward = torch.compile(self.model)  # type: ignore[assignment]
+            self._forward = torch.compile(self.module)  # type: ignore[assignment]
         else:
             self._folds = self._objective.foldable(self.model, self._world.device, frozen_only=True)
         if self._world.size > 1:

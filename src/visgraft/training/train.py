@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.device_faults import is_out_of_memory, naming_device_faults
+from visgraft.core.devices import has_bf16_cpu
 from visgraft.core.errors import ConfigError, RunError
 from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
@@ -28,12 +31,15 @@ from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import MODEL_FILE
 from visgraft.tasks.table import task_named
-from visgraft.training.assemble import assemble
+from visgraft.training.clock import Clock, starting_time
 from visgraft.training.data_changes import DataHistory, reconcile
 from visgraft.training.divergence import require_no_divergence
+from visgraft.training.fine_tune import FineTune
+from visgraft.training.flips import with_tested_flip
 from visgraft.training.inputs import Inputs, open_inputs
-from visgraft.training.loop import Loop
+from visgraft.training.ladder.climb import Ladder
 from visgraft.training.plan import OtherInputsError, OtherSettingsError, RunPlan
+from visgraft.training.program import Outcome, Program
 from visgraft.training.reporting import write_run_report
 from visgraft.training.results import clear_start, finished_metrics, mark_finished, saved_step
 from visgraft.training.start import (
@@ -42,6 +48,7 @@ from visgraft.training.start import (
     first_model,
     has_own_weights,
     model_fingerprints,
+    resized_model,
     same_model,
 )
 
@@ -55,6 +62,7 @@ class _Job:
     tensors: Any
     folder: Path
     trust_code: bool
+    started: float
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,7 @@ def train(
     out: PathLike | None = None,
     config: Source = None,
     val: Any = None,
+    time_limit: float | str | timedelta | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     image_size: int | Sequence[int] | str | None = None,
@@ -93,11 +102,13 @@ def train(
         task: "classify", "multilabel", "regress" or "detect". By default it is told from the data.
         format: Such as "folder" or "coco", where the data can be read in several ways.
         weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
+        time_limit: Seconds, or text such as "10m". The run is planned to end by then.
         image_size: A side, or (height, width). For a detector, the shorter side.
         config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
         overrides: Any setting by its dotted name, such as "optim.clip=1".
         trust_code: Let a model file that is given as `model` import the code that it names.
     """
+    started = starting_time()
     if isinstance(model, torch.nn.Module):
         raise ConfigError("model must be a name, so that the run can build it again. Register it in models.MODELS.")
     arguments = {
@@ -105,6 +116,7 @@ def train(
         "model.weights": as_text(weights), "model.pretrained": weights if isinstance(weights, bool) else None,
         "epochs": epochs, "batch_size": batch_size, "image_size": image_size, "optim.lr": lr, "seed": seed,
         "workers": workers, "device": None if device is None else str(device), "model.freeze": freeze,
+        "time_limit": time_limit.total_seconds() if isinstance(time_limit, timedelta) else time_limit,
         "task": task, "data.format": format,
     }  # fmt: skip
     tensors = None if isinstance(weights, bool) or as_text(weights) is not None else weights
@@ -119,7 +131,7 @@ def train(
     folder = _default_folder(settings) if out is None else expanded(out)
     with _deterministic(settings.deterministic), torch.enable_grad(), noting_failure(), naming_device_faults():
         try:
-            return _run(request, _Job(data, val, tensors, folder, trust_code))
+            return _run(request, _Job(data, val, tensors, folder, trust_code, started))
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -175,15 +187,17 @@ def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[d
     grafted = first_model(request, job.tensors, inputs, job.trust_code)
     fingerprints = inputs.fingerprints | model_fingerprints(grafted)
     request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
+    _use_bf16(request.settings, world)
+    request = with_tested_flip(request, grafted, inputs, world)
 
     plan = RunPlan(request.settings, request.given, fingerprints, inputs.counts, inputs.train.pixel_rules)
     record = replace(
         plan.as_record(), formats=inputs.formats, license=grafted.license, model=description(grafted, inputs)
     )
-    loop = assemble(plan.settings, grafted, inputs, world)
+    program = _program(plan.settings, grafted, inputs, job, world)
     if replaced:
         world.on_main(lambda: clear_start(job.folder))
-    return _finish(job.folder, plan, loop, grafted, inputs, DataHistory(), replaced, record)
+    return _finish(job.folder, plan, program, world, grafted, inputs, DataHistory(), replaced, record)
 
 
 def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[str, str]], *, is_saved: bool) -> Result:
@@ -208,33 +222,44 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
         return _already_finished(folder, metrics)
     fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
     plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
-    return _finish(
-        folder, plan, assemble(plan.settings, grafted, inputs, world), grafted, inputs, history, record, None
-    )
+    _use_bf16(plan.settings, world)
+    program = _program(plan.settings, grafted, inputs, job, world)
+    return _finish(folder, plan, program, world, grafted, inputs, history, record, None)
+
+
+def _program(config: Config, grafted: Graft, inputs: Inputs, job: _Job, world: World) -> Program:
+    clock = Clock(config.time_limit, job.started, world)
+    if not config.stages:
+        return FineTune(config, grafted, inputs, clock)
+    return Ladder(config, grafted, inputs, clock, partial(resized_model, config, job.tensors, inputs, job.trust_code))
 
 
 def _finish(
-    folder: Path, plan: RunPlan, loop: Loop, grafted: Graft, inputs: Inputs, history: DataHistory,
-    found: RunRecord | None, new: RunRecord | None,
+    folder: Path, plan: RunPlan, program: Program, world: World, grafted: Graft, inputs: Inputs,
+    history: DataHistory, found: RunRecord | None, new: RunRecord | None,
 ) -> Result:  # fmt: skip
     """Train to the end. `found` is the record that the folder held at the start, and `new` the one to write."""
-    world = loop.world
 
-    def on_resume(step: int) -> None:
+    def on_resume(step: int) -> bool:
         world.on_main(lambda: history.write(folder, inputs, step))
-        if history.has_changed:
-            loop.rescore_best()
+        return history.has_changed
 
-    _describe(loop, grafted, inputs)
+    _describe(program, grafted, inputs, world)
     with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
         world.on_main(lambda: _open_folder(folder, found, new, plan, grafted, world))
-        loop.finish(run, on_resume)
-        world.on_main(lambda: _write_results(folder, loop, inputs, grafted, "checkpoint.keep" in plan.given))
-    return Result(folder, loop.best.metrics)
+        outcome = program.finish(run, on_resume)
+        world.on_main(lambda: _write_results(folder, plan, outcome, inputs, grafted, world.seed))
+    return Result(folder, outcome.metrics)
 
 
 def _setup(settings: Config) -> World:
     return setup(settings.seed, settings.device, settings.precision)
+
+
+def _use_bf16(settings: Config, world: World) -> None:
+    if settings.cpu_bf16 and settings.precision == "auto" and world.device.type == "cpu":
+        # Ranks must agree, and their machines may differ.
+        world.precision = "fp32" if world.any(not has_bf16_cpu()) else "bf16"
 
 
 def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
@@ -242,24 +267,23 @@ def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
     return Result(folder, metrics)
 
 
-def _describe(loop: Loop, grafted: Graft, inputs: Inputs) -> None:
+def _describe(program: Program, grafted: Graft, inputs: Inputs, world: World) -> None:
     if grafted.plan is not None:
         log.info("%s", replace(grafted.plan, notes=()))  # Loading has shown the notes already.
         warn_of_license(grafted.license, grafted.plan.source)
     if unusual := inputs.train.pixel_rules.in_words():
         log.info("In these images, %s. The model keeps that rule.", unusual)
-    world = loop.world
     log.info(
         "Training %s at %dx%d on %s, validating on %d: %s on %s%s (%s), seed %d.",
-        loop.config.model.name, *grafted.preprocessing.size, counted(len(inputs.train), "image"), len(inputs.val),
-        counted(loop.total_steps, "step"), f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
+        program.config.model.name, *grafted.preprocessing.size, counted(len(inputs.train), "image"), len(inputs.val),
+        program.extent, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
         world.seed,
     )  # fmt: skip
-    for entry in loop.config.model.unfreeze:
-        if entry.epoch >= (loop.config.epochs or 0):
+    for entry in program.config.model.unfreeze:
+        if entry.epoch >= (program.config.epochs or 0):
             log.warning(
                 "model.unfreeze waits for %s to be done, but the run has %d, so %r stays frozen.",
-                counted(entry.epoch, "epoch"), loop.config.epochs, entry.pattern,
+                counted(entry.epoch, "epoch"), program.config.epochs, entry.pattern,
             )  # fmt: skip
     if inputs.fingerprints["train"] == inputs.fingerprints["val"]:
         log.warning("the validation data is the training data, so its figures say nothing about new images.")
@@ -283,19 +307,16 @@ def _open_folder(
         grafted.plan.save(folder / WEIGHT_PLAN, overwrite=True)
 
 
-def _write_results(folder: Path, loop: Loop, inputs: Inputs, grafted: Graft, keeps_checkpoints: bool) -> None:
-    best = loop.best
-    require_no_divergence(folder, best.step)
-    if best.step < loop.total_steps:
-        log.info("Keeping the model of step %d, which did best.", best.step)
-    for caution in inputs.task.presenter(loop.objective.spec).cautions(best.metrics, inputs.val):
+def _write_results(folder: Path, plan: RunPlan, outcome: Outcome, inputs: Inputs, grafted: Graft, seed: int) -> None:
+    model = outcome.model
+    require_no_divergence(folder, model.step)
+    for caution in inputs.task.presenter(outcome.spec).cautions(outcome.metrics, inputs.val):
         log.warning("%s", caution)
-    model = best.so_far(loop.total_steps, loop.objective.spec, loop.stepper.evaluated)
     write_model(model.weights, model.metadata, folder / MODEL_FILE)
-    write_run_report(folder, loop, inputs, grafted.plan)
-    summary = {"steps": loop.total_steps, "metrics": best.metrics, "model_step": best.step}
+    write_run_report(folder, plan.settings, outcome, inputs, grafted.plan)
+    summary = {"steps": outcome.steps, "metrics": outcome.metrics, "model_step": model.step, **outcome.details}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}
-    mark_finished(folder, model, summary | skipped, loop.world.seed, keeps_checkpoints=keeps_checkpoints)
+    mark_finished(folder, model, summary | skipped, seed, keeps_checkpoints="checkpoint.keep" in plan.given)
 
 
 @contextmanager

@@ -11,15 +11,12 @@ from torch import Tensor, nn
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.data.dataset import Dataset
+from visgraft.tasks.classify.head import fit_classes
 from visgraft.tasks.evaluate import in_dataset_order
+from visgraft.tasks.linear_head import FittedHead
+from visgraft.tasks.ridge import Ridge
 from visgraft.tasks.score_objective import ScoreObjective
 from visgraft.tasks.task import Evaluation, Part
-
-# Times the squared weights, over the sample count, for features of unit length on average. A head that fits
-# the training images more tightly leaves no errors for fine-tuning to learn from.
-_PENALTY = 0.1
-# Up to this many multiplications an iteration, the fit runs to convergence in float64.
-_SMALL_PROBLEM = 1e8
 
 
 class Classification(ScoreObjective):
@@ -55,32 +52,9 @@ class Classification(ScoreObjective):
         accuracy = int(np.count_nonzero(found["predicted"] == dataset.labels)) / len(dataset)
         return Evaluation({"accuracy": accuracy, "count": len(dataset)}, loss, found)
 
-    def solve_head(self, features: Tensor, truth: Tensor, has_bias: bool) -> tuple[Tensor, Tensor]:
-        """Penalised logistic regression with the loss that fine-tuning will use, by L-BFGS."""
-        classes = len(self.spec.classes)
-        is_small = features.numel() * classes <= _SMALL_PROBLEM
-        features = features.double() if is_small else features
-        # One centre and one scale make the penalty mean the same for every backbone.
-        centre = features.mean(dim=0) * has_bias
-        spread = (features - centre).square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
-        inputs = (features - centre) / spread
-        weight = inputs.new_zeros(classes, inputs.shape[1], requires_grad=True)
-        bias = inputs.new_zeros(classes, requires_grad=True)
-        solver = torch.optim.LBFGS(
-            [weight, bias], max_iter=300 if is_small else 100, history_size=20, line_search_fn="strong_wolfe",
-            tolerance_grad=1e-10, tolerance_change=1e-16,
-        )  # fmt: skip
-
-        def penalised_loss() -> Tensor:
-            solver.zero_grad()
-            loss = self.summed_loss(F.linear(inputs, weight, bias * has_bias), truth)
-            loss = (loss + _PENALTY * weight.square().sum()) / len(inputs)
-            loss.backward()
-            return loss
-
-        solver.step(penalised_loss)
-        scaled = weight.detach() / spread
-        return scaled, bias.detach() - scaled @ centre
+    def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
+        smoothing = self._label_smoothing if to_tune else 0.0
+        return fit_classes(ridge, truth, len(self.spec.classes), self._class_weights, smoothing)
 
 
 def class_weights(labels: NDArray[np.int64], classes: int, kind: str | None) -> Tensor | None:

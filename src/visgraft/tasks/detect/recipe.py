@@ -25,7 +25,8 @@ _BACKBONE = "backbone"
 class DetectRecipe(Recipe):
     augment = ("HorizontalFlip",)
     unusable = (
-        "preset", "early_size", "model.fit_head", "model.pooled_blocks", "optim.label_smoothing", "optim.class_weights",
+        "preset", "early_size", "model.fit_head", "stages", "model.own_head", "optim.label_smoothing",
+        "optim.class_weights",
         "framing",
     )  # fmt: skip
 

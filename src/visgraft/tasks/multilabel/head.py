@@ -4,32 +4,33 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from visgraft.core.console import progress
+from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.multilabel.metrics import choose_threshold
-from visgraft.tasks.ridge import PENALTIES, Ridge
+from visgraft.tasks.ridge import COLUMNS_AT_ONCE, Ridge
 
-# Tags are worked on this many at a time, which bounds the memory. The commonest as many choose the penalty.
-_TAGS_AT_ONCE = 128
 _NEWTON_STEPS = 25
 # Log odds for each standard deviation of the scores. Above zero, so that the ranking of a rare tag is kept.
 _LEAST_SLOPE = 0.1
 
 
-def fit_tags(features: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, list[float]]:
-    """The weight, the bias and each tag's threshold, from 0/1 `truth`."""
-    ridge = Ridge(features)
-    commonest = truth[:, truth.sum(dim=0).argsort(descending=True, stable=True)[:_TAGS_AT_ONCE]]
-    penalty = min(PENALTIES, key=lambda each: float((ridge.left_out(commonest, each) - commonest).square().sum()))
-    weights, biases = [], []
+def fit_tags(ridge: Ridge, truth: Tensor) -> FittedHead:
+    """From 0/1 `truth`. It settles each tag's threshold."""
+    commonest = truth.sum(dim=0).argsort(descending=True, stable=True)[:COLUMNS_AT_ONCE]
+    penalty = ridge.best_penalty(truth[:, commonest])
+    weights, biases, left_out = [], [], []
     thresholds: list[float] = []
-    for tags in truth.split(_TAGS_AT_ONCE, dim=1):
-        weight, bias = ridge.solve(tags, penalty)
-        scores = ridge.left_out(tags, penalty)
-        slope, offset = platt_scaling(scores, tags.to(scores))
-        weights.append(weight * slope[:, None])
-        biases.append(bias * slope + offset)
-        probabilities = (scores * slope + offset).sigmoid()
-        thresholds += map(choose_threshold, tags.T.bool().cpu().numpy(), probabilities.T.cpu().numpy())
-    return torch.cat(weights), torch.cat(biases), thresholds
+    with progress("Fitting the head", truth.shape[1]) as advance:
+        for tags in truth.split(COLUMNS_AT_ONCE, dim=1):
+            weight, bias = ridge.solve(tags, penalty)
+            scores = ridge.left_out(tags, penalty)
+            slope, offset = platt_scaling(scores, tags.to(scores))
+            weights.append(weight * slope[:, None])
+            biases.append(bias * slope + offset)
+            left_out.append((scores * slope + offset).float())
+            thresholds += map(choose_threshold, tags.T.bool().cpu().numpy(), left_out[-1].sigmoid().T.cpu().numpy())
+            advance(tags.shape[1])
+    return FittedHead(torch.cat(weights), torch.cat(biases), torch.cat(left_out, dim=1), {"thresholds": thresholds})
 
 
 def platt_scaling(scores: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:

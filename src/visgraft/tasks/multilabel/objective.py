@@ -12,8 +12,10 @@ from visgraft.core.batch import Batch
 from visgraft.core.errors import first_few
 from visgraft.data.dataset import Dataset
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
+from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.multilabel.head import fit_tags
 from visgraft.tasks.multilabel.metrics import choose_threshold, tag_metrics, thresholds_of
+from visgraft.tasks.ridge import Ridge
 from visgraft.tasks.task import Evaluation, Part
 from visgraft.tasks.whole_image import RidgeObjective
 
@@ -38,10 +40,8 @@ class Tagging(RidgeObjective):
         note = f"map and f1 leave out the tags that no validation image has: {first_few(absent)}."
         return Evaluation(metrics, loss, found, [note] if absent else [])
 
-    def solve_head(self, features: Tensor, truth: Tensor, has_bias: bool) -> tuple[Tensor, Tensor]:
-        weight, bias, thresholds = fit_tags(features, truth)
-        self.load_state_dict({"thresholds": thresholds})
-        return weight, bias
+    def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
+        return fit_tags(ridge, truth)
 
     @property
     def needs_calibration(self) -> bool:

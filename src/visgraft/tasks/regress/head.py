@@ -1,6 +1,7 @@
 """A head for values: ridge regression, on the values or on their logarithm, and with or without the outliers."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from visgraft.data.targets.outliers import far_out, set_apart
 from visgraft.models.output_scale import OutputScale
+from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.ridge import PENALTIES, Ridge
 
 # Shares of a column. A logarithm predicts only positive values, so negative ones must be rare enough to be slips.
@@ -31,16 +33,20 @@ def plain_scale(values: Tensor) -> OutputScale:
     return _scale_for(values, torch.zeros(values.shape[1], dtype=torch.bool), left_out)
 
 
-def fit_values(features: Tensor, values: Tensor) -> tuple[Tensor, Tensor, OutputScale]:
-    """The weight, the bias and the scale of their outputs.
+def as_settled(scale: OutputScale) -> dict[str, object]:
+    return {name: list(values) for name, values in asdict(scale).items()}
+
+
+def fit_values(ridge: Ridge, values: Tensor) -> FittedHead:
+    """It settles the scale of its outputs.
 
     Each target takes the penalty, the logarithm or not, and its outliers or not, by the absolute error on samples
     left out. That error covers the outliers too, so those that the images explain stay in the fit.
     """
-    ridge, medians, floors = Ridge(features), values.median(dim=0).values, floors_of(values)
+    medians, floors = values.median(dim=0).values, floors_of(values)
     least, penalties = torch.full_like(medians, torch.inf), torch.full_like(medians, PENALTIES[0])
     best_log, best_left_out = torch.zeros_like(medians, dtype=torch.bool), torch.zeros_like(values, dtype=torch.bool)
-    best_targets = torch.zeros_like(values)
+    best_targets, best_predicted = torch.zeros_like(values), torch.zeros_like(values)
     for log, left_out in _readings(values):
         usable = floored(values, log, floors)
         scale = _scale_for(usable, log, left_out)
@@ -55,8 +61,9 @@ def fit_values(features: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Output
             wins = errors < least
             least[wins], penalties[wins], best_log[wins] = errors[wins], penalty, log[wins]
             best_left_out[:, wins], best_targets[:, wins] = left_out[:, wins], targets[:, wins]
+            best_predicted[:, wins] = predicted[:, wins]
     scale = _scale_for(floored(values, best_log, floors), best_log, best_left_out)
-    return *ridge.solve(best_targets, penalties.to(features)), scale
+    return FittedHead(*ridge.solve(best_targets, penalties), best_predicted.float(), as_settled(scale))
 
 
 def _readings(values: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

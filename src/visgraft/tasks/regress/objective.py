@@ -1,7 +1,7 @@
 """The loss and metrics of a model that gives values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,8 +14,10 @@ from visgraft.core.devices import to_device
 from visgraft.data.dataset import Dataset
 from visgraft.models.output_scale import OutputScale
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
-from visgraft.tasks.regress.head import fit_values, floored, floors_of, plain_scale
+from visgraft.tasks.linear_head import FittedHead
+from visgraft.tasks.regress.head import as_settled, fit_values, floored, floors_of, plain_scale
 from visgraft.tasks.regress.metrics import value_metrics
+from visgraft.tasks.ridge import Ridge
 from visgraft.tasks.task import Evaluation, Part
 from visgraft.tasks.whole_image import RidgeObjective
 
@@ -53,13 +55,11 @@ class Regression(RidgeObjective):
         loss = float(self.summed_loss(scores, torch.as_tensor(truth))) / len(truth)
         return Evaluation(value_metrics(truth, found["values"], self.spec.classes), loss, found)
 
-    def solve_head(self, features: Tensor, truth: Tensor, has_bias: bool) -> tuple[Tensor, Tensor]:
-        weight, bias, scale = fit_values(features, truth)
-        self.spec = replace(self.spec, output_scale=scale)
-        return weight, bias
+    def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
+        return fit_values(ridge, truth)
 
     def state_dict(self) -> dict[str, object]:
-        return {name: list(values) for name, values in asdict(self._scale).items()}
+        return as_settled(self._scale)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.spec = replace(self.spec, output_scale=OutputScale(**{name: tuple(each) for name, each in state.items()}))

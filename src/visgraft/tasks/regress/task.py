@@ -21,4 +21,5 @@ class _EachTargetAlike(Metric):
 
 
 _ERRORS = (_EachTargetAlike("mae", higher_is_better=False), Metric("rmse", higher_is_better=False))
-REGRESS = Task("regress", _ERRORS, RegressRecipe(), Regression, RegressPresenter)
+# Each fitted head puts the loss on a scale of its own.
+REGRESS = Task("regress", _ERRORS, RegressRecipe(), Regression, RegressPresenter, may_select_by_loss=False)

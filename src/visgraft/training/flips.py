@@ -1,0 +1,76 @@
+"""Keeps a horizontal flip among the default ops only if the training images allow it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from visgraft.config.request import Request
+from visgraft.core.console import log
+from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
+from visgraft.loading.loader import Loader
+from visgraft.models.build import Graft
+from visgraft.tasks.evaluate import in_dataset_order, truth_rows, unpadded_batches
+from visgraft.tasks.mirror import handedness
+from visgraft.tasks.task import Objective
+from visgraft.training.assemble import prepared, spec_of
+from visgraft.training.head_fit import groups_of, manageable_part
+from visgraft.training.inputs import Inputs
+
+Ops = Sequence[str | dict[str, Any]]
+
+FLIP = {"name": "HorizontalFlip"}
+_FEWEST_IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 96, 5, 2000
+_THUMBNAIL = 16
+# In standard errors. It is low, since a flip that is wrongly left out costs little.
+_CLEAR = 2.5
+
+
+def with_tested_flip(request: Request, grafted: Graft, inputs: Inputs, world: World) -> Request:
+    """For a new run of one schedule. A ladder tests the flip only if it comes to a stage that would use it."""
+    config = request.settings
+    if "augment" in request.given or not config.epochs or inputs.task.pads or FLIP not in (config.augment or ()):
+        return request
+    objective = prepared(spec_of(grafted, inputs), grafted.module, config, inputs, world)
+    ops = without_harmful_flip(config.augment or (), grafted.module, objective, inputs.train, world, config.workers)
+    return request.with_defaults({"augment": ops})
+
+
+def without_harmful_flip(
+    ops: Ops, model: nn.Module, objective: Objective[Any], train: Dataset, world: World, workers: int | None
+) -> list[str | dict[str, Any]]:
+    """`model` is on the device. All ranks get the same answer."""
+    if FLIP not in ops:
+        return list(ops)
+    count = min(max(_FEWEST_IMAGES, _IMAGES_A_CLASS * len(train.classes)), _MOST_IMAGES)
+    some = manageable_part(train, world.seed, count, covers=False)
+    loader = Loader(
+        some, objective.framing.pipeline(), 8 * world.size, shuffle=False, workers=workers, cache="off",
+        rank=world.rank, world_size=world.size,
+    )  # fmt: skip
+    head = objective.head(model.eval(), objective.framing.example(world.device))
+
+    def views(images: Tensor) -> list[Tensor]:
+        """Features that were trained with flips hardly tell left from right, and pixels do."""
+        thumbnails = F.adaptive_avg_pool2d(images.float().cpu(), _THUMBNAIL).flatten(1)
+        return [thumbnails, *([head.run(images)[0].float().cpu().nan_to_num(0, 0, 0)] if head else [])]
+
+    own = []
+    with world.autocast():
+        for indices, batch in unpadded_batches(loader, world.device, "Testing a flip"):
+            pairs = zip(views(batch.images), views(batch.images.flip(-1)), strict=True)
+            own.append((indices, {str(number): torch.stack(pair, 1).numpy() for number, pair in enumerate(pairs)}))
+    parts = [part for of_a_rank in world.gather(own) for part in of_a_rank]
+
+    def evidence() -> float:
+        found, truth = [torch.from_numpy(each) for each in in_dataset_order(parts).values()], truth_rows(some)
+        groups = groups_of([each[:, 0] for each in found], truth, world)
+        return max(handedness(each[:, 0], each[:, 1], torch.as_tensor(truth), groups) for each in found)
+
+    if world.on_main(evidence) < _CLEAR:
+        return list(ops)
+    log.info("Left and right differ within these classes, so training does not flip the images.")
+    return [op for op in ops if op != FLIP]
