@@ -36,8 +36,10 @@ def test_a_model_file(tmp_path, pinned, name):
         "profiles": True,
         "revision": 2,
     }
-    # With the pixel rules of the release, the description is the release's.
-    found = replace(ModelSpec.from_metadata(metadata, name), pixel_rules=FIRST_RULES).to_metadata()
+    # With the pixel rules and the rounding of the release, the description is the release's.
+    spec = ModelSpec.from_metadata(metadata, name)
+    as_released = replace(spec.preprocessing, round_down_to=None)
+    found = replace(spec, pixel_rules=FIRST_RULES, preprocessing=as_released).to_metadata()
     assert found == pinned(found)
 
 
@@ -55,6 +57,7 @@ def test_an_onnx_file(tmp_path, pinned, name):
         255,
         0,
     ]
+    assert steps.pop("round_down_to", None) == (1 if name == "detector" else None)
     metadata["preprocessing"] = json.dumps(steps)
     found = {
         "metadata": metadata,
