@@ -1,7 +1,9 @@
-"""The time to a good model: our defaults beside the usual timm fine-tune. Each time is that of a whole process.
+"""The time to a good model: our defaults beside timm's usual fine-tune and fastai's. Each time is a whole process's.
 
-python benchmarks/finetune.py FOLDER_WITH_TRAIN_AND_VAL [--seeds 3] [--only timm resnet18 default one-epoch]
+python benchmarks/finetune.py FOLDER_WITH_TRAIN_AND_VAL [--seeds 3] [--only timm fastai default resnet18]
 python benchmarks/finetune.py BOX_DATASET --crops     # classify crops of the boxes instead
+
+The peers run once, and fastai needs the `benchmark` extra.
 """
 
 import argparse
@@ -9,6 +11,7 @@ import json
 import statistics
 import tempfile
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 from measure import describe_machine, timed_process
@@ -42,10 +45,22 @@ for epoch in range(5):
         right = sum((model(images).argmax(1) == labels).sum().item() for images, labels in val)
 print(right / len(splits[1]))
 """
+FASTAI_FINE_TUNE = """
+import sys
+from fastai.vision.all import *
+set_seed(0)
+data = ImageDataLoaders.from_folder(
+    sys.argv[1], valid="val", bs=32, item_tfms=Resize(224), batch_tfms=aug_transforms(), num_workers=2
+)
+learner = vision_learner(data, "resnet18", metrics=accuracy)
+with learner.no_bar(), learner.no_logging():
+    learner.fine_tune(3)
+print(learner.recorder.values[-1][-1])
+"""
+PEERS = {"timm": TIMM_FINE_TUNE, "fastai": FASTAI_FINE_TUNE}
 OURS = {
     "resnet18": ["--model", "resnet18"],
     "default": [],
-    "one-epoch": ["--model", "resnet18", "--epochs", "1"],
     "probe": ["--set", "preset=probe"],
     "resnet18-full": ["--model", "resnet18", "--set", "preset=full"],
 }
@@ -74,41 +89,41 @@ def write_crops(source, folder, classes=12, most_a_class=(120, 60)):
     return folder
 
 
+def run_ours(name, data, seeds, scratch):
+    """Prints each seed's run and their mean, and returns the mean seconds."""
+    runs = []
+    for seed in range(seeds):
+        out = Path(scratch, f"{name}-{seed}")
+        seconds, memory, _ = timed_process("-m", "visgraft", "train", data, *OURS[name], "--seed", seed, "--out", out)
+        summary = json.loads((out / "summary.json").read_text())
+        runs.append((summary["metrics"]["accuracy"], seconds, memory))
+        stages = ", ".join(each["stage"] + " (not kept)" * (not each["kept"]) for each in summary.get("stages", ()))
+        print(f"  seed {seed}: {runs[-1][0]:.3f} in {seconds:.0f} s; {stages}", flush=True)
+    accuracy, seconds, _ = map(statistics.mean, zip(*runs, strict=True))
+    print(f"{name}: accuracy {accuracy:.3f} in {seconds:.0f} s, {max(run[2] for run in runs):.2f} GB", flush=True)
+    return seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--crops", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument(
-        "--only", nargs="+", choices=["timm", *OURS], default=["timm", "resnet18", "default", "one-epoch"]
-    )
+    parser.add_argument("--only", nargs="+", choices=[*PEERS, *OURS], default=[*PEERS, "default"])
     options = parser.parse_args()
-    describe_machine("timm")
+    describe_machine("timm", *{"fastai"} & set(options.only))
     with tempfile.TemporaryDirectory() as scratch:
         data = write_crops(options.data, Path(scratch, "crops")) if options.crops else options.data
-        baseline, ours = None, {}
+        times = {}
         for name in options.only:
-            if name == "timm":
-                baseline, memory, printed = timed_process("-c", TIMM_FINE_TUNE, data)
-                print(f"timm: accuracy {float(printed):.3f} in {baseline:.0f} s, {memory:.2f} GB", flush=True)
-                continue
-            runs = []
-            for seed in range(options.seeds):
-                out = Path(scratch, f"{name}-{seed}")
-                seconds, memory, _ = timed_process(
-                    "-m", "visgraft", "train", data, *OURS[name], "--seed", seed, "--out", out
-                )
-                runs.append((json.loads((out / "summary.json").read_text())["metrics"]["accuracy"], seconds, memory))
-            accuracies, times, memories = zip(*runs, strict=True)
-            listed = ", ".join(f"{each:.3f}" for each in accuracies)
-            print(
-                f"{name}: accuracy {statistics.mean(accuracies):.3f} ({listed}) "
-                f"in {statistics.mean(times):.0f} s, {max(memories):.2f} GB",
-                flush=True,
-            )
-            ours[name] = statistics.mean(times)
-        if baseline:
-            print(", ".join(f"{name}: {baseline / seconds:.1f}x sooner" for name, seconds in ours.items()))
+            if name in PEERS:
+                times[name], memory, printed = timed_process("-c", PEERS[name], data)
+                accuracy = float(printed.split()[-1])
+                print(f"{name}: accuracy {accuracy:.3f} in {times[name]:.0f} s, {memory:.2f} GB", flush=True)
+            else:
+                times[name] = run_ours(name, data, options.seeds, scratch)
+        for ours, peer in product(OURS.keys() & times, PEERS.keys() & times):
+            print(f"{ours}: {times[peer] / times[ours]:.1f}x sooner than {peer}")
 
 
 if __name__ == "__main__":
