@@ -14,9 +14,12 @@ from training_support import Tiny, command, run
 import visgraft
 from visgraft.inference import export
 from visgraft.inference.export import export_onnx
+from visgraft.inference.export_metadata import describe
 from visgraft.models.file import save_model
 from visgraft.models.providers import construct
 from visgraft.models.spec import ModelSpec, Preprocessing
+from visgraft.tasks.framing import Framing
+from visgraft.tasks.task import ExportGraph
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -67,6 +70,24 @@ def test_the_file_alone_gives_what_predict_gives(tmp_path, photo, preprocessing)
     assert (
         np.abs(predictor._objective.framing.pipeline()([np.array(Image.open(photo))])[0].numpy() - image).max() < 0.05
     )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"crop_mode": "border", "crop_fraction": 1.0},
+        {"crop_mode": "border", "crop_fraction": 1.15},
+        {"crop_fraction": 1.15},
+        {"crop_fraction": 0.77, "crop_rounding": "floor"},
+        {"crop_mode": "squash", "crop_fraction": 1.0, "size": (12, 36), "interpolation": "nearest"},
+    ],
+)
+def test_the_metadata_describes_each_framing(photo, change):
+    spec = ModelSpec(model="any", classes=CLASSES, preprocessing=replace(CENTER, **change))
+    framing = Framing(spec.preprocessing)
+    metadata, _ = describe(spec, framing, ExportGraph(Tiny(), ("logits",), ""))
+    documented = documented_prepare()(photo, json.loads(metadata["preprocessing"]))
+    assert np.abs(framing.pipeline()([np.array(Image.open(photo))])[0].numpy() - documented).max() < 0.05
 
 
 def test_the_command_is_quiet_and_writes_what_version_1_promised(tmp_path):

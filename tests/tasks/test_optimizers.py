@@ -1,13 +1,15 @@
 import pytest
 import timm
+import timm.optim
 import torch
-from pin_support import DETECTOR, samples_with_boxes
+from pin_support import DETECTOR, pairs, record_of, samples_with_boxes
 from training_support import train
 
 import visgraft
 from visgraft.config.schema import OptimSettings
 from visgraft.tasks.optimizers import weight_decay_for
 from visgraft.training.ema import Ema
+from visgraft.training.optimizers import build_optimizer
 
 
 @pytest.mark.parametrize(
@@ -52,3 +54,20 @@ def test_an_averaged_twin_forgets_the_attention_biases_that_it_has_cached():
         ema.module.eval(), model.eval()
         torch.testing.assert_close(ema.module(tokens), model(tokens), msg=f"step {step}")
         model.train()
+
+
+def test_wildcards_spare_what_they_spare_in_timm(tmp_path):
+    name, options = "xcit_nano_12_p16_224", {"depth": 1}
+    config = {"model": {"name": name, "options": options}, "image_size": 32}
+    stored = record_of(pairs(12), tmp_path, config=config, weights=False)["settings"]["optim"]
+    model = timm.create_model(name, **options)
+
+    def spared(optimizer):
+        return {id(each) for group in optimizer.param_groups if not group["weight_decay"] for each in group["params"]}
+
+    theirs = spared(timm.optim.create_optimizer_v2(model, "adamw", weight_decay=0.05))
+    assert spared(build_optimizer(model, OptimSettings(**stored))) == theirs
+    # A run of the first release has no such setting, and its checkpoints hold the groups that it had.
+    del stored["no_decay"]
+    lost = theirs - spared(build_optimizer(model, OptimSettings(**stored)))
+    assert lost == {id(model.pos_embed.token_projection.weight)}

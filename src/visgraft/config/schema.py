@@ -113,6 +113,7 @@ class OptimSettings(_Section):
     lr: Annotated[float, Field(gt=0)] | None = None
     lr_scales: dict[str, Annotated[float, Field(gt=0)]] = {}
     weight_decay: Annotated[float, Field(ge=0)] | None = None
+    no_decay: Patterns = []
     warmup: Share = 0.1
     accumulate: Count = 1
     clip: Annotated[float, Field(gt=0)] | None = None

@@ -25,7 +25,7 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
         "color": "L" if is_grey else "RGB",
         "resize": resize,
         "interpolation": interpolation,
-        "antialias": True,
+        "antialias": interpolation != "nearest",
         "center_crop": crop,
         "divide_by": 255,
         "mean": mean,
@@ -35,11 +35,17 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
     if multiple := framing.preprocessing.round_down_to:
         preprocessing["round_down_to"] = multiple
     rounding = f", with each side cut to a multiple of {multiple}" if multiple and multiple > 1 else ""
-    cropping = f"crop its centre to {_in_words(crop)}, " if crop else ""
+    if crop and spec.preprocessing.crop_rounding:
+        preprocessing["crop_rounding"] = spec.preprocessing.crop_rounding
+    if framing.fill:
+        preprocessing["fill"] = framing.fill
+    filling = f" with the colour {framing.fill} around it" if framing.fill else ""
+    cropping = f"crop its centre to {_in_words(crop)}{filling}, " if crop else ""
+    smoothing = ", antialiased" if preprocessing["antialias"] else ""
     words = (
         "Input `images`: float32 (batch, channel, height, width). The graph does no preprocessing. "
         f"{_pixels_in_words(rules)} Resize the upright {'grey' if is_grey else 'RGB'} image "
-        f"to {_in_words(resize) or 'its own size'} ({interpolation}, antialiased){rounding}, {cropping}"
+        f"to {_in_words(resize) or 'its own size'} ({interpolation}{smoothing}){rounding}, {cropping}"
         f"divide by 255, subtract the mean {list(mean)} and divide by the std {list(std)}. "
         f"{graph.words} The metadata's `classes` names the classes in order."
     )

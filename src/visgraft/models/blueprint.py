@@ -19,6 +19,7 @@ class Blueprint:
         task: What the pretrained head was made for.
         license: That of `weights`, if known.
         is_stored: One of our own model files describes it.
+        inexact: Why `preprocessing` is not quite the publisher's, if it is not. Only fine-tuning makes up for that.
     """
 
     name: str
@@ -29,3 +30,4 @@ class Blueprint:
     task: str = "classify"
     license: str | None = None
     is_stored: bool = False
+    inexact: str | None = None

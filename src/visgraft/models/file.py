@@ -60,6 +60,11 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
             f"{location.name} is a backbone with no classes. "
             f"Train it first: visgraft train DATA --model {location.name}"
         )
+    if blueprint.inexact:
+        raise ModelError(
+            f"cannot show {location.name} its images as its publisher does: {blueprint.inexact}. Run it with its own "
+            f"library, or fine-tune it first: visgraft train DATA --model {location.name}"
+        )
     if not {"size", "mean", "std"} <= blueprint.preprocessing.keys():
         raise ModelError(
             f"{location.name} does not say how to size and normalise images. "

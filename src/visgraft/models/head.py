@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from visgraft.core.modules import unwrap
+from visgraft.models.first_release import is_first_release
 from visgraft.models.trial import run_without_effect
 
 Layer = nn.Linear | nn.Conv2d
@@ -34,7 +35,12 @@ def find_head(module: nn.Module, *, example: Tensor | None = None) -> Layer | No
 
 
 def head_names(model: Any) -> list[str]:
-    """The names of the layers that give class scores. A distilled model has two."""
+    """The names of the layers that give class scores. A distilled model has two, and one of several branches more."""
+    listed = getattr(model, "pretrained_cfg", {}).get("classifier")
+    if isinstance(listed, tuple | list) and not is_first_release():
+        layers = dict(model.named_modules())
+        if names := [name for name in listed if isinstance(layers.get(name), Layer)]:
+            return names
     declared = model.get_classifier() if hasattr(model, "get_classifier") else None
     heads = [_last_layer(head) for head in declared] if isinstance(declared, tuple) else [find_head(model)]
     return [name_of(model, head) for head in heads if head is not None]

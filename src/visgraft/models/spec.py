@@ -31,22 +31,27 @@ class Preprocessing:
     Attributes:
         size: The input's height and width.
         crop_fraction: The image is resized to `size / crop_fraction`, and its centre is cropped to `size`.
+            Above 1, that leaves a black border.
         crop_mode: "center" keeps the aspect ratio in that resize; "squash" does not. With "bounded", for detectors,
             nothing is cropped, and `size` is the shorter side and the cap on the longer one. With "within", the
-            image keeps its shape and just fits into `size`. With "none", it keeps its size.
+            image keeps its shape and just fits into `size`. With "none", it keeps its size. "border" is a
+            classifier's "within": the rest of the input gets the mean colour.
         mean, std: For each channel, on the 0..1 scale.
         round_down_to: For "bounded": sides are worked out as in transformers, and cut to a multiple of this.
         pad_size: The height and width to which a detector pads each image, at its bottom and right.
+        crop_rounding: "floor" starts the crop as transformers does, and None as torchvision does. They are at most a
+            pixel apart, so comparisons leave it out.
     """
 
     size: tuple[int, int] = (224, 224)
     crop_fraction: float = 0.875
-    crop_mode: Literal["center", "squash", "bounded", "within", "none"] = "center"
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    crop_mode: Literal["center", "squash", "border", "bounded", "within", "none"] = "center"
+    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     round_down_to: int | None = None
     pad_size: tuple[int, int] | None = None
+    crop_rounding: Literal["floor"] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("size", "mean", "std"):
@@ -56,9 +61,10 @@ class Preprocessing:
             "size": _is_size(self.size),
             "pad_size": self.pad_size is None or _is_size(self.pad_size),
             "round_down_to": self.round_down_to is None or 1 <= self.round_down_to <= MAX_IMAGE_SIDE,
-            "crop_fraction": 0.1 <= self.crop_fraction <= 1,
-            "crop_mode": self.crop_mode in ("center", "squash", "bounded", "within", "none"),
-            "interpolation": self.interpolation in ("bilinear", "bicubic"),
+            "crop_fraction": 0.1 <= self.crop_fraction <= 2,
+            "crop_mode": self.crop_mode in ("center", "squash", "border", "bounded", "within", "none"),
+            "interpolation": self.interpolation in ("bilinear", "bicubic", "nearest"),
+            "crop_rounding": self.crop_rounding in (None, "floor"),
             "mean": len(self.mean) > 0 and all(math.isfinite(value) for value in self.mean),
             "std": len(self.std) == len(self.mean) and all(0 < value < math.inf for value in self.std),
         }
@@ -90,9 +96,10 @@ _NEEDS = {
     "pad_size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",
     "round_down_to": f"from 1 to {MAX_IMAGE_SIDE}",
     "size": f"a height and a width from 1 to {MAX_IMAGE_SIDE}",
-    "crop_fraction": "from 0.1 to 1",
-    "crop_mode": "center, squash, bounded, within or none",
-    "interpolation": "bilinear or bicubic",
+    "crop_fraction": "from 0.1 to 2",
+    "crop_mode": "center, squash, border, bounded, within or none",
+    "interpolation": "bilinear, bicubic or nearest",
+    "crop_rounding": "floor or null",
     "mean": "one number a channel",
     "std": "one positive number a channel",
 }
@@ -134,7 +141,9 @@ class ModelSpec:
     @property
     def version(self) -> int:
         own = self.preprocessing
-        if own.round_down_to or own.pad_size or own.crop_mode in ("within", "none"):
+        if own.round_down_to or own.pad_size or own.crop_mode in ("border", "within", "none"):
+            return 2
+        if own.crop_rounding or own.crop_fraction > 1 or own.interpolation == "nearest":
             return 2
         return 2 if self.license or self.thresholds or self.output_scale or self.pixel_rules != FIRST_RULES else 1
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from visgraft.core.errors import ModelError, WeightsError, first_few, suggest
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.features import checked_indices
+from visgraft.models.first_release import is_first_release
 from visgraft.models.head import head_names
 from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
 from visgraft.models.spec import describe_fault
@@ -54,7 +55,9 @@ class TimmModels(ModelProvider):
             return None
         with reading("config.json", location):
             blueprint = _describe_config(config)
-        return replace(blueprint, preprocessing=self.read_preprocessing(location))
+            kind = config.get("pretrained_cfg", config).get("interpolation")
+        inexact = f"it resamples with the filter {kind}" if kind in ("lanczos", "box", "hamming") else None
+        return replace(blueprint, preprocessing=self.read_preprocessing(location), inexact=inexact)
 
     def read_preprocessing(self, location: Location) -> dict[str, Any]:
         config = location.read_json("config.json")
@@ -127,11 +130,15 @@ def _describe_config(config: Mapping[str, Any]) -> Blueprint:
 
 def _read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
     known = {name: tuple(config[name]) for name in ("mean", "std") if name in config}
+    fraction, mode = config.get("crop_pct") or 0.875, config.get("crop_mode")
+    filters = ["bilinear", "nearest"]
+    if is_first_release():
+        fraction, mode, filters = min(fraction, 1.0), None if mode == "border" else mode, ["bilinear"]
     return known | {
         "size": tuple(config.get("input_size", (3, 224, 224))[1:]),
-        "crop_fraction": min(config.get("crop_pct") or 0.875, 1.0),
-        "crop_mode": "squash" if config.get("crop_mode") == "squash" else "center",
-        "interpolation": "bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
+        "crop_fraction": fraction,
+        "crop_mode": mode if mode in ("squash", "border") else "center",
+        "interpolation": config.get("interpolation") if config.get("interpolation") in filters else "bicubic",
     }
 
 

@@ -10,6 +10,8 @@ from visgraft.core.errors import ModelError, suggest
 from visgraft.core.extras import require_extra
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.features import blank_images, named_features
+from visgraft.models.first_release import is_first_release
+from visgraft.models.processors import read_processor
 from visgraft.models.provider import ModelProvider, Options, checked_preprocessing, reading
 from visgraft.weights.sources import Location
 
@@ -81,18 +83,30 @@ class TransformersModels(ModelProvider):
             return None
         with reading("config.json", location):
             blueprint = _describe_config(config)
-        return replace(blueprint, preprocessing=self.read_preprocessing(location))
+        known, inexact = _read_processor(location)
+        return replace(blueprint, preprocessing=known, inexact=inexact)
 
     def read_preprocessing(self, location: Location) -> dict[str, Any]:
-        if _wraps_timm(location.read_json("config.json")):
-            return {}
-        with reading(PROCESSOR_FILE, location):
-            return checked_preprocessing(read_preprocessing(location.read_json(PROCESSOR_FILE)))
+        return {} if _wraps_timm(location.read_json("config.json")) else _read_processor(location)[0]
 
     def features(self, module: Any, blueprint: Blueprint, out_indices: Sequence[int] | None) -> nn.Module:
         size = getattr(module.model.config, "image_size", blueprint.options.get("image_size") or 224)
         body = _HiddenStates(module.model.base_model).train(module.training)
         return named_features(body, blank_images(blueprint, size), out_indices)
+
+
+def _read_processor(location: Location) -> tuple[dict[str, Any], str | None]:
+    """A model that also reads text has its images' processor inside another."""
+    with reading(PROCESSOR_FILE, location):
+        if is_first_release():
+            return checked_preprocessing(read_preprocessing(location.read_json(PROCESSOR_FILE))), None
+        stated = location.read_json("processor_config.json").get("image_processor") or location.read_json(
+            PROCESSOR_FILE
+        )
+        if not stated:
+            return {}, None
+        known, inexact = read_processor(stated, location.read_json("config.json").get("model_type", ""))
+        return checked_preprocessing(known), inexact
 
 
 def _wraps_timm(config: Mapping[str, Any]) -> bool:
@@ -121,7 +135,7 @@ def _describe_config(config: Mapping[str, Any]) -> Blueprint:
 
 
 def read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
-    """From `preprocessor_config.json`, in its present form or the older one with plain numbers for sizes."""
+    """`preprocessor_config.json` as the first release read it, which its stopped runs depend on."""
     if config.get("do_flip_channel_order") or config.get("rescale_offset"):
         raise ValueError("it reorders or shifts the colour channels, which visgraft cannot describe")
     scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255

@@ -5,19 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import torch
 
 from visgraft.augment import CenterCrop, Normalize, Pipeline, Rescale, Resize, SingleChannel
 from visgraft.augment.declared import build_ops
-from visgraft.augment.ops.base import Draws, Op
-from visgraft.augment.params import Params
+from visgraft.augment.ops.base import Op
 from visgraft.config.schema import image_size_of
 from visgraft.core.errors import ConfigError, ModelError
 from visgraft.models.channels import with_channels
-from visgraft.models.detector_processors import framed_size, resized
+from visgraft.models.detector_processors import resized
 from visgraft.models.input_sizes import nearest_sizes
 from visgraft.models.spec import Preprocessing
+from visgraft.tasks.published_ops import CropOrFill, CropRoundingDown, ResizeAsProcessor, ResizeToCover, ResizeToFit
 
 Sides = dict[str, int]
 
@@ -31,28 +30,6 @@ def checked_size(given: object) -> int | tuple[int, int]:
     except ValueError as error:
         raise ConfigError(f"image_size is {given!r}: it {error}.") from None
     return size if isinstance(size, int) else (size[0], size[1])
-
-
-class _ResizeToCover(Resize):
-    """Keeps the image's shape, at the least size that covers (height, width), as timm does."""
-
-    def write(self, params: Params, draws: Draws) -> None:
-        self._resize(params, np.rint(params.sizes / (params.sizes / self.size).min(axis=1, keepdims=True)))
-
-
-class _ResizeAsProcessor(Resize):
-    """Keeps the image's shape, at the very size that a detector's processor gives it."""
-
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        is_bounded = preprocessing.crop_mode == "bounded"
-        super().__init__(preprocessing.size[0] if is_bounded else preprocessing.size, preprocessing.interpolation)
-        self._preprocessing = preprocessing
-
-    def write(self, params: Params, draws: Draws) -> None:
-        self._resize(params, [framed_size(self._preprocessing, *size) for size in params.sizes.tolist()])
-
-    def source_side(self) -> float:
-        return math.inf if self._preprocessing.crop_mode == "none" else super().source_side()
 
 
 @dataclass(frozen=True)
@@ -69,6 +46,12 @@ class Framing:
         """The mean and the std."""
         fitting = with_channels(self.preprocessing, 1) if self.channels == 1 else self.preprocessing
         return fitting.mean, fitting.std
+
+    @property
+    def fill(self) -> list[int] | None:
+        """The colour around an image that is smaller than the crop, unless it is black."""
+        is_filled = self.preprocessing.crop_mode == "border"
+        return [round(255 * value) for value in self.normalisation[0]] if is_filled else None
 
     def at_side(self, side: int) -> Self:
         """For squares of another side, or, where images keep their shape, for another shorter side."""
@@ -106,7 +89,7 @@ class Framing:
             raise ConfigError("leave Normalize and Rescale out of `augment`: the model's own normalisation is added.")
         if not any(op.resizes for op in ops):
             is_cropped = self.geometry()[1] is None or any(op.crops for op in ops)
-            ops = [self._resize(), *([] if is_cropped else [CenterCrop(self.preprocessing.size)]), *ops]
+            ops = [self._resize(), *([] if is_cropped else [self._crop()]), *ops]
         # Erasing fills with the mean colour or with noise, so it comes after the normalisation.
         at = next((position for position, op in enumerate(ops) if op.erases), len(ops))
         grey = [SingleChannel()] if self.channels == 1 else []
@@ -125,6 +108,8 @@ class Framing:
         enlarged = {name: math.floor(side / self.preprocessing.crop_fraction) for name, side in size.items()}
         if self.preprocessing.crop_mode == "squash":
             return enlarged, size
+        if self.preprocessing.crop_mode == "border":
+            return {f"fit_{name}": side for name, side in enlarged.items()}, size
         if height == width:
             return {"shorter_side": enlarged["height"]}, size
         return {f"min_{name}": side for name, side in enlarged.items()}, size
@@ -137,17 +122,29 @@ class Framing:
     def _op_defaults(self) -> dict[str, object]:
         size, is_bounded = self.preprocessing.size, self.preprocessing.keeps_shape
         sizes = {"size": size[0], "max_size": size[1]} if is_bounded else {"size": size}
-        return {**sizes, "interpolation": self.preprocessing.interpolation}
+        return {**sizes, "interpolation": self._filter}
+
+    @property
+    def _filter(self) -> str:
+        """The ops' "nearest" is torch's, which is half a pixel off Pillow's."""
+        return self.preprocessing.interpolation.replace("nearest", "nearest-exact")
+
+    def _crop(self) -> Op:
+        if self.fill:
+            return CropOrFill(self.preprocessing.size, self.fill)
+        return (CropRoundingDown if self.preprocessing.crop_rounding else CenterCrop)(self.preprocessing.size)
 
     def _resize(self) -> Op:
-        interpolation = self.preprocessing.interpolation
+        interpolation = self._filter
         own = self.preprocessing
         if own.keeps_shape and (own.crop_mode != "bounded" or own.round_down_to):
-            return _ResizeAsProcessor(own)
+            return ResizeAsProcessor(own)
         match self.geometry()[0]:
             case {"shorter_side": side, **more}:
                 return Resize(side, interpolation, max_size=more.get("max_longer_side"))
             case {"min_height": height, "min_width": width}:
-                return _ResizeToCover((height, width), interpolation)
+                return ResizeToCover((height, width), interpolation)
+            case {"fit_height": height, "fit_width": width}:
+                return ResizeToFit((height, width), interpolation)
             case sides:
                 return Resize((sides["height"], sides["width"]), interpolation)

@@ -48,7 +48,7 @@ def stored_input(settings: Config, blueprint: Blueprint, own: Preprocessing) -> 
     of_ops = framing_of_ops(settings.augment or (), own)
     if settings.framing == "whole":
         size = of_ops.size if of_ops and of_ops.framing == "whole" else None
-        return replace(own, size=size or own.size, crop_mode="squash", crop_fraction=1.0)
+        return replace(own, size=size or own.size, crop_mode="squash", crop_fraction=1.0, crop_rounding=None)
     if own.is_whole:
         own = replace(own, crop_mode=Preprocessing.crop_mode, crop_fraction=Preprocessing.crop_fraction)
     return of_ops.applied_to(own) if of_ops else own

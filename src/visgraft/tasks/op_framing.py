@@ -29,7 +29,9 @@ class OpFraming:
     crop: tuple[Literal["center", "squash"], float] | None = None
 
     def applied_to(self, own: Preprocessing) -> Preprocessing:
-        return replace(own, crop_mode=self.crop[0], crop_fraction=self.crop[1]) if self.crop else own
+        if self.crop is None:
+            return own
+        return replace(own, crop_mode=self.crop[0], crop_fraction=self.crop[1], crop_rounding=None)
 
 
 def framing_of_ops(augment: Sequence[str | Mapping[str, object]], own: Preprocessing) -> OpFraming | None:

@@ -1,6 +1,7 @@
 """Optimisers by name, and which of them can take a recipe's weight decay."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
@@ -60,3 +61,10 @@ def _is_decoupled(settings: OptimSettings) -> bool:
     except Exception:  # It may be a user's own. If it cannot train either, the run says why.
         return False
     return torch.allclose(1 - weight, torch.tensor(1 - (1 - rate * _TRIAL_DECAY) ** _TRIAL_STEPS), rtol=0.05)
+
+
+def spared_by_wildcards(model: nn.Module) -> list[str]:
+    """The matrices that the model's `no_weight_decay` lists with wildcards, which timm reads as a shell does."""
+    listed = set(model.no_weight_decay()) if hasattr(model, "no_weight_decay") else set()  # type: ignore[operator]
+    matrices = [name for name, tensor in model.named_parameters() if tensor.ndim > 1 and name not in listed]
+    return [name for name in matrices if any(fnmatchcase(name, pattern) for pattern in listed)]

@@ -20,7 +20,7 @@ from visgraft.tasks import tuning
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.input_shape import chosen_input, input_settings, stored_input
 from visgraft.tasks.linear_head import find_linear_head
-from visgraft.tasks.optimizers import is_sgd, weight_decay_for
+from visgraft.tasks.optimizers import is_sgd, spared_by_wildcards, weight_decay_for
 from visgraft.tasks.task import GraftOptions, Recipe
 
 MODEL, WEIGHTS = "vit_small_patch14_dinov2", "hf:facebook/dinov2-small"
@@ -63,6 +63,7 @@ class ScoreRecipe(Recipe):
         defaults: dict[str, object] = {
             **input_settings(graft.preprocessing),
             "cpu_bf16": is_pretrained,
+            "optim.no_decay": spared_by_wildcards(graft.module),
             "model.fit_head": (is_pretrained and settings.model.keep_classes is None) or settings.preset == "probe",
             # New statistics would change the features under the head that was just fitted to them.
             "model.batchnorm": "hold" if is_pretrained else "update",

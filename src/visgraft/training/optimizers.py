@@ -17,6 +17,7 @@ from visgraft.tasks.optimizers import OPTIMIZERS
 def build_optimizer(model: nn.Module, settings: OptimSettings) -> Optimizer:
     """An optimiser for every parameter, frozen ones too: it skips them, and so an unfreeze needs no new group."""
     exempt = set(model.no_weight_decay()) if hasattr(model, "no_weight_decay") else set()  # type: ignore[operator]
+    exempt |= {name for pattern in settings.no_decay for name in matching_parameters(model, pattern)}
     # Where patterns overlap, the later one counts.
     scales = {name: scale for key, scale in settings.lr_scales.items() for name in matching_parameters(model, key)}
     depths = _depths(model) if settings.layer_decay != 1 else {}
