@@ -123,6 +123,8 @@ def test_the_typical_shape_is_upright_and_reads_a_bounded_sample(tmp_path, monke
         ("vit_small_patch14_dinov2", VIT, 112, (70, 196)),
         # 7x28 patches are as many as 14x14, so its weights would load, and be applied to the wrong places.
         ("gmlp_ti16_224", {}, 224, (224, 224)),
+        # Loading cannot resample its table of positions.
+        ("hiera_tiny_224", {"embed_dim": 8, "stages": (1, 1, 1, 1)}, 224, (224, 224)),
         ("torchvision.models:squeezenet1_1", {}, 96, (48, 160)),
     ],
 )

@@ -12,6 +12,7 @@ from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels
 from visgraft.models.providers import construct
 from visgraft.models.trial import run_without_effect
+from visgraft.weights.adapting.positions import MOST_LEADING_TOKENS, stated_grid
 from visgraft.weights.matching.words import words
 
 Size = tuple[int, int]
@@ -73,16 +74,24 @@ def _takes(blueprint: Blueprint, size: Size, channels: int, shapes: Mapping[str,
 
 def _shapes(module: nn.Module) -> dict[str, torch.Size]:
     """Of all parameters but the tables of positions, which loading resamples."""
+    grid = stated_grid(module)
     return {
         name: parameter.shape
         for name, parameter in module.named_parameters()
-        if not nn.parameter.is_lazy(parameter) and not _is_resampled(name, parameter)
+        if not nn.parameter.is_lazy(parameter) and not _is_resampled(name, parameter, grid)
     }
 
 
-def _is_resampled(name: str, parameter: Tensor) -> bool:
+def _is_resampled(name: str, parameter: Tensor, grid: Size | None) -> bool:
+    """A row for each of the grid's places, and for a few tokens."""
+    if grid is None or parameter.squeeze().ndim != 2 or parameter.ndim > 3:
+        return False
     said = words(name.split(".")[-1:])
-    return {"pos", "embed"} <= said and "relative" not in said and parameter.squeeze().ndim in (2, 3)
+    return (
+        {"pos", "embed"} <= said
+        and "relative" not in said
+        and 0 <= parameter.shape[-2] - math.prod(grid) <= MOST_LEADING_TOKENS
+    )
 
 
 def _blank_model(blueprint: Blueprint, size: Size) -> nn.Module:

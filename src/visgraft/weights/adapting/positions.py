@@ -13,7 +13,7 @@ from visgraft.weights.matching.refusal import Refusal
 from visgraft.weights.matching.words import words
 from visgraft.weights.steps import Entry, combined, grid_of, step
 
-_MOST_LEADING_TOKENS = 8
+MOST_LEADING_TOKENS = 8
 # The order in which they stand before the patches.
 _TOKENS = ("cls", "dist", "reg")
 
@@ -31,7 +31,7 @@ def has_other_grid(pair: Pair, model: nn.Module, aspect: float | None) -> bool:
     old, new = _rows(pair)
     if prod(pair.source.parts["weight"][0].shape) != prod(pair.target.parts["weight"][0].shape):
         return True
-    if aspect is None or (stated := _stated_grid(model)) is None:
+    if aspect is None or (stated := stated_grid(model)) is None:
         return False
     theirs, ours = set(_readings(old, None, aspect)), set(_readings(new, stated))
     return theirs.isdisjoint(ours) and any(one.leading == other.leading for one in theirs for other in ours)
@@ -45,7 +45,7 @@ def fit_positions(
     assert target.name is not None
     tokens, width = _tokens(pairs, target.shape[-1]), target.shape[-1]
     starts = [0, *accumulate(prod(token.target.shape) // width for token in tokens)]
-    old, new = _read_both(pair, _stated_grid(model), starts, aspect)
+    old, new = _read_both(pair, stated_grid(model), starts, aspect)
     notes, entries, steps = [], [], []
     if old.leading != new.leading:
         rows = prod(source.shape) // width
@@ -124,13 +124,13 @@ def _readings(sizes: Sequence[int], grid: tuple[int, int] | None, aspect: float 
         yield _Table(0, *sizes)
         return
     count = prod(sizes)
-    for leading in range(min(_MOST_LEADING_TOKENS, count - 1) + 1):
+    for leading in range(min(MOST_LEADING_TOKENS, count - 1) + 1):
         height, width = grid or grid_of(count - leading, aspect)
         if height * width == count - leading:
             yield _Table(leading, height, width)
 
 
-def _stated_grid(model: nn.Module) -> tuple[int, int] | None:
+def stated_grid(model: nn.Module) -> tuple[int, int] | None:
     """The grid of the first patch embedding, as timm's and transformers' state it."""
     for module in model.modules():
         grid, image, patch = (getattr(module, name, None) for name in ("grid_size", "image_size", "patch_size"))
