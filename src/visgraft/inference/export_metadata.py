@@ -17,7 +17,7 @@ def describe(spec: ModelSpec, framing: Framing, graph: ExportGraph) -> tuple[dic
     (resize, crop), (mean, std) = framing.geometry(), framing.normalisation
     interpolation, is_grey = spec.preprocessing.interpolation, framing.channels == 1
     rules = spec.pixel_rules
-    preprocessing = {
+    preprocessing: dict[str, object] = {
         "levels": rules.levels,
         "color_profiles": rules.profiles,
         "ground": rules.ground,
