@@ -42,7 +42,7 @@ def test_a_run_learns_and_fills_its_folder(photos, tmp_path):
 
 def test_the_steps_are_those_of_a_plain_torch_loop(photos, tmp_path, start):
     overrides = ["model.fit_head=false", "model.batchnorm=update", "model.options.plain=true", "optim.clip=0.1"]
-    overrides.append("framing=crop")
+    overrides += ["framing=crop", "precision=fp32"]
     torch.manual_seed(0)
     model = tiny(plain=True)
     first = {name: value.clone() for name, value in model.state_dict().items()}
