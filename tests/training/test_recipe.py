@@ -11,7 +11,7 @@ import visgraft
 from visgraft.config.schema import OptimSettings
 from visgraft.data.views import Subset
 from visgraft.tasks.classify.objective import class_weights
-from visgraft.tasks.score_recipe import _even_batch_size
+from visgraft.tasks.tuning import even_batch_size
 from visgraft.training.optimizers import build_optimizer
 from visgraft.training.stepper import Stepper
 
@@ -80,9 +80,9 @@ def test_a_flat_model_trains_its_last_convolution_and_not_only_its_head(photos, 
 
 def test_the_chosen_batch_size_leaves_no_step_to_a_few_images():
     for images in range(1, 5000):
-        size = _even_batch_size(images)
+        size = even_batch_size(images)
         assert 16 < size <= 32 and (images <= size or (images - 1) % size + 1 >= size / 2)
-    assert [_even_batch_size(images) for images in (20, 640, 675)] == [32, 32, 31]
+    assert [even_batch_size(images) for images in (20, 640, 675)] == [32, 32, 31]
 
 
 def test_what_the_user_gave_stays(photos, tmp_path, start):

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from visgraft.tasks.multilabel import head
 from visgraft.tasks.multilabel.head import fit_tags, platt_scaling
 from visgraft.tasks.multilabel.metrics import choose_threshold, tag_metrics
+from visgraft.tasks.ridge import Ridge
 
 
 @given(st.integers(0, 10_000))
@@ -60,15 +61,15 @@ def test_platt_scaling_is_scikit_learns_logistic_regression_on_platts_targets():
 
 
 def test_the_head_is_calibrated_on_new_images_though_it_has_more_features_than_samples(monkeypatch):
-    monkeypatch.setattr(head, "_TAGS_AT_ONCE", 2)
+    monkeypatch.setattr(head, "COLUMNS_AT_ONCE", 2)
     rng = np.random.default_rng(2)
     truth = rng.random((2300, 5)) < [0.4, 0.2, 0.1, 0, 1]
     features = rng.normal(truth @ rng.normal(0, 0.15, (5, 400)), 1)
     truth[0, 3] = True
-    weight, bias, thresholds = fit_tags(torch.tensor(features[:300]), torch.tensor(truth[:300]).float())
-    probabilities = (torch.tensor(features[300:]) @ weight.T + bias).sigmoid().numpy()
+    fitted = fit_tags(Ridge(torch.tensor(features[:300])), torch.tensor(truth[:300]).float())
+    probabilities = (torch.tensor(features[300:]) @ fitted.weight.T + fitted.bias).sigmoid().numpy()
     np.testing.assert_allclose(probabilities.mean(axis=0), truth[300:].mean(axis=0), atol=0.04)
-    given_ = probabilities >= thresholds
+    given_ = probabilities >= fitted.settled["thresholds"]
     assert oracle.f1_score(truth[300:, :3], given_[:, :3], average=None).min() > 0.45
     # A tag that was seen once, and one that is on every image.
     assert given_[:, 3].mean() < 0.01 and given_[:, 4].all()

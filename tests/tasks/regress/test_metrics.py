@@ -5,9 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
+from visgraft.models.output_scale import OutputScale
 from visgraft.tasks.regress.head import fit_values, plain_scale
 from visgraft.tasks.regress.metrics import value_metrics
 from visgraft.tasks.regress.task import REGRESS
+from visgraft.tasks.ridge import Ridge
+
+
+def fit(features, values):
+    head = fit_values(Ridge(features), values)
+    return head.weight, head.bias, OutputScale(**{name: tuple(each) for name, each in head.settled.items()})
 
 
 @given(st.integers(0, 10_000))
@@ -29,7 +36,7 @@ def test_the_logarithm_is_taken_only_where_it_predicts_better():
     features = np.column_stack([rng.normal(0, 1, 400), rng.lognormal(0, 1, 400), rng.normal(0, 1, (400, 20))])
     values = torch.tensor(np.column_stack([1e6 * np.exp(features[:, 0]), features[:, 1] / 1e6, features[:, 2]]))
     features = torch.tensor(features)
-    weight, bias, scale = fit_values(features[:200].float(), values[:200])
+    weight, bias, scale = fit(features[:200].float(), values[:200])
     assert scale.log == (True, False, False)
     errors = (scale.restore(features[200:] @ weight.T + bias) - values[200:]).abs().mean(dim=0)
     assert (errors < values.std(dim=0) / 100).all()
@@ -54,7 +61,7 @@ def error_of_fit(make, spoil=lambda values: None):
     features = torch.tensor(hidden[:, None] * rng.normal(0, 1, 30) + rng.normal(0, 0.2, (400, 30)))
     values = torch.tensor(make(hidden))[:, None]
     spoil(values)
-    weight, bias, scale = fit_values(features[:100], values[:100])
+    weight, bias, scale = fit(features[:100], values[:100])
     return (scale.restore(features[100:] @ weight.T + bias) - values[100:]).abs().mean()
 
 
@@ -79,7 +86,7 @@ def test_far_values_that_the_features_explain_are_learnt():
     rng = np.random.default_rng(0)
     features = torch.tensor(np.column_stack([np.arange(200) % 10 == 0, rng.normal(0, 1, (200, 5))]))
     values = 1000 * features[:, :1] + features[:, 1:2]
-    weight, bias, scale = fit_values(features[:100], values[:100])
+    weight, bias, scale = fit(features[:100], values[:100])
     assert (scale.restore(features[100:] @ weight.T + bias) - values[100:]).abs().max() < 10
 
 
