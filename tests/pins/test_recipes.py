@@ -6,6 +6,7 @@ import torch
 from pin_support import DETECTOR, FIXTURES, pairs, pixels, pretend_cuda, record_of, samples_with_boxes
 
 DETECTOR_WEIGHTS = str(FIXTURES / "stopped_v1" / "detector.safetensors")
+NEW = ("framing", "stages")
 # Each pin holds the settings that differ from these. A setting that was added since is not compared.
 USUAL = {
     "preset": "default", "epochs": None, "batch_size": 32, "image_size": None, "early_size": None, "early_epochs": 0,
@@ -76,8 +77,8 @@ def test_settings(tmp_path, monkeypatch, pinned, name, device):
     data, overrides, arguments = (CASES | FROM_THE_HUB)[name]()
     if device == "cuda":
         pretend_cuda(monkeypatch)
-    # The release cropped, which is now a choice.
-    overrides += () if "detector" in name else ("framing=crop",)
+    # The release cropped and had one schedule, which are now choices.
+    overrides += () if "detector" in name else ("framing=crop", "stages=null")
     record = record_of(data, tmp_path, *overrides, seed=3, device="cpu", **arguments)
     settings = {}
     for key, usual in USUAL.items():
@@ -85,7 +86,7 @@ def test_settings(tmp_path, monkeypatch, pinned, name, device):
         value = record["settings"].get(section, record["settings"])[field]
         if value != usual:
             settings[key] = "as given" if value in (DETECTOR["options"], DETECTOR_WEIGHTS) else value
-    found = {"settings": settings, "given": [each for each in record["given"] if each != "framing"]}
+    found = {"settings": settings, "given": [each for each in record["given"] if each not in NEW]}
     if record["settings"]["model"]["pretrained"]:
         found |= {part: record["fingerprints"][part][:23] for part in ("weights", "normalisation")}
     assert found == pinned(found)

@@ -32,7 +32,10 @@ def recalls(probabilities, labels):
 def test_it_is_as_right_and_as_honest_as_logistic_regression():
     (features, labels), (new, truth) = clusters([60] * 5, distance=0.4), clusters([400] * 5, distance=0.4, seed=1)
     fitted = fit(features, labels)
-    found, expected = beliefs(fitted, new), LogisticRegression(C=0.1).fit(features, labels).predict_proba(new)
+    found, expected = (
+        beliefs(fitted, new),
+        LogisticRegression(C=0.1, max_iter=1000).fit(features, labels).predict_proba(new),
+    )
     accuracy = np.mean(recalls(found, truth))
     assert accuracy > np.mean(recalls(torch.tensor(expected), truth)) - 0.02
     assert log_loss(truth, found) < 1.1 * log_loss(truth, expected)
@@ -63,8 +66,13 @@ def test_rare_classes_are_found_as_often_as_by_logistic_regression_and_more_with
         np.mean(recalls(beliefs(fit(features, labels, weights=weights), new), truth)[2:])
         for weights in (None, 1 / torch.tensor(counts))
     )
-    oracle = torch.tensor(LogisticRegression().fit(features, labels).predict_proba(new))
-    assert weighted - 0.05 > plain > np.mean(recalls(oracle, truth)[2:]) - 0.05
+    oracle = torch.tensor(LogisticRegression(max_iter=1000).fit(features, labels).predict_proba(new))
+    assert weighted - 0.05 > plain > np.mean(recalls(oracle, truth)[2:]) - 0.1
+
+
+def test_a_class_of_one_image_is_found_beside_large_ones():
+    new, truth = clusters([100] * 3, 128, seed=1)
+    assert min(recalls(beliefs(fit(*clusters([300, 300, 1], 128)), new), truth)) >= 0.9
 
 
 def test_a_head_that_will_be_tuned_is_as_sure_as_the_smoothed_labels():

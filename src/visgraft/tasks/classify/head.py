@@ -17,13 +17,16 @@ _MOST_SCORES, _ITERATIONS = 20_000_000, 30
 
 def fit_classes(ridge: Ridge, labels: Tensor, classes: int, weights: Tensor | None, smoothing: float) -> FittedHead:
     """`weights` are those of the classes in the loss, and `smoothing` is its label smoothing."""
-    commonest = labels.bincount(minlength=classes).argsort(descending=True, stable=True)[:COLUMNS_AT_ONCE]
+    counts = labels.bincount(minlength=classes)
+    commonest = counts.argsort(descending=True, stable=True)[:COLUMNS_AT_ONCE]
     penalty = min(ridge.best_penalty((labels[:, None] == commonest).float()), _STRONGEST_PENALTY)
+    # Ridge regression shrinks a class's scores with its count, so that a rare one would hardly ever win.
+    heights = (counts.max() / counts.clamp(min=1)).sqrt()
     scores = torch.empty(len(labels), classes, device=labels.device)
     solved = []
     with progress("Fitting the head", classes) as advance:
         for some in torch.arange(classes, device=labels.device).split(COLUMNS_AT_ONCE):
-            targets = labels[:, None] == some
+            targets = (labels[:, None] == some) * heights[some]
             solved.append(ridge.solve(targets, penalty))
             scores[:, some] = ridge.left_out(targets, penalty).float()
             advance(len(some))
@@ -31,9 +34,8 @@ def fit_classes(ridge: Ridge, labels: Tensor, classes: int, weights: Tensor | No
 
     # A class of one group is unknown to the fit that leaves it out, so its images tell nothing about the scale.
     pairs = np.unique(np.stack([labels.cpu().numpy(), ridge.groups]), axis=1)
-    telling = torch.as_tensor(np.bincount(pairs[0], minlength=classes) > 1, device=labels.device)[labels].nonzero()[
-        :, 0
-    ]
+    has_several = torch.as_tensor(np.bincount(pairs[0], minlength=classes) > 1, device=labels.device)
+    telling = has_several[labels].nonzero()[:, 0]
     stride = max(1, -(-len(telling) * classes // _MOST_SCORES))
     rows = telling[::stride]
     slope, offsets = _scaling(scores[rows], labels[rows], smoothing, ridge.has_intercept and stride == 1)
@@ -43,7 +45,7 @@ def fit_classes(ridge: Ridge, labels: Tensor, classes: int, weights: Tensor | No
 
 
 def _scaling(scores: Tensor, labels: Tensor, smoothing: float, has_offsets: bool) -> tuple[Tensor, Tensor]:
-    """One slope, and an offset for each class: ridge regression gives rare classes too little."""
+    """One slope, and an offset for each class."""
     steepness, offsets = scores.new_zeros((), requires_grad=True), scores.new_zeros(scores.shape[1], requires_grad=True)
     solver = torch.optim.LBFGS([steepness, offsets], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
     # No count of images shows that a head never errs, so the slope stays finite.
