@@ -127,6 +127,12 @@ def test_a_grey_ramp_stays_a_ramp_in_all_three_channels(values, format):
     np.testing.assert_array_equal(decode_image(encode(values, format), "ramp"), np.dstack([RAMP] * 3))
 
 
+def test_a_sound_avif_is_read():
+    file = io.BytesIO()
+    Image.new("RGB", (24, 16), (200, 40, 90)).save(file, "AVIF", quality=100)
+    np.testing.assert_allclose(decode_image(file.getvalue(), "a.avif"), np.full((16, 24, 3), (200, 40, 90)), atol=3)
+
+
 def test_floats_with_no_known_white_are_refused():
     with pytest.raises(DataError, match=r"depth\.tif.*0\.0 to 255\.0"):
         decode_image(encode(RAMP.astype(np.float32), "TIFF"), "depth.tif")

@@ -54,6 +54,26 @@ def test_a_run_from_a_signed_link_holds_no_secret_and_continues_with_a_new_one(s
     assert_same_run(run, tmp_path / "again")
 
 
+def test_a_run_continues_from_its_config_although_that_lacks_the_secrets(signed, photos, tmp_path):
+    train(photos, tmp_path / "whole", *FROM_WEIGHTS, weights=signed(1))
+    train_until(2, photos, tmp_path / "run", *FROM_WEIGHTS, weights=signed(1))
+    visgraft.train(config=tmp_path / "run/config.yaml", out=tmp_path / "run")
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+def test_images_that_a_table_names_by_signed_links_leave_no_secret(photos, tmp_path, caplog, capfd):
+    shutil.copytree(photos / "train", tmp_path / "d")
+    names = [*(path.relative_to(tmp_path) for path in sorted(tmp_path.glob("d/*/*"))), Path("d/red/gone.png")]
+    rows = [f"https://me:HUSH@host.invalid/{name}?sig=HUSH,{name.parent.name}\n" for name in names]
+    (tmp_path / "labels.csv").write_text("image,label\n" + "".join(rows))
+    train(tmp_path / "labels.csv", tmp_path / "run", "data.on_error=skip")
+    assert json.loads((tmp_path / "run/summary.json").read_text())["skipped"] == 1
+    with pytest.raises(AssertionError):
+        command_line("data", "check", tmp_path / "labels.csv", "--json")
+    shown = caplog.text + "".join(capfd.readouterr())
+    assert leaks(tmp_path / "run") == [] and '"damaged": [\n' in shown and "HUSH" not in shown
+
+
 def test_a_url_among_a_models_options_is_hidden_too(photos, tmp_path):
     option = "model.options={{plain: 'https://host.invalid/a?sig=HUSH{}'}}".format
     train_until(2, photos, tmp_path, option(1), "checkpoint.every_steps=1")
@@ -89,6 +109,7 @@ def test_a_run_that_stored_the_whole_url_continues_and_drops_it(signed, photos, 
         "train DATA --model URL",
         "train DATA --config URL",
         "train DATA --epochs URL",
+        pytest.param("data check URL" + "n" * 300, id="a name too long for a file"),
         "train DATA --set URL",
         "train DATA --set model.weight=URL",
         "predict URL DATA",

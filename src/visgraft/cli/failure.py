@@ -8,6 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from visgraft.core.errors import VisgraftError
+from visgraft.core.urls import hide_secrets
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def one_message() -> Iterator[None]:
     except (VisgraftError, OSError, MemoryError) as error:
         from visgraft.core.console import console, printable
 
-        message = printable(f"error: {_in_words(error)}")
+        message = printable(f"error: {hide_secrets(_in_words(error))}")
         if _is_first_to_say(message):
             console.file.write(message + "\n")
             console.file.flush()

@@ -10,6 +10,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.figures import counted
+from visgraft.core.urls import hide_secrets, without_secrets
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits, require_columns_used
@@ -124,7 +125,7 @@ def check_data(
         counts[split] = _count(dataset)
         for index, seen in enumerate(_look_at_all(dataset, f"Checking {split}", workers)):
             if isinstance(seen, str):
-                damaged.append(Damaged(split, dataset.key(index), seen))
+                damaged.append(Damaged(split, without_secrets(dataset.key(index)), seen))
             else:
                 sizes.append((seen.width, seen.height))
                 places[seen.pixels_digest].append((split, index, seen.text))
@@ -138,7 +139,7 @@ def check_data(
         sizes=_size_ranges(sizes),
         damaged=damaged,
         duplicates=[_describe(group, splits) for group in places.values() if _is_duplicate(group)],
-        notes=list(dict.fromkeys(notes)),
+        notes=list(dict.fromkeys(map(hide_secrets, notes))),
         errors=_errors(splits, damaged, refusals),
         task=first.task,
         format=first.format,

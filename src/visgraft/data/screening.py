@@ -12,6 +12,7 @@ from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.item_draws import drawing
 from visgraft.core.rng import scramble, text_digests
+from visgraft.core.urls import without_secrets
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.passed import Digests, Passed
@@ -64,7 +65,7 @@ def check_images(
         raise ConfigError(f"data.on_error is {on_error!r}. Use raise or skip.")
     keys = dataset.key_list()
     stamps, contents, problems = _survey(dataset, keys, workers, world)
-    skipped = [Skipped(keys[index], reason) for index, reason in problems.items()]
+    skipped = [Skipped(without_secrets(keys[index]), reason) for index, reason in problems.items()]
     if problems:
         _report(dataset, problems, on_error)
         sound = np.delete(np.arange(len(dataset)), list(problems))

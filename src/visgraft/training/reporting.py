@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from visgraft.config.schema import Config
+from visgraft.core.urls import hide_secrets
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.runs.provenance import shareable
@@ -48,7 +49,7 @@ def _data_check(inputs: Inputs, presenter: Presenter[Any]) -> DataCheck:
             for name, each in datasets.items()
         ],
         unit=presenter.unit,
-        notes=list(dict.fromkeys(note for each in datasets.values() for note in each.notes)),
+        notes=list(dict.fromkeys(hide_secrets(note) for each in datasets.values() for note in each.notes)),
         skipped=[each.reason for each in inputs.skipped],
         noun=presenter.noun,
     )
