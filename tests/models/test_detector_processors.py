@@ -77,7 +77,7 @@ def test_an_exports_description_gives_the_processors_pixels(tmp_path, kind, form
     for image in (photo(97, 131), photo(211, 75)):
         image.save(tmp_path / "a.png")
         ours = documented_prepare()(tmp_path / "a.png", json.loads(metadata["preprocessing"]))
-        assert np.abs(ours - processor_of(kind, FORMS[form])(image).pixel_values[0].numpy()).max() < 0.04
+        assert np.abs(ours - np.asarray(processor_of(kind, FORMS[form])(image).pixel_values[0])).max() < 0.04
 
 
 def test_sizes_round_as_the_processors_round_them():
