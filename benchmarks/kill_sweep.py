@@ -34,6 +34,7 @@ from PIL import Image
 
 IMAGES, VAL_IMAGES, BATCH = 20, 6, 4
 STEPS_AN_EPOCH = IMAGES // BATCH
+STEPS_A_KILL = 6
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
 COMPARED = ("model.safetensors", "metrics.jsonl", "summary.json")
 PATIENCE_SECONDS = 900
@@ -188,14 +189,14 @@ def strike(job, moment, step, start_seconds, rng, tally):
     """Kill `job` at the `moment`, once it has logged `step`. False if it had finished by then."""
     if moment == "start":
         due = job.started + rng.uniform(0.02, start_seconds)
-        job.wait_for(lambda: time.monotonic() > due)
+        job.wait_for(lambda: time.monotonic() > due or job.steps() > job.first_steps)
     elif moment == "finish":
         file = rng.choice(["model", "report", "step", "summary"])
         job.wait_for(lambda: (job.out / "model.safetensors").exists() or job.is_writing("model"), 0.0005)
         job.wait_for(lambda: job.is_writing(file), 0.0005)
     else:
         job.wait_for(lambda: job.steps() >= max(step, job.first_steps + 1))
-        time.sleep(rng.uniform(0, 0.03))
+        time.sleep(rng.uniform(0, 0.02))
         job.wait_for(lambda: moment != "save" or job.is_writing("step"), 0.0005)
     number = rng.choice(SIGNALS)
     job.send(number, rng.choice([job.ranks, [rng.choice(job.ranks)]]))
@@ -218,7 +219,7 @@ def sweep(data, task, processes, kills, empties_cache, rng, tally):
     # About every eighth kill comes while the run finishes.
     ending = round(kills / 8 + rng.uniform(-0.5, 0.5))
     moments = [rng.choice(["step", "step", "save", "save", "start"]) for _ in range(kills - ending)]
-    epochs = 2 + -(-4 * len(moments) // STEPS_AN_EPOCH)
+    epochs = 2 + -(-STEPS_A_KILL * len(moments) // STEPS_AN_EPOCH)
     config, unbroken, broken, spare = (
         write_config(data, task, epochs),
         *(data.parent / f"{task}-{processes}-{name}" for name in ("unbroken", "broken", "spare")),
@@ -237,7 +238,7 @@ def sweep(data, task, processes, kills, empties_cache, rng, tally):
             moment = "step"
         shutil.rmtree(spare, ignore_errors=True)
         shutil.copytree(broken, spare)
-        step = 4 * index + rng.randint(1, 4)
+        step = STEPS_A_KILL * index + rng.randint(1, STEPS_A_KILL)
         while not strike(Job(config, broken, processes, index % 4), moment, step, start_seconds, rng, tally):
             # The run got away. Its results count too, and the kill is tried again from where it was.
             if different := differences(broken, unbroken):

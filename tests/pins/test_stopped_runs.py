@@ -70,3 +70,12 @@ def test_it_goes_on_to_the_same_end(tmp_path, caplog, name):
         assert {key: found.get(key) for key in expected} == pytest.approx(expected, rel=1e-3)
     assert len(lines_of(folder)) == len(lines_of(end))
     assert Page(folder / "report.html").all("table")
+
+
+@pytest.mark.parametrize("name", ["head_and_average", "detector_halfway"])
+def test_it_goes_on_without_its_starting_weights(tmp_path, monkeypatch, name):
+    stored, folder = STOPPED, shutil.copytree(STOPPED / name, tmp_path / "run")
+    monkeypatch.setitem(globals(), "STOPPED", tmp_path)
+    RUNS[name][1](folder)
+    models = (load_file(each / "model.safetensors") for each in (folder, stored / "ends" / name))
+    torch.testing.assert_close(*models, atol=2e-5, rtol=0)
