@@ -2,12 +2,14 @@
 
 import io
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -81,7 +83,8 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False, ove
 def _write(graph: ExportGraph, spec: ModelSpec, framing: Framing, path: Path, model: PathLike) -> Exported:
     free_sizes, (traced, *checked) = _input_shapes(framing)
     try:
-        with _silence():
+        # ONNX has no op for transformers' checks on values.
+        with _silence(), patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
             path.write_bytes(_convert(graph, spec, framing, traced, free_sizes).SerializeToString())
             difference = _compare(graph, path, checked)
     except OSError:

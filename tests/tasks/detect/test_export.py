@@ -60,14 +60,12 @@ class LikeDeformableDetr(nn.Module):
     def forward(self, images):
         height, width = images.shape[2:]
         sizes = torch.as_tensor([(height, width)])
-        torch_compilable_check(sizes.prod() == height * width, "the sizes differ")
         return (images + torch.linspace(0.5, width - 0.5, width) / sizes[0, 1],)
 
 
-def test_a_trace_keeps_its_sizes_free_and_leaves_out_checks_on_values():
+def test_a_trace_keeps_its_sizes_free():
     free = ({2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(Traceable(LikeDeformableDetr()), (torch.zeros(1, 3, 8, 12),), dynamic_shapes=free)
-    assert "_is_all_true" not in program.graph_module.code
     images = torch.randn(1, 3, 5, 7)
     torch.testing.assert_close(program.module()(images), LikeDeformableDetr()(images))
 
@@ -81,6 +79,7 @@ def test_queries_may_come_in_any_order_but_a_score_stays_with_its_box():
 class OfOneWidth(nn.Module):
     def forward(self, images):
         rows = images.mean(dim=(1, 2))[:, None] @ torch.ones(106, 4)
+        torch_compilable_check(rows < 1e9, "a check on values, as RT-DETR v2 and D-FINE make")
         return rows.sigmoid(), rows.cos()
 
 

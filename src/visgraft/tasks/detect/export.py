@@ -1,9 +1,7 @@
 """A detector as the ONNX exporter can trace it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +15,10 @@ class Traceable(nn.Module):
         self.train(detector.training)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if not torch.compiler.is_exporting():
+        # The exporter first runs the code, and where that fixes a size, as in RT-DETR, it tries again with dynamo.
+        if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
             return self.detector(images)
-        # ONNX has no op for transformers' checks on values.
-        with patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"), _FreeSizes():
+        with _FreeSizes():
             return self.detector(images)
 
 
