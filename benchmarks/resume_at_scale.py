@@ -81,8 +81,9 @@ def train(home, layout, clock, *, resumes):
     logging.getLogger("visgraft").setLevel(logging.ERROR if resumes or home.name == str(SMALL) else logging.INFO)
     config = {"model": {"name": "test_resnet", "pretrained": False, "fit_head": False}, "batch_size": 64}
     if layout == "coco":
-        tiny = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-        config = {"model": {"name": "transformers:yolos", "pretrained": False, "options": tiny}, "batch_size": 4}
+        backbone = {"model_type": "resnet", "hidden_sizes": [8], "depths": [1], "out_features": ["stage1"]}
+        tiny = {"backbone_config": backbone, "encoder_layers": 1, "decoder_layers": 1}
+        config = {"model": {"name": "transformers/detr", "pretrained": False, "options": tiny}, "batch_size": 4}
     try:
         visgraft.train(home / "data", out=home / "run", config=config, image_size=32, epochs=2, seed=0, device="cpu")
     except SystemExit:

@@ -14,7 +14,7 @@ from visgraft.core.item_draws import drawing
 from visgraft.core.machine import default_workers
 
 _CHUNK = 16
-_BLOCK = 4096
+_BLOCK, _LOOK_EVERY = 4096, 32
 # A file's status comes from memory in a few microseconds. One that takes this long comes from a disk or a network.
 _WAIT_SECONDS = 50e-6
 
@@ -52,7 +52,8 @@ def map_blocks(
     with progress(title, count) as advance, ThreadPoolExecutor(workers) as pool:
         for start in range(0, count, _BLOCK):
             block = np.arange(start, min(start + _BLOCK, count))
-            if must_wait:
+            # It looks again now and then, since a busy machine can seem to be waiting too.
+            if must_wait and start // _BLOCK % _LOOK_EVERY:
                 results[block] = np.concatenate(list(pool.map(work, np.array_split(block, workers))))
             else:
                 idle = time.monotonic() - time.thread_time()
