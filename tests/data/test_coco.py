@@ -1,11 +1,15 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
+from pin_support import FIXTURES
 from tsv_samples import image_bytes
 
 from visgraft.core.errors import DataError
+from visgraft.data.formats.coco import dataset as coco_format
 from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits
+from visgraft.data.open import open_dataset
 
 
 def document():
@@ -150,3 +154,28 @@ def test_a_bad_file_is_named(tmp_path, text, cause):
     (tmp_path / "a.json").write_bytes(text)
     with pytest.raises(DataError, match=rf"a\.json.*{cause}"):
         open_coco_splits(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("name", ["coco.json", "mdetr.json", "lvis.json"])
+def test_a_large_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeypatch, name):
+    def opened():
+        data = open_dataset(path)
+        fields = [repr(data.annotation(index)) for index in range(len(data))]
+        return fields, data.key_list(), data.classes, data.image_ids, data.category_ids, data.notes
+
+    path = shutil.copytree(FIXTURES / "data_v1", tmp_path / "data") / name
+    document = json.loads(path.with_name(name.replace("lvis", "coco")).read_text())
+    if name == "lvis.json":
+        document["images"][0]["neg_category_ids"] = [document["categories"][0]["id"]]
+    path.write_text(json.dumps(document))
+    expected, parses, parse = opened(), [], coco_format._read_json
+    monkeypatch.setenv("VISGRAFT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("visgraft.data.formats.coco.parsed._KEPT_FROM_BYTES", 0)
+    monkeypatch.setattr(coco_format, "_read_json", lambda file: parses.append(file) or parse(file))
+    assert opened() == opened() == expected and len(parses) == 1
+    (kept,) = (tmp_path / "cache/annotations").iterdir()
+    kept.write_bytes(kept.read_bytes().replace(b".png", b".pnG"))
+    assert opened() == expected and len(parses) == 2
+    document["annotations"][0]["bbox"][0] += 1
+    path.write_text(json.dumps(document))
+    assert opened()[0] != expected[0]

@@ -2,11 +2,13 @@ import io
 
 import numpy as np
 import pytest
+from image_sets import encode, make_classes, noise
 from PIL import Image, ImageOps
 
 from visgraft import Sampler, VisgraftError, open_dataset
 from visgraft.data.images import header
 from visgraft.data.images.decode import decode_image
+from visgraft.data.images.files import ImageFiles
 from visgraft.data.shapes import aspect_ratios
 
 
@@ -55,3 +57,13 @@ def test_grouping_halves_the_padding_of_coco(shared_data, shuffle):
     plain, grouped = Sampler(dataset, 8, shuffle=shuffle), Sampler(dataset, 8, shuffle=shuffle, aspects=aspects)
     for epoch in range(20):
         assert padded_pixels(aspects, grouped, epoch) <= padded_pixels(aspects, plain, epoch) / 2
+
+
+def test_the_shapes_of_many_images_are_remembered_until_they_change(tmp_path, monkeypatch):
+    data, read, image_size = open_dataset(make_classes(tmp_path)), [], ImageFiles.image_size
+    expected = aspect_ratios(data).tolist()
+    monkeypatch.setattr("visgraft.data.shapes._REMEMBERED_FROM", 0)
+    monkeypatch.setattr(ImageFiles, "image_size", lambda self, index: read.append(index) or image_size(self, index))
+    assert aspect_ratios(data).tolist() == expected
+    (tmp_path / data.key(0)).write_bytes(encode(noise(0, 10, 30)))
+    assert aspect_ratios(data).tolist() == [3, *expected[1:]] and read[len(data) :] == [0]

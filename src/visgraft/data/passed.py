@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -12,6 +13,9 @@ from numpy.typing import NDArray
 
 from visgraft.core.errors import WriteError
 from visgraft.core.files import cache_folder, write_bytes
+from visgraft.core.rng import scramble, text_digests
+from visgraft.data.dataset import Dataset
+from visgraft.data.threads import map_blocks
 
 Digests = NDArray[np.uint64]
 
@@ -21,16 +25,27 @@ _MIN_ROWS = 2_000_000
 _MOST_SEARCHED, _ROWS_TRIED = 200, 64
 
 
+def states_of(dataset: Dataset, keys: Sequence[str], workers: int | None = None) -> tuple[Digests, Digests]:
+    """Each sample's stamp, and a digest of that with its name and boxes. Both are 0 where it has no stamp."""
+    stamps = map_blocks(dataset.stamps, len(dataset), "Looking for changed images", workers)
+    # The name counts too, since some mounts give all files one inode number.
+    states = scramble(stamps ^ text_digests(keys))
+    if dataset.truth is not None:
+        states ^= dataset.truth.image_stamps()
+    states[stamps == 0] = 0
+    return stamps, states
+
+
 class Passed:
-    """The record of one source: rows of (digest of a sample's name, stamp and target, digest of its content).
+    """The record of one source: rows of (a sample's state, 64 bits that reading it gave, such as its digest).
 
     Zero stands for "unknown". A cache that is damaged or cannot be written only costs time.
     """
 
-    def __init__(self, source: str, revision: int) -> None:
+    def __init__(self, source: str, revision: int, purpose: str = "checks") -> None:
         # A file may pass one revision of the pixel rules and fail another.
         self._ending = f".{PIL.__version__}.r{revision}.v{_VERSION}.npy"
-        self._path = cache_folder("checks") / (
+        self._path = cache_folder(purpose) / (
             sha256(os.fsencode(Path(source).absolute())).hexdigest()[:32] + self._ending
         )
 

@@ -11,12 +11,11 @@ import numpy as np
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.item_draws import drawing
-from visgraft.core.rng import scramble, text_digests
 from visgraft.core.urls import without_secrets
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.pixels import as_pixels
-from visgraft.data.passed import Digests, Passed
-from visgraft.data.threads import map_blocks, map_samples
+from visgraft.data.passed import Digests, Passed, states_of
+from visgraft.data.threads import map_samples
 from visgraft.data.views import Subset
 
 if TYPE_CHECKING:
@@ -118,12 +117,7 @@ def _survey(
     dataset: Dataset, keys: Sequence[str], workers: int | None, world: "World | None"
 ) -> tuple[Digests, Digests, dict[int, str]]:
     """Each sample's stamp, a digest of its content (0 if it cannot be read), and the message for each that cannot."""
-    stamps = map_blocks(dataset.stamps, len(dataset), "Looking for changed images", workers)
-    # The name counts too, since some mounts give all files one inode number.
-    states = scramble(stamps ^ text_digests(keys))
-    if dataset.truth is not None:
-        states ^= dataset.truth.image_stamps()
-    states[stamps == 0] = 0
+    stamps, states = states_of(dataset, keys, workers)
     record = Passed(dataset.source, dataset.survey.revision)
     contents = record.look_up(states)
     if world is None or world.size == 1:

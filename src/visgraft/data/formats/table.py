@@ -1,8 +1,10 @@
 """The data formats, and working out which one a path or an object is."""
 
+import gc
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +75,18 @@ FORMATS = [
 ]  # fmt: skip
 
 _OPTIONS = ("format", *COLUMN_OPTIONS)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no garbage. Python's searches for some would take a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def read_splits(
@@ -146,7 +160,9 @@ def _existing_path(data: str | os.PathLike[str]) -> Path:
 
 
 def _read_path(path: Path, options: DataOptions) -> Splits:
-    if reading := choose_reading(path, FORMATS, options):
+    with _without_collection():
+        reading = choose_reading(path, FORMATS, options)
+    if reading:
         return reading.splits
     raise DataError(f"cannot read {path} as a dataset. Give {_kinds()}. Save a workbook as CSV.")
 

@@ -73,11 +73,14 @@ def list_images(folder: Path) -> tuple[list[str], list[str]]:
     return sorted(images), sorted(others)
 
 
-def visible_entries(folder: Path) -> Iterator[Entry]:
-    """What `folder` holds, without hidden files and the litter of operating systems, in no fixed order."""
+def visible_entries(folder: Path, endings: tuple[str, ...] = ()) -> Iterator[Entry]:
+    """What `folder` holds, without hidden files and the litter of operating systems, in no fixed order.
+
+    With `endings`, in lower case, all else is passed over quickly.
+    """
     with _listing(folder):
         for entry in scan(folder):
-            if not is_litter(entry.name):
+            if (not endings or entry.name.lower().endswith(endings)) and not is_litter(entry.name):
                 entry.is_dir()  # The answer is kept; asking here turns a failure into our error.
                 yield entry
 

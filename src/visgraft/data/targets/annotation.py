@@ -107,6 +107,7 @@ class AnnotationTable:
         self._difficult = array("b")
         self._span_starts = array("q", [0])
         self._span_ends = array("q")
+        self._stamped: tuple[NDArray[np.int64], NDArray[np.uint64]] | None = None
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -177,6 +178,34 @@ class AnnotationTable:
         for index, lists in self.verified.items():
             self.verified[index] = Verified(*(tuple(new_names.get(name, name) for name in each) for each in lists))
 
+    def stored(self) -> tuple[dict[str, np.ndarray], list[Any]]:
+        """Its arrays by name, and the rest as JSON can hold it."""
+        arrays = {name: np.frombuffer(values, np.uint8) for name, values in self._arrays().items()}
+        by_image = (list(each.items()) for each in (self.verified, self._box_extras))
+        return arrays, [self.in_shares, self.names.first_places, self._texts, self._extras, *by_image]
+
+    @classmethod
+    def restored(cls, arrays: Mapping[str, np.ndarray], rest: list[Any]) -> Self:
+        table = cls()
+        table.in_shares, first_places, table._texts, table._extras, verified, box_extras = rest
+        table.verified = {index: Verified(*map(tuple, lists)) for index, lists in verified}
+        table._box_extras = dict(box_extras)
+        for name, place in first_places.items():
+            table.names.code(name, place)
+        for name, values in table._arrays().items():
+            values[:] = array(values.typecode, arrays[name].tobytes())
+        return table
+
+    def _arrays(self) -> "dict[str, array[Any]]":
+        return {"codes": self.names.codes} | {
+            name: each for name, each in vars(self).items() if isinstance(each, array)
+        }
+
+    def placed_boxes(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The corners of every box, and the stated (width, height) of its image, or zeros."""
+        sizes = np.frombuffer(self._sizes, np.int64).reshape(-1, 2)[self.owners(), ::-1]
+        return np.frombuffer(self._corners, np.float32).reshape(-1, 4), sizes
+
     def has_caption(self, index: int) -> bool:
         return self._texts[index] is not None
 
@@ -210,6 +239,11 @@ class AnnotationTable:
 
     def stamps(self, box_labels: NDArray[np.int64]) -> NDArray[np.uint64]:
         """For each image, a number that changes with anything that `annotation` gives but `verified`."""
+        if self._stamped is None or self._stamped[0] is not box_labels:  # Each split of the table asks.
+            self._stamped = box_labels, self._stamps(box_labels)
+        return self._stamped[1]
+
+    def _stamps(self, box_labels: NDArray[np.int64]) -> NDArray[np.uint64]:
         starts, span_starts = np.array(self._box_starts), np.array(self._span_starts)
         spans = _sums(np.array(self._span_ends).view(np.uint64), span_starts)
         columns = [*np.frombuffer(self._corners, np.uint64).reshape(-1, 2).T, np.frombuffer(self._areas, np.uint64)]
@@ -222,9 +256,7 @@ class AnnotationTable:
 
     def oddities(self) -> dict[str, NDArray[np.intp]]:
         """For each kind of box that is not trained on as written, the image index of every such box."""
-        corners = np.frombuffer(self._corners, np.float32).reshape(-1, 4)
-        images = self.owners()
-        limits = np.frombuffer(self._sizes, np.int64).reshape(-1, 2)[images, ::-1]
+        (corners, limits), images = self.placed_boxes(), self.owners()
         near, far = corners[:, :2], corners[:, 2:]
         limits, slack = (np.ones_like(limits), SHARE_SLACK) if self.in_shares else (limits, _EDGE_SLACK)
         outside = (near < -slack) | ((limits > 0) & (far > limits + slack))

@@ -119,10 +119,8 @@ class Boxes(Targets):
 
     def counts(self) -> dict[str, int]:
         """The number of boxes of each class that has any."""
-        times = np.bincount(self._chosen, minlength=self._firsts[-1])
-        owners = [table.owners() + first for (table, _), first in zip(self._tables, self._firsts, strict=False)]
-        labels = np.concatenate([box_labels for _, box_labels in self._tables])
-        return named_counts(labels.repeat(times[np.concatenate(owners)]), self.names)
+        found = [box_labels[chosen] for (_, box_labels), chosen in zip(self._tables, self._boxes(), strict=True)]
+        return named_counts(np.concatenate(found), self.names)
 
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         """The captions of a photo, whose keys are PHOTO#ID, all go by the first of those keys."""
@@ -163,7 +161,17 @@ class Boxes(Targets):
         return lines
 
     def check(self, images: Images) -> None:
-        require_usable_boxes(map(self.annotation, range(len(self))), images.source)
+        require_usable_boxes(
+            zip((table for table, _ in self._tables), self._boxes(), strict=True), len(self), images.source
+        )
+
+    def _boxes(self) -> list[Indices]:
+        """For each table, which of its boxes are in these images."""
+        times = np.split(np.bincount(self._chosen, minlength=self._firsts[-1]), self._firsts[1:-1])
+        return [
+            np.arange(len(labels)).repeat(each[table.owners()])
+            for (table, labels), each in zip(self._tables, times, strict=True)
+        ]
 
     def _locate(self, index: int) -> tuple[AnnotationTable, NDArray[np.int64], int]:
         row = self._chosen.item(index)

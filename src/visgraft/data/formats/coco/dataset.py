@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from visgraft.core.errors import DataError
 from visgraft.core.sample import TARGET_FIELDS
 from visgraft.data.dataset import Paired
 from visgraft.data.formats.coco.categories import Category, Id, class_names
+from visgraft.data.formats.coco.parsed import CocoFile, parsed_once
 from visgraft.data.formats.coco.paths import find_files
 from visgraft.data.formats.delimited.names import named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
@@ -40,21 +40,8 @@ _ANY_OBJECT = "object"
 _NOT_EXTRAS = {"id", "file_name", "height", "width", "caption", "license", "date_captured", "coco_url", "flickr_url"}
 
 
-@dataclass
-class _CocoFile:
-    """The boxes in `table` are named by `_token` until the classes of all splits are settled."""
-
-    path: Path
-    table: AnnotationTable
-    files: list[str]
-    image_ids: list[Id]
-    categories: dict[Id, Category]
-    is_grounding: bool
-    has_annotations: bool
-
-
 class _CocoImages(ImageFiles):
-    def __init__(self, content: _CocoFile, top: Path | None, *, as_written: bool) -> None:
+    def __init__(self, content: CocoFile, top: Path | None, *, as_written: bool) -> None:
         folder, files = find_files(content.path, content.files, top, as_written=as_written)
         super().__init__(content.path, folder, files, range(1, len(files) + 1), "image")
         self._caption_ids = content.image_ids if content.is_grounding else None
@@ -97,7 +84,7 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
             raise DataError(f"{path} holds no COCO file. Name the JSON file itself.")
         paths = choose_split_files(found, path)
     is_literal = options.variant("coco", LITERAL) == LITERAL or options.version == 1
-    contents = {split: _read_coco(file, is_literal) for split, file in paths.items()}
+    contents = {split: parsed_once(file, is_literal, _read_coco) for split, file in paths.items()}
     contents = {split: content for split, content in contents.items() if content.files}
     if not contents:
         raise _no_images(next(iter(paths.values())))
@@ -125,7 +112,7 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
 
 
 def _name_boxes(
-    contents: dict[str | None, _CocoFile], options: DataOptions, is_literal: bool
+    contents: dict[str | None, CocoFile], options: DataOptions, is_literal: bool
 ) -> dict[str | None, dict[Id, str]]:
     """Give the boxes the names of their classes, and return those of each file."""
     files = [content.categories for content in contents.values()]
@@ -178,7 +165,7 @@ def _no_images(path: Path) -> DataError:
     return DataError(f'{path} is not a COCO file: it lists no "images". Give the file of annotations.')
 
 
-def _read_coco(path: Path, is_literal: bool) -> _CocoFile:
+def _read_coco(path: Path, is_literal: bool) -> CocoFile:
     document = _read_json(path)
     if not isinstance(document, dict) or "images" not in document:
         raise _no_images(path)
@@ -207,7 +194,7 @@ def _read_coco(path: Path, is_literal: bool) -> _CocoFile:
         )
     is_grounding = any("caption" in image for image in document["images"] or ())
     has_annotations = document.get("annotations") is not None or is_grounding
-    return _CocoFile(path, table, files, list(numbers), categories, is_grounding, has_annotations)
+    return CocoFile(path, table, files, list(numbers), categories, is_grounding, has_annotations)
 
 
 def _category_list(image: dict[str, Any], field: str, place: str) -> tuple[str, ...]:

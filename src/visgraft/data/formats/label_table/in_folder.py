@@ -86,7 +86,7 @@ def _candidates(folder: Path) -> list[Path]:
 def _text_files(folder: Path, *, among_images: bool) -> list[Path]:
     """Without `among_images`, a folder of images has none: it may be a class, with notes of its own."""
     names, indexed = [], set()
-    for entry in visible_entries(folder):
+    for entry in visible_entries(folder, (*TABLE_SUFFIXES, ".lineidx") if among_images else ()):
         name = entry.name.lower()
         if name.endswith(TABLE_SUFFIXES) and entry.is_file():
             names.append(entry.name)
