@@ -40,7 +40,7 @@ def test_a_frame_alone_is_put_on_the_scale_of_the_training_set(thermal, tmp_path
             assert predictor.predict(given)[0].label == label
         # Alone, the frames of either class would get the same scale.
         (tmp_path / label / label).mkdir(parents=True)
-        Image.fromarray(frame).save(tmp_path / label / label / "1.png")
+        Image.fromarray(frame + 1).save(tmp_path / label / label / "1.png")
         assert predictor.predict(tmp_path / label)[0].label == label
         for data in (tmp_path / label, visgraft.open_dataset(tmp_path / label)):
             assert predictor.evaluate(data)["accuracy"] == 1

@@ -143,12 +143,19 @@ def open_for_evaluation(
     """
     splits = read_splits(data, task, classes, **columns)
     require_columns_used(columns, splits.values())
+    return part_for_evaluation(splits, classes, split, val_fraction, columns.get("version"))
+
+
+def part_for_evaluation(
+    splits: Splits, classes: Sequence[str], split: str | None, val_fraction: float, version: object
+) -> Dataset:
+    """As `open_for_evaluation`, from data that has been read."""
     if split is None:
         dataset = _evaluation_part(splits)
     elif split_name(split) == "val" and "val" not in splits:
-        _, dataset = _divide(_training_part(splits), val_fraction, columns.get("version"))
+        _, dataset = _divide(_training_part(splits), val_fraction, version)
     else:
-        dataset = _choose(splits, split, val_fraction, columns.get("version"))
+        dataset = _choose(splits, split, val_fraction, version)
     _truth(dataset).respelt(classes).require_names(classes, dataset.source, "the model")
     _show_notes(dataset.notes)
     _truth(dataset).check(dataset)

@@ -85,6 +85,11 @@ def fingerprint(dataset: Dataset) -> str:
     return _fingerprint(dataset, keys, None if _has_no_stamps(dataset) else _survey(dataset, keys, None, None)[1])
 
 
+def content_digests(dataset: Dataset, workers: int | None = None, world: "World | None" = None) -> Digests:
+    """What `Checked.contents` would hold, with 0 for each sample that cannot be read."""
+    return _survey(dataset, dataset.key_list(), workers, world)[1]
+
+
 def content_digest(dataset: Dataset, index: int, encoded: bytes) -> int:
     """What `Checked.contents` would hold for a sample whose file has these bytes."""
     return _digest(encoded, _target_bytes(dataset, index))

@@ -135,11 +135,11 @@ class Predictor:
     ) -> Metrics:
         """The metrics on labelled `data`, whose classes are matched to the model's by name.
 
-        By default it takes the data's val split, or else all of it. Given the very data that a run was trained on,
-        it reads it as the run did, and takes only the part that the run held out.
+        By default it takes the data's val split, or else all of it. With a run folder, the images that the run
+        was trained on are left out, unless `split` is "train", and its own data is read as the run read it.
         With the `world` of `visgraft.setup`, the processes share the work, and all get the result.
         """
-        dataset, on_error = evaluation_data(data, self.spec, self._folder, split, on_error, columns)
+        dataset, on_error = evaluation_data(data, self.spec, self._folder, split, on_error, columns, workers, world)
         log.info("Evaluating on %s from %s.", counted(len(dataset), "image"), dataset.source)
         loader = self._loader(dataset, batch_size, workers, on_error, world)
         evaluation = evaluate(self._objective, self.module, loader, self._device, world)

@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from visgraft import __version__
 from visgraft.core.errors import WriteError
 from visgraft.core.files import atomic_path, cache_folder
 from visgraft.data.archives.archive import file_state
 from visgraft.data.formats.coco.categories import Category, Id
 from visgraft.data.targets.annotation import AnnotationTable
 
-# Raise it when the same file is read into anything else.
+# Raise it when the same file is read into anything else. Each installation also starts afresh.
 _VERSION = 1
 _KEPT_FROM_BYTES = 8 << 20
 
@@ -47,7 +46,7 @@ def parsed_once(path: Path, is_literal: bool, parse: Callable[[Path, bool], Coco
         return parse(path, is_literal)
     kept = cache_folder("annotations") / f"{sha256(os.fsencode(path.absolute())).hexdigest()[:32]}.npz"
     # The table's messages hold the path as it was typed.
-    state = [_VERSION, __version__, str(path), is_literal, *file_state(status)]
+    state = [_VERSION, Path(__file__).stat().st_mtime_ns, str(path), is_literal, *file_state(status)]
     damage = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
     with suppress(*damage), kept.open("rb") as file, NpzFile(file) as arrays:
         stored, files, image_ids, categories, *flags, rest = json.loads(arrays["about"].tobytes())
@@ -59,6 +58,6 @@ def parsed_once(path: Path, is_literal: bool, parse: Callable[[Path, bool], Coco
     numbers, rest = content.table.stored()
     about = [state, content.files, content.image_ids, list(content.categories.items())]
     text = json.dumps([*about, content.is_grounding, content.has_annotations, rest])
-    with suppress(WriteError), atomic_path(kept, durable=False) as partial, partial.open("wb") as file:
-        np.savez(file, about=np.frombuffer(text.encode(), np.uint8), **numbers)  # type: ignore[arg-type]
+    with suppress(WriteError), atomic_path(kept, durable=False) as partial, partial.open("wb") as out:
+        np.savez(out, about=np.frombuffer(text.encode(), np.uint8), **numbers)  # type: ignore[arg-type]
     return content
