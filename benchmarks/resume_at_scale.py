@@ -10,9 +10,9 @@ Each figure is the best of some fresh processes, with the file system's cache wa
 - A resume is timed from its process's start until its first batch reaches the step. It lists and divides the data,
   looks at every file's status, compares the fingerprints, and loads the checkpoint and that batch.
 - What does not depend on the data (imports, the model) is measured by the same resume on 2,000 images, and subtracted
-  for the ratio and the memory. The whole time is shown too.
-- The peers list the same folder, without their imports. The ratio is to the faster. ImageFolder reads no file's
-  status, so it could not notice a changed image.
+  to give what the data adds. The whole is shown too.
+- The peers list the same folder, without their imports. The target is set against the one that asks for each file's
+  status, as noticing a changed image takes. ImageFolder only reads the names.
 """
 
 import argparse
@@ -136,8 +136,9 @@ def measure(top, options):
     print(f"  {'ImageFolder of torchvision':48}{image_folder:7.2f}")
     print(f"  {f'a resume on {SMALL:,} images':48}{small:7.2f}{small_gb:7.2f} GB")
     print(f"  {'the whole resume':48}{whole:7.2f}{whole_gb:7.2f} GB")
-    ratio = (whole - small) / min(scandir, image_folder)
-    print(f"  {'what the data adds':48}{whole - small:7.2f}{whole_gb - small_gb:7.2f} GB   {ratio:.2f}x the listing")
+    print(f"  {'what the data adds':48}{whole - small:7.2f}{whole_gb - small_gb:7.2f} GB")
+    for name, seconds in (("what the data adds", whole - small), ("the whole resume", whole)):
+        print(f"{name} is {seconds / scandir:.2f}x scandir with stat, and {seconds / image_folder:.2f}x ImageFolder")
 
 
 def main():
