@@ -26,6 +26,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="the first case of each test, without property tests, downloads, public data, processes and exports",
     )
+    parser.addoption("--slow", action="store_true", help="also the tests that take about a minute each")
 
 
 @pytest.hookimpl(trylast=True)  # After -k and -m have chosen.
@@ -68,8 +69,8 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("hub") and not os.environ.get("VISGRAFT_TEST_DATA"):
         pytest.skip("tests that download weights run when VISGRAFT_TEST_DATA is set")
-    if item.get_closest_marker("slow") and not os.environ.get("VISGRAFT_TEST_DATA"):
-        pytest.skip("slow tests run when VISGRAFT_TEST_DATA is set")
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("slow tests run with --slow")
     if item.get_closest_marker("cuda"):
         import torch
 
