@@ -12,7 +12,7 @@ from manual_support import documented_prepare
 from PIL import Image
 from transformers.image_transforms import get_size_with_aspect_ratio
 from transformers.image_utils import get_image_size_for_max_height_width
-from transformers.models.yolos import image_processing_yolos as yolos
+from transformers.models.yolos.image_processing_yolos import get_size_with_aspect_ratio_yolos
 
 import visgraft
 from visgraft.inference.export_metadata import describe
@@ -23,10 +23,6 @@ from visgraft.models.first_release import as_first_release
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.task import ExportGraph
 
-# Older versions give it the plain name.
-get_size_with_aspect_ratio_yolos = (
-    getattr(yolos, "get_size_with_aspect_ratio_yolos", None) or yolos.get_size_with_aspect_ratio
-)
 PROCESSORS = {
     "detr": "Detr", "table-transformer": "Detr", "conditional_detr": "ConditionalDetr", "dab-detr": "ConditionalDetr",
     "deformable_detr": "DeformableDetr", "yolos": "Yolos", "rt_detr": "RTDetr", "rt_detr_v2": "RTDetr",
