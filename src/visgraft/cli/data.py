@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from visgraft.cli import data_preview, data_tsv
+from visgraft.cli import data_audit, data_preview, data_tsv
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
 from visgraft.cli.options import FormatName
 from visgraft.core.errors import DataError
 
-app = typer.Typer(help="Check and preview datasets, and pack them into TSV files.", no_args_is_help=True)
+app = typer.Typer(help="Check, audit and preview datasets, and pack them into TSV files.", no_args_is_help=True)
 
 
 @app.command()
@@ -39,5 +39,12 @@ def check(
         raise DataError(" ".join(report.errors))
 
 
-for command in (data_preview.preview, data_tsv.pack, data_tsv.index, data_tsv.concat, data_tsv.remove):
+for command in (
+    data_audit.audit,
+    data_preview.preview,
+    data_tsv.pack,
+    data_tsv.index,
+    data_tsv.concat,
+    data_tsv.remove,
+):
     app.command()(command)

@@ -1,4 +1,4 @@
-"""The options by which `visgraft data check` and `pack` open a dataset."""
+"""The options by which `visgraft data check`, `audit` and `pack` open a dataset."""
 
 from typing import Annotated, Any
 

@@ -127,6 +127,9 @@ class Paired(Dataset):
     def location(self, index: int) -> str:
         return self.images.location(index)
 
+    def full_name(self, index: int) -> str:
+        return self.images.full_name(index)
+
     def files(self) -> tuple[Path, Iterable[str]] | None:
         return self.images.files()
 

@@ -84,7 +84,7 @@ def open_splits(
 def read_validation(val: Any, splits: Splits, options: Mapping[str, Any]) -> Dataset:
     """Validation data that is given apart from the `splits` to train on."""
     training = _training_part(splits)
-    _require_something_to_learn(training)
+    require_something_to_learn(training)
     return _evaluation_part(read_splits(val, training.task, training.classes, **options))
 
 
@@ -93,7 +93,7 @@ def training_pair(
 ) -> tuple[Dataset, Dataset]:
     """What a run trains and validates on. Training and `check_data` both learn here what the targets rule out."""
     training = _training_part(splits)
-    _require_something_to_learn(training)
+    require_something_to_learn(training)
     if validation is None and "val" in splits and splits["val"] is not training:
         validation = splits["val"]
         if validation.truth is None:
@@ -104,7 +104,7 @@ def training_pair(
             )
     elif validation is None:
         training, validation = _divide(training, val_fraction, version)
-        _require_something_to_learn(training)
+        require_something_to_learn(training)
     known = _truth(training).learnable()
     _truth(validation).respelt(training.classes).require_names(known, validation.source, "the training data")
     for part in (training, validation) if check else ():
@@ -227,7 +227,7 @@ def _truth(dataset: Dataset) -> Targets:
     return dataset.truth
 
 
-def _require_something_to_learn(training: Dataset) -> None:
+def require_something_to_learn(training: Dataset) -> None:
     if fault := _truth(training).training_fault(training):
         raise DataError(fault + _other_places(training))
 

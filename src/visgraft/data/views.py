@@ -58,6 +58,10 @@ class _View(Dataset):
         dataset, index = self._locate(index)
         return dataset.location(index)
 
+    def full_name(self, index: int) -> str:
+        dataset, index = self._locate(index)
+        return dataset.full_name(index)
+
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         dataset, index = self._locate(index)
         return dataset.image(index, min_side)

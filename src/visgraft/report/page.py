@@ -44,7 +44,7 @@ class Report:
 
 
 def write_report(report: Report, path: PathLike) -> None:
-    """Write one HTML file that has no script and fetches nothing."""
+    """Write the page of a run."""
     sections = {
         "Curves": draw_curves(report.curves, report.model_step),
         **report.results,
@@ -53,21 +53,27 @@ def write_report(report: Report, path: PathLike) -> None:
         "Settings": fold("All settings, as in config.yaml", table([], report.settings, "text")),
         "Provenance": table([], report.provenance, "text"),
     }
+    page = html_page(
+        report.title,
+        [note(report.subtitle), _headline(report)],
+        tag("nav", *(tag("a", title, href=f"#{title.lower()}") for title in sections)),
+        *(tag("section", tag("h2", title), content, id=title.lower()) for title, content in sections.items()),
+    )
+    write_text(path, page)
+
+
+def html_page(title: str, header: Sequence[Html], *content: Html) -> Html:
+    """A whole HTML file that has no script and fetches nothing."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{report.title} - visgraft"),
+        tag("title", f"{title} - visgraft"),
         tag("style", Html((files(__package__) / "style.css").read_text(encoding="utf-8"))),
     )
-    body = tag(
-        "body",
-        tag("header", tag("h1", report.title), note(report.subtitle), _headline(report)),
-        tag("nav", *(tag("a", title, href=f"#{title.lower()}") for title in sections)),
-        *(tag("section", tag("h2", title), content, id=title.lower()) for title, content in sections.items()),
-    )
-    write_text(path, join([Html("<!doctype html>\n"), tag("html", head, body, lang="en"), "\n"]))
+    body = tag("body", tag("header", tag("h1", title), *header), *content)
+    return join([Html("<!doctype html>\n"), tag("html", head, body, lang="en"), "\n"])
 
 
 def _headline(report: Report) -> Html:

@@ -25,6 +25,7 @@ from visgraft.models.channels import input_channels
 from visgraft.models.folding import Pair
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.report.markup import Html
+from visgraft.tasks.doubts import Auditor
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.linear_head import FittedHead, LinearHead
 from visgraft.tasks.ridge import Ridge
@@ -271,6 +272,7 @@ class Task:
         metrics: Those that each validation logs. The first chooses the best model.
         pads: Images keep their shape, so batches are padded and evaluation takes one image at a time.
         may_select_by_loss: The losses of any two models can be compared.
+        auditor: For `data audit`, which refuses a task that has none.
     """
 
     name: str
@@ -280,6 +282,7 @@ class Task:
     presenter: Callable[[ModelSpec], Presenter[Any]]
     pads: bool = False
     may_select_by_loss: bool = True
+    auditor: Auditor | None = None
 
     def metric(self, name: str | None) -> Metric:
         """The one that `select_by` names."""

@@ -10,6 +10,7 @@ from torch import nn
 
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
+from visgraft.core.devices import has_bf16_cpu
 from visgraft.core.errors import ConfigError
 from visgraft.core.sample import Pixels
 from visgraft.core.world import World
@@ -63,6 +64,12 @@ def graft(
 
 def _examples(dataset: Dataset) -> list[Pixels]:
     return [dataset.image(index) for index in range(0, len(dataset), -(-len(dataset) // _EXAMPLES))]
+
+
+def use_bf16(settings: Config, world: World) -> None:
+    if settings.cpu_bf16 and settings.precision == "auto" and world.device.type == "cpu":
+        # Ranks must agree, and their machines may differ.
+        world.precision = "fp32" if world.any(not has_bf16_cpu()) else "bf16"
 
 
 def spec_of(grafted: Graft, inputs: Inputs) -> ModelSpec:

@@ -16,7 +16,6 @@ from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.device_faults import is_out_of_memory, naming_device_faults
-from visgraft.core.devices import has_bf16_cpu
 from visgraft.core.errors import ConfigError, RunError
 from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
@@ -31,6 +30,7 @@ from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import MODEL_FILE
 from visgraft.tasks.table import task_named
+from visgraft.training.assemble import use_bf16
 from visgraft.training.clock import Clock, starting_time
 from visgraft.training.data_changes import DataHistory, reconcile
 from visgraft.training.divergence import require_no_divergence
@@ -187,7 +187,7 @@ def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[d
     grafted = first_model(request, job.tensors, inputs, job.trust_code)
     fingerprints = inputs.fingerprints | model_fingerprints(grafted)
     request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
-    _use_bf16(request.settings, world)
+    use_bf16(request.settings, world)
     request = with_tested_flip(request, grafted, inputs, world)
 
     plan = RunPlan(request.settings, request.given, fingerprints, inputs.counts, inputs.train.pixel_rules)
@@ -222,7 +222,7 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
         return _already_finished(folder, metrics)
     fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
     plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
-    _use_bf16(plan.settings, world)
+    use_bf16(plan.settings, world)
     program = _program(plan.settings, grafted, inputs, job, world)
     return _finish(folder, plan, program, world, grafted, inputs, history, record, None)
 
@@ -254,12 +254,6 @@ def _finish(
 
 def _setup(settings: Config) -> World:
     return setup(settings.seed, settings.device, settings.precision)
-
-
-def _use_bf16(settings: Config, world: World) -> None:
-    if settings.cpu_bf16 and settings.precision == "auto" and world.device.type == "cpu":
-        # Ranks must agree, and their machines may differ.
-        world.precision = "fp32" if world.any(not has_bf16_cpu()) else "bf16"
 
 
 def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:

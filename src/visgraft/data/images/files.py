@@ -57,6 +57,9 @@ class ImageFiles(Images):
         path = os.path.join(self._shown_root, self._file(index))  # noqa: PTH118 - as in _path
         return path if self._entries is None else f"{path} ({self._entry} {self._entries[index]} of {self.source})"
 
+    def full_name(self, index: int) -> str:
+        return os.fspath(self._shown_root / self._file(index))
+
     def files(self) -> tuple[Path, Iterable[str]]:
         return self._shown_root, self._file_list(None)
 

@@ -54,6 +54,10 @@ class Images(ABC):
         """Where a user finds the image: a file's path, or a file and a row."""
         return f"{self.key(index)} in {self.source}"
 
+    def full_name(self, index: int) -> str:
+        """What `predict` calls the image: its path from the working folder, or its key if it has no path."""
+        return self.key(index)
+
     def files(self) -> tuple[Path, Iterable[str]] | None:
         """A folder and the path of each image from it, or None unless the images have a file each."""
         return None

@@ -1,5 +1,6 @@
 """The task `multilabel`."""
 
+from visgraft.tasks.multilabel.audit import AUDITOR
 from visgraft.tasks.multilabel.objective import Tagging
 from visgraft.tasks.multilabel.results import MultilabelPresenter
 from visgraft.tasks.task import Metric, Task
@@ -10,4 +11,6 @@ class MultilabelRecipe(WholeImageRecipe):
     augment = ({"name": "HorizontalFlip"},)
 
 
-MULTILABEL = Task("multilabel", (Metric("map"), Metric("f1")), MultilabelRecipe(), Tagging, MultilabelPresenter)
+MULTILABEL = Task(
+    "multilabel", (Metric("map"), Metric("f1")), MultilabelRecipe(), Tagging, MultilabelPresenter, auditor=AUDITOR
+)

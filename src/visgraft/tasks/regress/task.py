@@ -2,6 +2,7 @@
 
 import math
 
+from visgraft.tasks.regress.audit import AUDITOR
 from visgraft.tasks.regress.objective import Regression
 from visgraft.tasks.regress.results import RegressPresenter
 from visgraft.tasks.task import Metric, Metrics, Task
@@ -22,4 +23,6 @@ class _EachTargetAlike(Metric):
 
 _ERRORS = (_EachTargetAlike("mae", higher_is_better=False), Metric("rmse", higher_is_better=False))
 # Each fitted head puts the loss on a scale of its own.
-REGRESS = Task("regress", _ERRORS, RegressRecipe(), Regression, RegressPresenter, may_select_by_loss=False)
+REGRESS = Task(
+    "regress", _ERRORS, RegressRecipe(), Regression, RegressPresenter, may_select_by_loss=False, auditor=AUDITOR
+)

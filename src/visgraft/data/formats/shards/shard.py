@@ -86,6 +86,10 @@ class ShardImages(Images):
         number, row = self._locate(index)
         return self.shards[number].location(row)
 
+    def full_name(self, index: int) -> str:
+        number, row = self._locate(index)
+        return f"{self.shards[number].path}/{self.shards[number].key(row)}"
+
     def cells(self, column: str) -> list[object]:
         """A column of all shards."""
         return [cell for shard in self.shards for cell in shard.cells(column)]
