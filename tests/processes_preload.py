@@ -15,5 +15,6 @@ for name in visgraft.__all__:
 with suppress(ImportError):
     import transformers.models.detr.modeling_detr  # noqa: F401
 # This loads the compiled kernels.
-visgraft.augment.Pipeline([])(np.zeros((1, 1, 1, 3), np.uint8))
+for ops in ([], [visgraft.augment.Sharpness()]):  # One for each kernel.
+    visgraft.augment.Pipeline(ops)(np.zeros((1, 1, 1, 3), np.uint8))
 gc.freeze()

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from processes import Process
 
 from visgraft import augment as A
+from visgraft.augment.backends import fused as fused_backend
 
 sides = st.integers(1, 45)
 sizes = st.tuples(sides, sides)
@@ -154,7 +155,7 @@ def test_kernels_never_read_past_an_image():
 
 
 def test_a_second_process_loads_the_kernel_instead_of_compiling():
-    A.Pipeline([], "numba")(noise([(4, 4)]))
+    A.Pipeline([A.Sharpness()], "numba")(noise([(4, 4)]))
     script = """
 import numpy as np, torch
 from visgraft import augment as A
@@ -172,7 +173,7 @@ from visgraft import augment as A
 ops = [A.ColorJitter(0.4, 0.4, 0.4, 0.1), A.Sharpness(), A.GaussianBlur(5), A.TrivialAugment(interpolation="bilinear")]
 for channels in (1, 3):
     images = np.random.default_rng(0).integers(0, 256, (32, 50, 70, channels), np.uint8)
-    for op in ops:
+    for op in [A.HorizontalFlip(), *ops]:
         for layout in ("nchw", "channels_last"):
             recipe = [A.RandomResizedCrop(45), op, A.Normalize([0.4] * channels, [0.3] * channels)]
             print(hashlib.sha256(A.Pipeline(recipe, "numba", layout=layout)(images).numpy().tobytes()).hexdigest())
@@ -186,7 +187,18 @@ def test_the_process_that_compiles_the_kernel_gets_the_bits_of_those_that_load_i
         for _ in range(2)
     )
     assert "Compiling" in cold.stderr and "Compiling" not in warm.stderr
-    assert cold.stdout == warm.stdout and len(cold.stdout.split()) == 16
+    assert cold.stdout == warm.stdout and len(cold.stdout.split()) == 20
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pipeline_without_steps_needs_only_the_plain_kernel_and_gets_the_same_bits(seed, monkeypatch):
+    images = noise([(50, 70), (33, 20), (9, 90)])
+    ops = [A.RandomResizedCrop(21 + seed), A.HorizontalFlip(), A.RandomCrop(20, padding=3)]
+    pipeline, whole_kernel = A.Pipeline(ops, "numba"), fused_backend.run_pass
+    monkeypatch.setattr(fused_backend, "run_pass", None)
+    plain = pipeline(images, seed)
+    monkeypatch.setattr(fused_backend, "run_plain_pass", whole_kernel)
+    assert torch.equal(pipeline(images, seed), plain)
 
 
 @pytest.mark.cuda

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from visgraft.augment.backends.fused.kernel import run_pass
+from visgraft.augment.backends.fused.kernel import run_pass, run_plain_pass
 from visgraft.augment.inputs import Image, sizes_of
 from visgraft.augment.params import Integers, Pass, Scaling
 from visgraft.augment.steps import Step
@@ -61,7 +61,8 @@ def _run(sources: Any, one_pass: Pass, scaling: Scaling, targets: Integers, to_b
         addresses = sources.ctypes.data + np.arange(len(sources)) * sources[0].nbytes
     else:
         addresses = np.array([source.ctypes.data for source in sources], np.int64)
-    run_pass(
+    kernel = run_pass if one_pass.steps.size else run_plain_pass
+    kernel(
         addresses,
         sources[0].dtype == np.uint8,
         sizes_of(sources),

@@ -1,4 +1,4 @@
-"""The compiled entry point. One call runs a pass over many images, so the GIL is released once for all of them."""
+"""The compiled entry points. One call runs a pass over many images, so the GIL is released once for all of them."""
 
 from contextlib import suppress
 from hashlib import sha256
@@ -14,7 +14,7 @@ from visgraft.augment import params
 from visgraft.augment import steps as step_table
 from visgraft.augment.backends.fused.canvas import Target
 from visgraft.augment.backends.fused.simd import finish_streaming, start_of
-from visgraft.augment.backends.fused.sweep import plan, render_image
+from visgraft.augment.backends.fused.sweep import plain_sweep, plan, set_up, sweeps
 from visgraft.augment.backends.fused.whole import TABLE_SIZE
 from visgraft.core.console import log
 
@@ -45,7 +45,7 @@ def cached(dispatcher: Any) -> Any:
     return dispatcher
 
 
-def _compile() -> Any:
+def _compile(name: str, has_steps: bool) -> Any:
     # Numba's cache notices changes to this file and to closure values, but not to the files that it calls into.
     sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(params.__file__), Path(step_table.__file__)]
     version = sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
@@ -63,24 +63,33 @@ def _compile() -> Any:
         for sample in range(len(sources)):
             address, row_stride, plane_stride = targets[sample, 0], targets[sample, 1], targets[sample, 2]
             target = Target(address, to_bytes, streams, row_stride, plane_stride, start_of(scaling))
-            render_image(
+            source, shape, space, tables = set_up(
                 sources[sample], from_bytes, extents[sample], channels, windows[sample], flips[sample], kind,
-                steps[sample], arguments[sample], target, scratch, counts,
+                steps[sample], scratch, counts,
             )  # fmt: skip
+            if has_steps:  # A constant, so Numba compiles only one branch.
+                sweeps(source, shape, space, steps[sample], start_of(arguments[sample]), target, tables)
+            else:
+                plain_sweep(source, shape, space, target, tables)
         finish_streaming()
         return version_number
 
-    return cached(njit(nogil=True, error_model="numpy")(run_pass))
+    # The cache names its files so. Two processes that each add to one index could mix up their kernels.
+    run_pass.__qualname__ = name
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return cached(njit(**options)(run_pass))
 
 
 class _CompileNotice(event.Listener):
     def on_start(self, compiling: Any) -> None:
-        if compiling.data["dispatcher"] is run_pass:
+        if compiling.data["dispatcher"] in (run_pass, run_plain_pass):
             log.info("Compiling the image kernels for this processor. They are kept for later runs.")
 
     def on_end(self, compiling: Any) -> None:
         pass
 
 
-run_pass = _compile()
+run_pass = _compile("run_pass", has_steps=True)
+# For a pass that only resizes, crops and flips, as those of `predict` and the default recipe do. It compiles sooner.
+run_plain_pass = _compile("run_plain_pass", has_steps=False)
 event.register("numba:compile", _CompileNotice())

@@ -9,13 +9,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from visgraft.augment.backends.fused.simd import (
     LANES,
     Pointer,
     Vector,
     advance,
+    allocating_helper,
     helper,
     load,
     multiply_add,
@@ -38,7 +38,7 @@ class Taps(NamedTuple):
     weights: Any
 
 
-@njit(error_model="numpy")
+@allocating_helper
 def filter_taps(window: Any, size: int, extent: int, kind: int) -> Taps:
     """The taps of `size` output pixels along an axis that is `extent` pixels long. None lies outside the image."""
     start, length, scaled = window[START], window[LENGTH], window[SCALED]
@@ -81,7 +81,7 @@ def filter_taps(window: Any, size: int, extent: int, kind: int) -> Taps:
     return taps
 
 
-@njit(error_model="numpy")
+@allocating_helper
 def pack_columns(taps: Taps, channels: int) -> tuple[int, int, Any, Any]:
     """Lay the column taps out for `filter_across`, where one vector covers as many neighbouring pixels as fit.
 

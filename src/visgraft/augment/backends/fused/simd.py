@@ -26,9 +26,11 @@ Vector = Any
 # Numba's own annotation keeps the first parameter, which callers never pass.
 intrinsic: Any = extending.intrinsic
 
-# Helpers hold no arrays of their own, so they need no reference counts, and Python never calls them.
-_HELPER_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper: Any = njit(error_model="numpy", **_HELPER_OPTIONS)
+# Python never calls helpers. Most hold no arrays of their own either, so they need no reference counts.
+_HELPER_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+allocating_helper: Any = njit(**_HELPER_OPTIONS)
+_UNCOUNTED: dict[str, Any] = _HELPER_OPTIONS | {"_nrt": False}
+helper: Any = njit(**_UNCOUNTED)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)

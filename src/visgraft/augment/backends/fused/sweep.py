@@ -78,11 +78,14 @@ def plan(window: Any, channels: int, steps: Any) -> tuple[Shape, int, int, int]:
 
 # Each level of calls compiles all below it once more, so this one is inlined.
 @njit(inline="always")
-def render_image(
+def set_up(
     address: int, is_bytes: bool, extents: Any, channels: int, window: Any, flips: Any, kind: int, steps: Any,
-    arguments: Any, target: Target, scratch: Any, counts: Any,
-) -> None:  # fmt: skip
-    """Run one pass on the contiguous HWC image at `address`, which holds uint8 or float32."""
+    scratch: Any, counts: Any,
+) -> tuple[Source, Shape, Workspace, Any]:  # fmt: skip
+    """For one pass on the contiguous HWC image at `address`, which holds uint8 or float32.
+
+    The last result has the tables that the source points into, which must stay alive as long.
+    """
     shape, lag, slots, _ = plan(window, channels, steps)
     table = pointer_to((np.intp(scratch.ctypes.data) + 63) // 64 * 64, np.float32)
     spare = advance(table, whole.TABLE_SIZE + _MARGIN)
@@ -106,11 +109,25 @@ def render_image(
         start_of(blended), channels * (right - left),
         start_of(starts), start_of(weights), len(starts) // GROUP, weights.shape[1], is_resampled and overshoots(kind),
     )  # fmt: skip
-    _sweeps(source, shape, space, steps, start_of(arguments), target, (down, starts, weights, blended))
+    return source, shape, space, (down, starts, weights, blended)
+
+
+@njit(inline="always")
+def plain_sweep(source: Source, shape: Shape, space: Workspace, target: Target, tables: Any) -> None:
+    """What `sweeps` comes to without steps."""
+    for y in range(shape.height):
+        _read_row(source, shape, y, space.slots, space.spare)
+        write_row(space.slots, y, shape, target, space.spare)
+    _hold(tables)
 
 
 @helper
-def _sweeps(
+def _hold(tables: Any) -> None:
+    """A use of `tables`, after which Numba may free them."""
+
+
+@helper
+def sweeps(
     source: Source, shape: Shape, space: Workspace, steps: Any, arguments: Pointer, target: Target, tables: Any
 ) -> None:
     """`tables` is only here to stay alive while `source` points into it."""
