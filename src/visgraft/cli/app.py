@@ -1,5 +1,7 @@
 """The `visgraft` command. Each command imports the library inside its function, which keeps `--help` quick."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +15,9 @@ from visgraft.cli.failure import one_message
 from visgraft.core.device_faults import naming_device_faults
 from visgraft.core.stdout import printing_results
 from visgraft.core.urls import hide_secrets
+
+# New objects, then collections of those, then collections of the ones that survived.
+_COLLECT_AFTER = 5000, 10, 100
 
 
 class _Commands(TyperGroup):
@@ -60,5 +65,9 @@ def main() -> None:
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         # torch maps large activations afresh at every step, and huge pages spare most of the faults that follow.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # The libraries make a million objects that last to the end. Searching them for cycles, again and again during the
+    # imports and once more at the exit, took a quarter of a short run.
+    gc.set_threshold(*_COLLECT_AFTER)
+    atexit.register(gc.freeze)
     with one_message(), printing_results(), naming_device_faults():
         app(prog_name="visgraft")

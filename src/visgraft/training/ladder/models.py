@@ -17,6 +17,7 @@ from visgraft.models.input_sizes import size_multiple
 from visgraft.models.providers import construct
 from visgraft.models.spec import ModelSpec
 from visgraft.models.trial import require_size
+from visgraft.models.undrawn import Undrawn
 from visgraft.runs.saved_model import SavedModel
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.input_shape import sampled_sizes
@@ -74,7 +75,7 @@ class Models:
     def build(self, variant: Variant, reusing: nn.Module | None = None) -> Built:
         """On the device. `reusing` is a module of the variant's own shape, which has never trained."""
         spec = variant.spec
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), Undrawn():
             torch.default_generator.manual_seed(self.world.seed)
             model = construct(spec.model, spec.options) if reusing is None else reusing
         model.load_state_dict(self.weights(variant))
