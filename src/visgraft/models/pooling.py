@@ -71,12 +71,19 @@ def pooled(layer: nn.Module, output: object, maxima: bool) -> list[Tensor]:
     if not isinstance(values, Tensor) or values.ndim not in (3, 4):
         raise ModelError(f"a {type(layer).__name__} gives neither feature maps nor tokens, so it cannot be pooled.")
     values = values.float()
-    if values.ndim == 4 and any(each.shape[:1] == (values.shape[1],) for each in layer.parameters()):
+    if values.ndim == 4 and not _has_channels_last(layer, values):
         values = values.flatten(2).transpose(1, 2)
     else:
         # A transformer has a few tokens that are far larger than the rest.
         values = F.layer_norm(values.flatten(1, -2), values.shape[-1:])
     return [values.mean(dim=1), values.amax(dim=1)] if maxima else [values.mean(dim=1)]
+
+
+def _has_channels_last(layer: nn.Module, maps: Tensor) -> bool:
+    """Linear layers work on the last axis, and convolutions on the second."""
+    parts = list(layer.modules())
+    by_linear = any(isinstance(each, nn.Linear) and each.out_features == maps.shape[-1] for each in parts)
+    return by_linear and not any(isinstance(each, nn.Conv2d) and each.out_channels == maps.shape[1] for each in parts)
 
 
 def _keep(name: str, maxima: bool, layer: nn.Module, _: object, output: object) -> None:

@@ -1,12 +1,13 @@
 """The last stages of any model, run alone on what the stages before them gave."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from visgraft.models.head import find_head
 from visgraft.models.outputs import scores_of
 from visgraft.models.stages import stage_layers
 from visgraft.models.trial import run_without_effect
@@ -55,14 +56,14 @@ class Tail(nn.Module):
 
 
 def find_tail(model: nn.Module, first: int, example: Tensor) -> tuple[Tail, Tensor] | None:
-    """The tail and its input for the one image of `example`. None if it gives other scores than the whole model."""
+    """The tail and its input for the one image of `example`. None if it gives other results than the whole model."""
     images = torch.cat([example.flip(-1), example.flip(-2) / 2, -example])
     try:
         tail = Tail(model, first, example)
         with tail.recording() as seen:
-            expected = scores_of(run_without_effect(model, images))
+            expected = _features(model, model, images)
         (activations,) = seen
-        found = scores_of(run_without_effect(tail, activations))
+        found = _features(tail, model, activations)
     except torch.OutOfMemoryError:
         raise
     except Exception:  # A model that has counted its images before that stage fails in any way.
@@ -77,11 +78,21 @@ def takes_fewer_tokens(tail: Tail, activations: Tensor) -> bool:
         return False
     reordered = torch.cat([activations[:, :1], activations[:, 1:].roll(1, dims=1)], dim=1)
     try:
-        run_without_effect(tail, activations[:, ::2])
-        first, second = (scores_of(run_without_effect(tail, each)) for each in (activations, reordered))
+        run_without_effect(tail, activations[:, ::2].clone())
+        first, second = (_features(tail, tail.model, each) for each in (activations, reordered))
+    except torch.OutOfMemoryError:
+        raise
     except Exception:
         return False
     return _agree(first, second)
+
+
+def _features(module: nn.Module, model: nn.Module, inputs: Tensor) -> Tensor:
+    """What the head of `model` takes as `module` runs. Scores tell less: a new head may be all zeros."""
+    head, seen = find_head(model), []
+    with nullcontext() if head is None else head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        scores = scores_of(run_without_effect(module, inputs))
+    return seen[-1] if seen else scores
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from torch import nn
 
+from visgraft.config.request import with_values
 from visgraft.config.schema import Config, OptimSettings
 from visgraft.core.errors import ModelError
 from visgraft.core.modules import plain_name, unwrap
@@ -34,7 +35,7 @@ def stage_settings(name: str, settings: Config, model: nn.Module, images: int, o
     batch_size = settings.batch_size or (even_batch_size(images) if on_cpu else BATCH_SIZE)
     budget = (each * (1 if on_cpu else _ON_AN_ACCELERATOR) for each in _BUDGETS[name])
     epochs = settings.epochs or epochs_for(math.ceil(images / batch_size), *budget)
-    frozen = stages_to_freeze(model, 1 / 4) if name == "last_blocks" else None
+    frozen = frozen_for_last_blocks(model) if name == "last_blocks" else None
     rate = settings.optim.lr or rate_for(settings.optim, model, is_boosted=frozen is not None)
     scales = settings.optim.lr_scales or ({} if settings.optim.lr or is_sgd(settings.optim) else head_scales(model))
     return {
@@ -44,18 +45,15 @@ def stage_settings(name: str, settings: Config, model: nn.Module, images: int, o
     }  # fmt: skip
 
 
-def last_stage_settings(before: Config, images: int, is_batch_given: bool) -> Mapping[str, object]:
-    """What changes when the stage that did best, with the settings `before`, goes on with all images."""
-    assert before.epochs and before.optim.lr and before.batch_size
-    batch_size = before.batch_size if is_batch_given else even_batch_size(images)
-    epochs = max(1, round(before.epochs * _LAST_EPOCHS))
-    warmup = warmup_for(before.optim, epochs * math.ceil(images / batch_size))
+def last_stage_settings(settings: Config, before: Mapping[str, object], images: int) -> dict[str, object]:
+    """For going on with all images from the stage that did best, which had changed the run's settings by `before`."""
+    earlier = with_values(settings, before)
+    assert earlier.epochs and earlier.optim.lr
+    batch_size, epochs = settings.batch_size or even_batch_size(images), max(1, round(earlier.epochs * _LAST_EPOCHS))
     return {
-        "batch_size": batch_size,
-        "epochs": epochs,
-        "optim.lr": before.optim.lr * _LAST_RATE,
-        "optim.warmup": warmup,
-    }
+        **before, "batch_size": batch_size, "epochs": epochs, "optim.lr": earlier.optim.lr * _LAST_RATE,
+        "optim.warmup": warmup_for(settings.optim, epochs * math.ceil(images / batch_size)),
+    }  # fmt: skip
 
 
 def epochs_for(steps_an_epoch: int, steps: int, fewest: int, most: int) -> int:
@@ -92,6 +90,10 @@ def stages_to_freeze(model: nn.Module, trained_share: float) -> int | None:
     while first_trained > 1 and sum(sizes[first_trained:]) < sum(sizes) / 10:
         first_trained -= 1
     return first_trained - 1
+
+
+def frozen_for_last_blocks(model: nn.Module) -> int | None:
+    return stages_to_freeze(model, 1 / 4)
 
 
 def head_scales(model: nn.Module) -> dict[str, float]:

@@ -4,6 +4,7 @@ import io
 import math
 import tempfile
 from collections.abc import Generator
+from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
@@ -16,7 +17,7 @@ from visgraft.core.files import cache_folder, write_errors
 from visgraft.core.rng import permutation
 from visgraft.core.world import World
 from visgraft.data.sampler import Sampler
-from visgraft.loading.cache import disk_folder, memory_budget
+from visgraft.loading.cache import disk_folder
 
 # For each process. Whether a run uses the cache changes its result, so the bound is the same on every machine.
 MOST_BYTES = 8 << 30
@@ -24,14 +25,14 @@ _TYPE = torch.bfloat16
 
 
 class Activations:
-    """`count` tensors like the one in the batch `example`: in memory if they fit there, else in a nameless file."""
+    """`count` tensors like the one in the batch `example`: in memory up to `memory` bytes, else in a nameless file."""
 
-    def __init__(self, count: int, example: Tensor) -> None:
+    def __init__(self, count: int, example: Tensor, memory: int) -> None:
         self.shape = tuple(example.shape[1:])
         self._row_bytes = math.prod(self.shape) * _TYPE.itemsize
         self._file: BinaryIO = io.BytesIO()
         self._folder = cache_folder("pixels")
-        if count * self._row_bytes > memory_budget():
+        if count * self._row_bytes > memory:
             with write_errors(self._folder):
                 self._file = tempfile.TemporaryFile(dir=disk_folder())  # noqa: SIM115
 
@@ -40,18 +41,20 @@ class Activations:
         return count * example.numel() * _TYPE.itemsize <= MOST_BYTES
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # On a full disk it would fail once more, and hide the first error.
+            self._file.close()
 
     def put(self, indices: NDArray[np.intp], seen: list[Tensor], world: World) -> None:
         """Takes this rank's batch out of `seen`. Every rank keeps all, since any may need an image in a later epoch."""
-        rows = seen.pop().to("cpu", _TYPE).contiguous().view(torch.uint8).numpy() if len(indices) else ()
+        values = seen.pop().to("cpu", _TYPE).flatten() if len(indices) else torch.empty(0, dtype=_TYPE)
+        rows = values.view(torch.uint8).numpy().reshape(len(indices), self._row_bytes)
         seen.clear()
         for their_indices, their_rows in world.gather((indices, rows)):
-            for index, row in zip(their_indices.tolist(), their_rows, strict=True):
-                with write_errors(self._folder):
+            with write_errors(self._folder):
+                for index, row in zip(their_indices.tolist(), their_rows, strict=True):
                     self._file.seek(index * self._row_bytes)
                     self._file.write(row.data)
-                    self._file.flush()
+                self._file.flush()
 
     def take(self, indices: NDArray[np.intp]) -> Tensor:
         rows = np.empty((len(indices), self._row_bytes), np.uint8)

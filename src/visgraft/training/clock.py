@@ -38,6 +38,13 @@ class Clock:
         """For a continued run: what was lost in the crash, and the new start, do not count."""
         self.started = time.monotonic() - spent
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that only a continued run has to do, so that it ends as an unbroken one would."""
+        spent = self.spent()
+        yield
+        self.go_on_from(spent)
+
     def seconds_of(self, work: Callable[[], object]) -> float:
         before = self.spent()
         work()
@@ -48,17 +55,16 @@ class Clock:
     def require(self, seconds: float, least: str) -> None:
         """Raise unless that much time is left. `least` says what it is needed for."""
         if self.limit is not None and (needed := self.spent() + seconds) > self.limit:
-            enough = math.ceil(needed * MARGIN**2)
             raise ConfigError(
-                f"the time limit is {duration(self.limit)}, but {least} needs about {duration(needed)} here. "
-                f"Give --time-limit {duration(enough)} or more, or a smaller --image-size or model."
+                f"the time limit is {self.limit:g}s, but {least} needs about {duration(needed)} here. "
+                f"Give --time-limit {duration(needed * MARGIN**2)} or more, or a smaller --image-size or model."
             )
 
-    def watch_pass(self, batches: int, afterwards: float) -> Callable[[object], None]:
+    def watch_pass(self, batches: int, afterwards: float) -> Callable[[], None]:
         """To call after each batch of the head's features. It raises early if they and `afterwards` will not fit."""
         readings = [self.spent()]
 
-        def after_batch(_: object) -> None:
+        def after_batch() -> None:
             # The first batch also pays for warming up.
             if self.limit is not None and len(readings) <= min(batches, 3):
                 readings.append(self.spent())
@@ -85,6 +91,4 @@ def starting_time() -> float:
 
 def duration(seconds: float) -> str:
     """As `--time-limit` takes it. It is rounded up."""
-    if seconds < 1:
-        return f"{seconds:.2g}s"
     return f"{math.ceil(seconds)}s" if seconds < 180 else f"{math.ceil(seconds / 60)}m"

@@ -86,14 +86,15 @@ def gather_features(
 
 
 def _parts(model: nn.Module, head: LinearHead, stages: Sequence[int], images: Tensor) -> list[Tensor]:
-    of_stages: list[list[Tensor]] = []
+    of_stages: dict[int, list[Tensor]] = {}
     layers = stage_layers(model) if stages else []
     with ExitStack() as hooks:
         for stage in stages:
-            hooks.enter_context(layers[stage][-1].register_forward_hook(partial(_pool_into, of_stages)))
+            hooks.enter_context(layers[stage][-1].register_forward_hook(partial(_pool_into, of_stages, stage)))
         own = head.run(images)[0]
-    return [own, *(part for of_a_kind in zip(*of_stages, strict=True) for part in of_a_kind)]
+    in_order = [of_stages[stage] for stage in sorted(of_stages)]
+    return [own, *(part for of_a_kind in zip(*in_order, strict=True) for part in of_a_kind)]
 
 
-def _pool_into(found: list[list[Tensor]], layer: nn.Module, _: object, output: object) -> None:
-    found.append(pooled(layer, output, maxima=True))
+def _pool_into(found: dict[int, list[Tensor]], stage: int, layer: nn.Module, _: object, output: object) -> None:
+    found[stage] = pooled(layer, output, maxima=True)

@@ -46,9 +46,11 @@ class FineTune(Program):
         self._head = self._head_to_fit() if config.model.fit_head else None
 
         span, metric = Span(config.epochs * len(train), config.optim.warmup), inputs.task.metric(config.select_by)
+        planned = max(span.steps, 1)
         self._loop = Loop(
             config, world, Stepper(self._model, objective, config, world, span.rate), freezing, span,
-            lambda epoch: early if epoch < (config.early_epochs or 0) else train,
+            # A schedule that the time limit shortens keeps its share of epochs at the full size.
+            lambda epoch: early if epoch < (config.early_epochs or 0) * span.steps // planned else train,
             Validation(lambda: self._evaluate(self._val), inputs.val, inputs.task.metrics, metric),
             Best(metric if config.final_model == "best" else None), clock, progress={"started": False},
         )  # fmt: skip
@@ -127,7 +129,7 @@ class FineTune(Program):
     def _fit(self, head: LinearHead, ending: float) -> None:
         objective, world, loader = self._objective, self._world, self._plain(self._early_framing)
         watch = self._clock.watch_pass(len(loader), ending)
-        parts = gather_features(self._model, head, objective, loader, world, after_batch=watch).parts
+        parts = gather_features(self._model, head, objective, loader, world, after_batch=lambda _: watch()).parts
 
         def solve() -> FittedHead:
             truth, to_tune = truth_rows(loader.dataset), bool(self.config.epochs)

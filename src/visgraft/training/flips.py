@@ -1,6 +1,5 @@
 """Keeps a horizontal flip among the default ops only if the training images allow it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,8 +19,6 @@ from visgraft.training.assemble import prepared, spec_of
 from visgraft.training.head_fit import groups_of, manageable_part
 from visgraft.training.inputs import Inputs
 
-Ops = Sequence[str | dict[str, Any]]
-
 FLIP = {"name": "HorizontalFlip"}
 _FEWEST_IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 96, 5, 2000
 _THUMBNAIL = 16
@@ -35,16 +32,15 @@ def with_tested_flip(request: Request, grafted: Graft, inputs: Inputs, world: Wo
     if "augment" in request.given or not config.epochs or inputs.task.pads or FLIP not in (config.augment or ()):
         return request
     objective = prepared(spec_of(grafted, inputs), grafted.module, config, inputs, world)
-    ops = without_harmful_flip(config.augment or (), grafted.module, objective, inputs.train, world, config.workers)
-    return request.with_defaults({"augment": ops})
+    if allows_a_flip(grafted.module, objective, inputs.train, world, config.workers):
+        return request
+    return request.with_defaults({"augment": [op for op in config.augment or () if op != FLIP]})
 
 
-def without_harmful_flip(
-    ops: Ops, model: nn.Module, objective: Objective[Any], train: Dataset, world: World, workers: int | None
-) -> list[str | dict[str, Any]]:
+def allows_a_flip(
+    model: nn.Module, objective: Objective[Any], train: Dataset, world: World, workers: int | None
+) -> bool:
     """`model` is on the device. All ranks get the same answer."""
-    if FLIP not in ops:
-        return list(ops)
     count = min(max(_FEWEST_IMAGES, _IMAGES_A_CLASS * len(train.classes)), _MOST_IMAGES)
     some = manageable_part(train, world.seed, count, covers=False)
     loader = Loader(
@@ -71,6 +67,6 @@ def without_harmful_flip(
         return max(handedness(each[:, 0], each[:, 1], torch.as_tensor(truth), groups) for each in found)
 
     if world.on_main(evidence) < _CLEAR:
-        return list(ops)
+        return True
     log.info("Left and right differ within these classes, so training does not flip the images.")
-    return [op for op in ops if op != FLIP]
+    return False

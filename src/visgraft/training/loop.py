@@ -117,7 +117,7 @@ class Loop:
             # Where the first epochs are smaller, the last is the slowest.
             last = self.batches((self.span.steps - 1) // len(self.batches(0)))
             seconds = (self._time_a_step(last) + validation / len(last) / self.config.validate_every) * MARGIN
-            affordable = math.floor(max(self.clock.left() - reserve, 0) * share / seconds)
+            affordable = math.floor(max(self.clock.left() - reserve, 0) * share / max(seconds, 1e-9))
             self.progress["steps"] = self.span.steps = min(self.span.steps, affordable)
         return seconds
 
@@ -197,16 +197,20 @@ class Loop:
         self.span.steps = self.done
 
     def _time_a_step(self, loader: Batches) -> float:
-        """By taking a few, which are then undone."""
+        """By taking a few, which are then undone. Large images may take longer to read than to train on."""
         before = deepcopy(self.stepper.state_dict())
         self.stepper.wrap()
-        with closing(loader.epoch(0)) as batches:
 
-            def step(batch: Batch) -> float:
-                return self.clock.seconds_of(lambda: self.stepper.step(0, batch, len(batch) * self.world.size or 1))
+        def full_batches() -> Generator[Batch, None, None]:
+            while True:
+                with closing(loader.epoch(0)) as of_an_epoch:
+                    yield from islice(of_an_epoch, max(len(loader) - 1, 1))
 
-            full = islice(batches, max(min(_TIMED_STEPS, len(loader) - 1), 1))
-            seconds = min(map(step, full))
+        with closing(full_batches()) as batches:
+            count = loader.sampler.global_batch_size(0)
+            seconds = min(
+                self.clock.seconds_of(lambda: self.stepper.step(0, next(batches), count)) for _ in range(_TIMED_STEPS)
+            )
         self.stepper.load_state_dict(before)
         return seconds
 

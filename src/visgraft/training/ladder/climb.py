@@ -1,12 +1,14 @@
 """Runs the stages in turn, and keeps the best model. The validation images have no say until it is chosen."""
 
-import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from visgraft.config.request import with_values
 from visgraft.config.schema import Config
@@ -16,45 +18,44 @@ from visgraft.data.views import Subset
 from visgraft.models.build import Graft
 from visgraft.runs.run import Run
 from visgraft.tasks.evaluate import evaluate, truth_rows
+from visgraft.tasks.task import Objective
 from visgraft.tasks.tuning import last_stage_settings, stage_settings
-from visgraft.training.activations import Activations
 from visgraft.training.assemble import Loaders, prepared, spec_of
-from visgraft.training.clock import MARGIN, Clock
+from visgraft.training.clock import Clock
 from visgraft.training.ending import seconds_to_validate, seconds_to_write
-from visgraft.training.features import Features
-from visgraft.training.flips import without_harmful_flip
+from visgraft.training.flips import FLIP, allows_a_flip
 from visgraft.training.head_fit import groups_of, manageable_part
 from visgraft.training.inputs import Inputs
+from visgraft.training.ladder.backbone import Backbone
+from visgraft.training.ladder.budget import NO_TIME, Budget
 from visgraft.training.ladder.figures import Folds, is_better, measure, scored
-from visgraft.training.ladder.heads import Heads, run_backbone
+from visgraft.training.ladder.heads import Heads
 from visgraft.training.ladder.models import Built, Models, Regraft, Variant, copied, other_size
 from visgraft.training.ladder.rules import WORDS, Standing, Trial, shift_of
 from visgraft.training.ladder.state import LadderState
-from visgraft.training.ladder.tuning import Stage, cached_tail, tuning_loop
+from visgraft.training.ladder.tuning import Stage, tuning_loop
 from visgraft.training.loop import Loop, figures_of
 from visgraft.training.metrics_writer import MetricsWriter
 from visgraft.training.optimizers import build_optimizer
 from visgraft.training.program import Outcome, Program
 
-_NO_TIME = "the time limit leaves too little"
 # A smaller share of the images is not worth a stage of its own.
 _LEAST_SHARE_HELD_OUT = 0.05
-# Under a time limit, a stage that cannot take this share of its steps is left out, and the last one gets the other.
-_LEAST_STEPS, _FOR_ALL_IMAGES = 0.25, 0.2
 
 
 class Ladder(Program):
     def __init__(self, config: Config, grafted: Graft, inputs: Inputs, clock: Clock, regraft: Regraft) -> None:
         assert config.stages
         self.config, self._inputs, self._clock, self._world, self._regraft = config, inputs, clock, clock.world, regraft
-        self._metric, self._loaders = inputs.task.metric(config.select_by), Loaders(config, inputs, clock.world)
+        self._metric = inputs.task.metric(config.select_by)
         self._sample = manageable_part(inputs.train, self._world.seed)
         spec = spec_of(grafted, inputs)
         self._state = LadderState(
             copied(grafted.module.state_dict()), [*config.stages[1:]], Variant(spec.to_metadata())
         )
         self._untrained = Built(grafted.module, prepared(spec, grafted.module, config, inputs, self._world))
-        self._caches: dict[tuple[int, int], tuple[int, Activations]] = {}
+        self._backbone = Backbone(config, inputs, self._sample, self._world)
+        self._budget = Budget(clock, self._state, len(self._sample))
         # A mistake in a later stage's settings must show now.
         tuning = with_values(config, self._settings("all_layers", self._untrained, len(inputs.train)))
         self._untrained.objective.framing.pipeline(self._ops(self._untrained))
@@ -68,30 +69,31 @@ class Ladder(Program):
         state = self._state
         step = run.resume(ladder=state)
         self._models = Models(self.config, self._inputs, self._world, state.first)
-        on_resume(step)
+        self._has_new_data = on_resume(step)
         if state.trials:
             log.info("Continuing from step %d, after %s.", step, WORDS[state.trials[-1].stage])
             self._clock.go_on_from(state.seconds.get("spent", 0.0))
         with closing(MetricsWriter(run, self._world, self.config.tensorboard, step)) as writer:
-            try:
+            with closing(self._backbone):
                 self._climb(run, writer)
-            finally:
-                for _, cache in self._caches.values():
-                    cache.close()
             return self._outcome(writer)
 
     def _climb(self, run: Run, writer: MetricsWriter) -> None:
         state = self._state
         if not state.trials:
             self._fit_first_head(writer)
-        elif state.stage:
-            self._tune(state.stage, self._models.build(state.stage.start), run, writer)
+        elif state.stage and state.loop:
+            with self._clock.paused():
+                loop, objective = self._continued(state.stage, state.loop)
+            self._tune(state.stage, loop, objective, run, writer)
+        elif self._next_stage() == "resolution":  # Its checkpoint is the one that was just read.
+            self._raise_resolution(writer)
         while name := self._next_stage():
             if name == "resolution":
                 self._save(run)
                 self._raise_resolution(writer)
             else:
-                self._tune(*self._begin(name), run, writer)
+                self._try(name, run, writer)
 
     def _next_stage(self) -> str | None:
         state = self._state
@@ -106,14 +108,10 @@ class Ladder(Program):
         return "all_images" if is_due and is_worth else None
 
     def _objection(self, name: str) -> str | None:
-        state = self._state
-        pixels = math.prod(state.other.size) / math.prod(state.frozen.size) if state.other else 0.0
-        if objection := self._standing(has_larger_images=pixels > 1).objection(name):
+        other = self._state.other
+        if objection := self._standing(bool(other and other.size > self._state.frozen.size)).objection(name):
             return objection
-        if self._clock.limit is not None and name == "resolution":
-            cost = (state.seconds["pass"] + state.seconds["ending"]) * pixels * MARGIN
-            return _NO_TIME if cost > self._clock.left() else None
-        return None
+        return NO_TIME if name == "resolution" and other and not self._budget.allows_a_pass(other.size) else None
 
     def _standing(self, has_larger_images: bool) -> Standing:
         return Standing(
@@ -122,21 +120,21 @@ class Ladder(Program):
         )  # fmt: skip
 
     def _fold_size(self) -> int:
+        """In the data as it is now."""
         assert self._state.folds is not None
-        return int(self._state.folds.is_held_out.sum())
+        return int(self._state.folds.of(self._sample)[1].sum())
 
     def _fit_first_head(self, writer: MetricsWriter) -> None:
         state, built, world, clock = self._state, self._untrained, self._world, self._clock
-        ending = seconds_to_validate(built.model, built.objective, self._inputs.val, clock) + seconds_to_write(
-            built.model
-        )
-        before, features = clock.spent(), self._features(state.frozen, built, ending)
+        ending = seconds_to_validate(built.model, built.objective, self._inputs.val, clock)
+        ending += seconds_to_write(built.model)
+        before, features = clock.spent(), self._backbone.features(built, partial(clock.watch_pass, afterwards=ending))
 
         def draw() -> Folds:
             groups = groups_of(features.of_kind("mean"), truth_rows(self._sample), world)
             return Folds.draw(self._sample, groups, world.seed)
 
-        state.folds, state.is_cached = world.on_main(draw), state.frozen.size in self._caches
+        state.folds = world.on_main(draw)
         heads = Heads(state.frozen, built, features, self._sample, state.folds, world)
         trial, state.best = world.on_main(lambda: heads.best("head", 0, self._metric))
         self._record(trial, writer)
@@ -155,7 +153,7 @@ class Ladder(Program):
         state, world = self._state, self._world
         assert state.other and state.folds
         built = self._models.build(state.other)
-        heads = Heads(state.other, built, self._features(state.other, built), self._sample, state.folds, world)
+        heads = Heads(state.other, built, self._backbone.features(built), self._sample, state.folds, world)
         trial, variant = world.on_main(lambda: heads.best("resolution", state.step, self._metric))
         pays, best = is_better(trial.on_all or (), state.trials[0].on_all or ()), self._standing(True).best
         # No tuned model has figures on all the images, and on the few held out it must hold its lead to stay.
@@ -165,34 +163,9 @@ class Ladder(Program):
             state.best, state.best_stage = variant, None
         if pays:
             state.frozen, state.start = state.other, world.on_main(heads.to_tune)
-            state.is_cached = state.frozen.size in self._caches
             state.ahead[:0] = ["last_blocks"] * ("last_blocks" in (self.config.stages or ()))
         state.other = None
         self._record(replace(trial, is_kept=is_kept), writer)
-
-    def _features(self, frozen: Variant, built: Built, ending: float | None = None) -> Features:
-        """With the `ending` of the first model, it refuses a time limit that is too short."""
-        loader = self._loaders.in_order(self._sample, built.objective.framing, "off")
-        tail = None
-        if "last_blocks" in (self.config.stages or ()) and self._may_cache():
-            count = self._settings("last_blocks", built, len(self._sample))["model.freeze_stages"]
-            tail = cached_tail(built, count, len(self._sample), self._world)
-        if tail:
-            self._caches[frozen.size] = tail[0], Activations(len(self._sample), tail[2])
-        watch = (lambda _: None) if ending is None else self._clock.watch_pass(len(loader), ending)
-        caching = (tail[1], self._caches[frozen.size][1]) if tail else None
-        return run_backbone(built, loader, self._world, not self.config.model.own_head, caching, watch)
-
-    def _may_cache(self) -> bool:
-        """The user's own ops must reach every stage that trains."""
-        return len(self._sample) == len(self._inputs.train) and not (self.config.augment or self.config.compile)
-
-    def _cache(self) -> tuple[int, Activations] | None:
-        """At the size that the ladder has come to. A continued run fills it again from the same batches."""
-        frozen = self._state.frozen
-        if frozen.size not in self._caches and self._state.is_cached:
-            self._features(frozen, self._models.build(frozen))
-        return self._caches.get(frozen.size)
 
     def _settings(self, name: str, built: Built, images: int) -> dict[str, object]:
         return stage_settings(name, self.config, built.model, images, self._world.device.type == "cpu")
@@ -201,83 +174,92 @@ class Ladder(Program):
         given = self.config.augment
         return self._inputs.task.recipe.default_augment(built.objective.spec.preprocessing) if given is None else given
 
-    def _begin(self, name: str) -> tuple[Stage, Built]:
-        state, images = self._state, len(self._inputs.train)
-        assert state.start and state.best
-        if name == "all_images":
-            assert state.best_stage
-            before = with_values(self.config, state.best_stage.settings)
-            settings = {
-                **state.best_stage.settings,
-                **last_stage_settings(before, images, bool(self.config.batch_size)),
-            }
-            return Stage(name, state.best, settings, state.best_stage.cut, state.step), self._models.build(state.best)
-        is_smaller = name == "all_layers" and state.other is not None and state.other.size < state.frozen.size
-        start = state.start.at_size_of(state.other) if is_smaller and state.other else state.start
-        built = self._models.build(start)
-        settings = self._settings(name, built, images - self._fold_size())
-        cache = self._cache() if name == "last_blocks" else None
-        if cache is None and self.config.augment is None:
-            ops, workers = self._ops(built), self.config.workers
-            settings["augment"] = without_harmful_flip(
-                ops, built.model, built.objective, self._inputs.train, self._world, workers
-            )
-        return Stage(name, start, settings, cache and cache[0], state.step), built
-
-    def _tune(self, stage: Stage, built: Built, run: Run, writer: MetricsWriter) -> None:
+    def _try(self, name: str, run: Run, writer: MetricsWriter) -> None:
         state = self._state
-        assert state.folds
-        cache = self._cache() if stage.cut else None
-        loop = tuning_loop(
-            stage, built, cache and cache[1], self.config, self._inputs, state.folds, self._metric, self._clock
-        )
-        reserve = self._reserve(stage)
-        if state.loop:
-            loop.load_state_dict(state.loop)
-        else:
-            planned = loop.span.steps
-            loop.fit_to_clock(reserve, 1.0 if stage.name == "all_images" else 1 - _FOR_ALL_IMAGES)
-            if stage.name != "all_images":
-                del state.ahead[0]
-            if loop.span.steps < _LEAST_STEPS * planned:
-                state.passed[stage.name] = _NO_TIME
+        del state.ahead[:1]
+        if begun := self._begin(name):
+            stage, built = begun
+            loop = self._loop(stage, built)
+            if self._budget.fit(loop, built.size, is_last=name == "all_images"):
+                state.stage = stage
+                log.info("Tuning %s at %dx%d for %d steps.", WORDS[name], *built.size, loop.span.steps)
+                self._save(run, loop)
+                self._tune(stage, loop, built.objective, run, writer)
                 return
-            state.stage = stage
-            log.info("Tuning %s at %dx%d for %d steps.", WORDS[stage.name], *stage.start.size, loop.span.steps)
-            self._save(run, loop)
-        loop.train(run, writer, lambda: self._save(run, loop), reserve)
-        state.stage, state.loop, state.step = None, None, stage.first_step + loop.span.steps
-        self._judge(stage, loop, built)
+        state.passed[name] = NO_TIME
 
-    def _reserve(self, stage: Stage) -> float:
-        """The seconds that ending the run takes, with this stage's model or the best so far."""
+    def _begin(self, name: str) -> tuple[Stage, Built] | None:
+        """None if there is no time for it."""
+        state, images = self._state, len(self._inputs.train)
+        earlier = state.best_stage if name == "all_images" else None
+        start = state.best if earlier else state.start
+        assert start
+        if name == "all_layers" and state.other and state.other.size < state.frozen.size:
+            start = start.at_size_of(state.other)
+        if not self._budget.allows_a_trial(start.size, is_cached=True):
+            return None
+        built = self._models.build(start)
+        cut = earlier.cut if earlier else self._backbone.cut(built) if name == "last_blocks" else None
+        if not self._budget.allows_a_trial(start.size, is_cached=cut is not None):
+            return None
+        if earlier:
+            settings = last_stage_settings(self.config, earlier.settings, images)
+        else:
+            settings = self._settings(name, built, images - self._fold_size())
+            if cut is None and self.config.augment is None:
+                settings["augment"] = [op for op in self._ops(built) if op != FLIP or self._flips(built)]
+        return Stage(name, start, settings, cut, state.step), built
+
+    def _flips(self, built: Built) -> bool:
+        state, train = self._state, self._inputs.train
+        if state.flips is None:
+            state.flips = allows_a_flip(built.model, built.objective, train, self._world, self.config.workers)
+        return state.flips
+
+    def _loop(self, stage: Stage, built: Built) -> Loop:
+        assert self._state.folds
+        with self._clock.paused():
+            cache = self._backbone.activations(built) if stage.cut else None
+        return tuning_loop(stage, built, cache, self.config, self._inputs, self._state.folds, self._metric, self._clock)
+
+    def _continued(self, stage: Stage, saved: dict[str, Any]) -> tuple[Loop, Objective[Any]]:
+        built = self._models.build(stage.start)
+        loop = self._loop(stage, built)
+        loop.load_state_dict(saved)
+        if self._has_new_data and loop.validation:
+            loop.best.rescore(loop.stepper.evaluated, loop.validation.evaluate)
+        return loop, built.objective
+
+    def _tune(self, stage: Stage, loop: Loop, objective: Objective[Any], run: Run, writer: MetricsWriter) -> None:
         state = self._state
-        assert state.best
-        pixels = max(math.prod(each.size) for each in (stage.start, state.best)) / math.prod(state.trials[0].size)
-        return state.seconds["ending"] * max(pixels, 1) * MARGIN
-
-    def _judge(self, stage: Stage, loop: Loop, built: Built) -> None:
-        state, objective = self._state, built.objective
-        assert state.folds
+        loop.train(run, writer, lambda: self._save(run, loop), self._budget.reserve(stage.start.size))
+        state.stage, state.loop, state.step = None, None, stage.first_step + loop.span.steps
         model = loop.best.so_far(loop.span.steps, objective.spec, loop.stepper.evaluated)
         tensors, step = self._models.differences(model.weights), stage.first_step + model.step
         variant = Variant(model.metadata, tensors, stage.start.settled, step)
-        trial = Trial(stage.name, variant.size, state.step, is_kept=not loop.was_cut_short)
-        if loop.validation is None:
-            state.passed |= {stage.name: _NO_TIME} if loop.was_cut_short else {}
-        else:
-            groups, is_held_out = state.folds.of(self._inputs.train)
-            fold = Subset(self._inputs.train, is_held_out)
-            found = scored(objective, torch.from_numpy(loop.best.predictions["scores"]), fold)
-            value, merits = measure(objective, self._metric, found, fold, np.arange(len(fold)), groups[is_held_out])
-            own = [each.own_on_fold for each in state.trials if each.own_on_fold and each.size == state.frozen.size]
-            is_kept, shift = is_better(merits, self._standing(True).best.on_fold or ()), shift_of(merits, own[-1])
-            trial = replace(trial, is_kept=is_kept, figure=value, on_fold=merits, shift=shift)
-            if shift and variant.size == state.frozen.size:
+        trial = Trial(stage.name, variant.size, state.step, stage.name == "all_images" and not loop.was_cut_short)
+        # A change of the data may have left no image to judge it by, or none when it was due.
+        if loop.validation and loop.best.state:
+            trial = self._judged(trial, objective, torch.from_numpy(loop.best.predictions["scores"]))
+            if trial.shift and variant.size == state.frozen.size:
                 state.start = variant
         if trial.is_kept:
             state.best, state.best_stage = variant, stage
+        elif stage.name == "all_images":
+            state.passed[stage.name] = NO_TIME
         self._record(trial)
+
+    def _judged(self, trial: Trial, objective: Objective[Any], scores: Tensor) -> Trial:
+        """By its `scores` on the held-out images."""
+        state = self._state
+        assert state.folds
+        groups, is_held_out = state.folds.of(self._inputs.train)
+        fold = Subset(self._inputs.train, is_held_out)
+        found = scored(objective, scores, fold)
+        value, merits = measure(objective, self._metric, found, fold, np.arange(len(fold)), groups[is_held_out])
+        own = [each.own_on_fold for each in state.trials if each.own_on_fold and each.size == state.frozen.size]
+        is_kept = is_better(merits, self._standing(True).best.on_fold or ())
+        return replace(trial, is_kept=is_kept, figure=value, on_fold=merits, shift=shift_of(merits, own[-1]))
 
     def _record(self, trial: Trial, writer: MetricsWriter | None = None) -> None:
         self._state.trials.append(trial)
@@ -304,17 +286,22 @@ class Ladder(Program):
     def _outcome(self, writer: MetricsWriter) -> Outcome:
         state, untrained = self._state, self._untrained
         assert state.best
-        for objection in dict.fromkeys(state.passed.values()):
-            stages = [WORDS[name] for name, each in state.passed.items() if each == objection]
+        # The last blocks may have been passed over at one size, and tuned at the other.
+        tried = {each.stage for each in state.trials}
+        passed = {name: objection for name, objection in state.passed.items() if name not in tried}
+        for objection in dict.fromkeys(passed.values()):
+            stages = [WORDS[name] for name, each in passed.items() if each == objection]
             log.info("Not trying %s: %s.", " or ".join(stages), objection)
         is_alike = state.best.spec.options == Variant(untrained.objective.spec.to_metadata()).spec.options
         built = self._models.build(state.best, untrained.model if is_alike else None)
-        loader = self._loaders.in_order(self._inputs.val, built.objective.framing, "off")
+        loader = Loaders(self.config, self._inputs, self._world).in_order(
+            self._inputs.val, built.objective.framing, "off"
+        )
         evaluation = evaluate(built.objective, built.model, loader, self._world.device, self._world)
         writer.note(state.step, **figures_of(evaluation, self._inputs.task.metrics, "val", "Final model"))
         for note in evaluation.notes:
             log.warning("%s", note)
-        details = {"stages": [each.in_summary() for each in state.trials], "not_tried": state.passed}
+        details = {"stages": [each.in_summary() for each in state.trials], "not_tried": passed}
         return Outcome(
             self._models.saved(state.best), built.objective.spec, evaluation.metrics, evaluation.predictions,
             state.step, details=details,

@@ -1,57 +1,22 @@
-"""The stages that train nothing: one pass of the frozen model, and the best of the heads that can be fitted to it."""
+"""The stages that train nothing: the best of the heads that can be fitted to the features of a frozen model."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
-from visgraft.loading.loader import Loader
 from visgraft.models.head import name_of
 from visgraft.models.pooling import Pooling
-from visgraft.models.tail import Tail
 from visgraft.tasks.evaluate import truth_rows
-from visgraft.tasks.linear_head import FittedHead, LinearHead
+from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.task import Metric
-from visgraft.training.activations import Activations
-from visgraft.training.features import POOLINGS, Features, gather_features, poolable_stages
+from visgraft.training.features import POOLINGS, Features
 from visgraft.training.head_fit import fit_head
 from visgraft.training.ladder.figures import Folds, is_better, measure, scored
 from visgraft.training.ladder.models import Built, Variant
 from visgraft.training.ladder.rules import Trial, shift_of
-
-
-def head_of(built: Built, world: World) -> LinearHead:
-    head = built.objective.head(built.model, built.objective.framing.example(world.device))
-    assert head is not None
-    return head
-
-
-def run_backbone(
-    built: Built,
-    loader: Loader,
-    world: World,
-    pools: bool,
-    caching: tuple[Tail, Activations] | None,
-    watch: Callable[[object], None] = lambda _: None,
-) -> Features:
-    """With `caching`, the same pass keeps what that tail takes."""
-    head, example = head_of(built, world), built.objective.framing.example(world.device)
-    is_plain = Pooling.from_options(built.objective.spec.options) is None
-    stages = poolable_stages(built.model.eval(), head, example) if pools and is_plain else ()
-    with ExitStack() as hooks:
-        seen = hooks.enter_context(caching[0].recording()) if caching else []
-
-        def after_batch(indices: NDArray[np.intp]) -> None:
-            if caching:
-                caching[1].put(indices, seen, world)
-            watch(indices)
-
-        return gather_features(built.model, head, built.objective, loader, world, stages, after_batch)
 
 
 @dataclass(frozen=True)
@@ -94,7 +59,7 @@ class Heads:
         return self._variant(head, None, 0)
 
     def _variant(self, head: FittedHead, pooling: Pooling | None, step: int) -> Variant:
-        objective, layer = self.built.objective, head_of(self.built, self.world).layer
+        objective, layer = self.built.objective, self.built.head(self.world.device).layer
         objective.load_state_dict(head.settled)
         spec, name = objective.spec, name_of(self.built.model, layer)
         spec = replace(spec, options=spec.options | (pooling.as_options() if pooling else {}))

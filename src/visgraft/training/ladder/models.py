@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from visgraft.models.undrawn import Undrawn
 from visgraft.runs.saved_model import SavedModel
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.input_shape import sampled_sizes
+from visgraft.tasks.linear_head import LinearHead
 from visgraft.tasks.task import Objective
 from visgraft.training.assemble import prepared, spec_of
 from visgraft.training.inputs import Inputs
@@ -42,7 +44,7 @@ class Variant:
     settled: Mapping[str, object] = field(default_factory=dict)
     step: int = 0
 
-    @property
+    @cached_property
     def spec(self) -> ModelSpec:
         spec = ModelSpec.from_metadata(self.metadata, "the checkpoint")
         assert spec is not None
@@ -61,6 +63,15 @@ class Variant:
 class Built:
     model: nn.Module
     objective: Objective[Any]
+
+    @property
+    def size(self) -> Size:
+        return self.objective.spec.preprocessing.size
+
+    def head(self, device: torch.device) -> LinearHead:
+        head = self.objective.head(self.model, self.objective.framing.example(device))
+        assert head is not None
+        return head
 
 
 @dataclass

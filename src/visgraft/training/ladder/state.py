@@ -1,6 +1,6 @@
 """All that a ladder has measured and decided. A continued run reads it back, and decides nothing twice."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from torch import Tensor
@@ -20,7 +20,7 @@ class LadderState:
         ahead: The stages still to be considered, and `passed` why each that was not run was not.
         best: The model that the run would end with now, and `best_stage` the stage that tuned it, if one did.
         frozen: The first model at the size that the ladder has come to, and `other` that at its other size.
-        is_cached: The last blocks train from cached activations at that size.
+        flips: Whether the images may be flipped, once that has been tested.
         start: What the next stage tunes. It has never seen a held-out image.
         stage: The one that is training, and `loop` its state.
         seconds: Under a time limit: the time `spent`, that of the first `pass`, and that of the first model's `ending`.
@@ -36,7 +36,7 @@ class LadderState:
     best: Variant | None = None
     best_stage: Stage | None = None
     other: Variant | None = None
-    is_cached: bool = False
+    flips: bool | None = None
     start: Variant | None = None
     stage: Stage | None = None
     loop: dict[str, Any] | None = None
@@ -56,5 +56,5 @@ class LadderState:
 def _plain(value: object) -> object:
     """Unlike `asdict`, it copies no tensor."""
     if isinstance(value, Folds | Variant | Trial | Stage):
-        return {name: _plain(each) for name, each in vars(value).items()}
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
     return [_plain(each) for each in value] if isinstance(value, list) else value

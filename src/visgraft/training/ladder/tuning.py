@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from visgraft.config.request import with_values
 from visgraft.config.schema import Config
@@ -16,8 +16,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.views import Subset
-from visgraft.models.stages import list_stages, stage_layers
-from visgraft.models.tail import Tail, find_tail, takes_fewer_tokens
+from visgraft.models.tail import Tail, takes_fewer_tokens
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
 from visgraft.tasks.task import Evaluation, Metric, Objective
 from visgraft.training.activations import ActivationLoader, Activations
@@ -44,22 +43,6 @@ class Stage:
     settings: Mapping[str, object]
     cut: int | None
     first_step: int
-
-
-def cached_tail(built: Built, frozen_stages: object, images: int, world: World) -> tuple[int, Tail, Tensor] | None:
-    """The first stage that trains, the tail from there and one input for it. None if they cannot be cached."""
-    if not isinstance(frozen_stages, int):
-        return None
-    layers = stage_layers(built.model)
-    frozen = set(_frozen_parameters(built.model, frozen_stages))
-    cut = next((number for number, stage in enumerate(layers) if frozen.isdisjoint(stage[0].parameters())), None)
-    found = cut and find_tail(built.model, cut, built.objective.framing.example(world.device))
-    return (cut, *found) if cut and found and Activations.fit(images, found[1]) else None
-
-
-def _frozen_parameters(model: nn.Module, count: int) -> list[nn.Parameter]:
-    parameters = dict(model.named_parameters(remove_duplicate=False))
-    return [parameters[name] for stage in list_stages(model)[: count + 1] for name in stage]
 
 
 def tuning_loop(

@@ -1,0 +1,94 @@
+"""The passes of a ladder's frozen model over the training images, and the activations that they leave behind."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from visgraft.config.schema import Config
+from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
+from visgraft.loading.cache import memory_budget
+from visgraft.models.pooling import Pooling
+from visgraft.models.stages import list_stages, stage_layers
+from visgraft.models.tail import Tail, find_tail
+from visgraft.tasks.tuning import frozen_for_last_blocks
+from visgraft.training.activations import Activations
+from visgraft.training.assemble import Loaders
+from visgraft.training.features import Features, gather_features, poolable_stages
+from visgraft.training.inputs import Inputs
+from visgraft.training.ladder.models import Built, Size
+
+
+@dataclass
+class Backbone:
+    """`sample` is the part of the training images that heads are fitted on."""
+
+    config: Config
+    inputs: Inputs
+    sample: Dataset
+    world: World
+    _caches: dict[Size, Activations] = field(default_factory=dict)
+
+    def close(self) -> None:
+        for cache in self._caches.values():
+            cache.close()
+
+    def cut(self, built: Built) -> int | None:
+        """The stage from whose cached input the last blocks of that model can train, if they can."""
+        found = self._tail(built)
+        return found[0] if found else None
+
+    def features(self, built: Built, watch: Callable[[int], Callable[[], None]] | None = None) -> Features:
+        """One pass, which also fills the cache. `watch` gets the number of batches, and gives what follows each."""
+        world, objective, head = self.world, built.objective, built.head(self.world.device)
+        loader = Loaders(self.config, self.inputs, world).in_order(self.sample, objective.framing, "off")
+        pools = not self.config.model.own_head and Pooling.from_options(objective.spec.options) is None
+        stages = poolable_stages(built.model.eval(), head, objective.framing.example(world.device)) if pools else ()
+        with ExitStack() as hooks:
+            if found := self._tail(built):
+                cache = self._caches[built.size] = Activations(len(self.sample), found[2], self._memory())
+                seen = hooks.enter_context(found[1].recording())
+            tick = watch and watch(len(loader))
+
+            def after_batch(indices: NDArray[np.intp]) -> None:
+                if found:
+                    cache.put(indices, seen, world)
+                if tick:
+                    tick()
+
+            return gather_features(built.model, head, objective, loader, world, stages, after_batch)
+
+    def activations(self, built: Built) -> Activations | None:
+        """For a model whose earlier stages never trained. A continued run makes them again from the same batches.
+
+        None if the data has outgrown the cache meanwhile.
+        """
+        if built.size not in self._caches and self._tail(built):
+            self.features(built)
+        return self._caches.get(built.size)
+
+    def _tail(self, built: Built) -> tuple[int, Tail, Tensor] | None:
+        """The first stage that trains, the tail from there and one input for it."""
+        config, model = self.config, built.model
+        is_due = "last_blocks" in (config.stages or ()) and len(self.sample) == len(self.inputs.train)
+        # The user's own ops must reach every stage. A norm that updates would learn from the tail's blank image.
+        if not is_due or config.augment or config.compile or config.model.batchnorm == "update":
+            return None
+        if (count := frozen_for_last_blocks(model)) is None:
+            return None
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        frozen = {parameters[name] for stage in list_stages(model)[: count + 1] for name in stage}
+        cut = next((at for at, stage in enumerate(stage_layers(model)) if frozen.isdisjoint(stage[0].parameters())), 0)
+        found = cut and find_tail(model, cut, built.objective.framing.example(self.world.device))
+        return (cut, *found) if found and Activations.fit(len(self.sample), found[1]) else None
+
+    def _memory(self) -> int:
+        """The bytes that the cache may take there. The settings for decoded images hold for it too."""
+        data = self.config.data
+        if data.cache in ("disk", "off"):
+            return 0
+        return memory_budget() if data.cache_gib is None else int(data.cache_gib * 2**30)
