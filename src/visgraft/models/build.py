@@ -21,6 +21,7 @@ from visgraft.models.head import head_names
 from visgraft.models.licenses import license_of, warn_of_license
 from visgraft.models.output_scale import OutputScale
 from visgraft.models.outputs import give_units
+from visgraft.models.pooling import OWN_HEAD, Pooling, without_pooling
 from visgraft.models.provider import Options, Size
 from visgraft.models.providers import PROVIDERS, construct, provider_of
 from visgraft.models.published import describe_published, published_preprocessing, task_of
@@ -84,7 +85,7 @@ def build_model(
     if out_indices is not None and not features_only:
         raise ModelError("out_indices chooses among feature maps. Pass features_only=True with it.")
     given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
-    blueprint = _resolve(name, weights, given, trust_code, load_options)
+    blueprint = _resolve(name, weights, given | (OWN_HEAD if features_only else {}), trust_code, load_options)
     module = construct(blueprint.name, blueprint.options)
     plan = _load(module, blueprint, own=weights is True, load_options=load_options)
     warn_of_license(blueprint.license, name if plan is None else plan.source)
@@ -232,7 +233,8 @@ def _resolve(
     reading = {"ema": load_options.get("ema", False), "checksum": load_options.pop("checksum", None)}
     blueprint = _describe(name, own_weights=weights is True, trust_code=trust_code)
     given = provider_of(blueprint.name).with_common_names(given)
-    blueprint = replace(blueprint, options=blueprint.options | given)
+    options = blueprint.options | given
+    blueprint = replace(blueprint, options=options if Pooling.from_options(options) else without_pooling(options))
     if weights is True:
         own = _open_own_weights(blueprint, reading)
         own = own and _with_shape(own, blueprint.preprocessing)

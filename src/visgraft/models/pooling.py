@@ -15,6 +15,8 @@ from visgraft.models.head import find_head
 from visgraft.models.stages import stage_layers
 
 OPTIONS = ("pooled_stages", "pooled_maxima", "pooled_width")
+# As an option, it takes the pooling out of a stored model.
+OWN_HEAD = {"pooled_stages": None}
 _DEPTHS = 4
 # Between a stage and the head. Several threads may run one model.
 _waiting = threading.local()
@@ -48,7 +50,9 @@ class Pooling:
         head, layers = find_head(model), stage_layers(model)
         if head is None:
             return
-        if not isinstance(head, nn.Linear) or not set(self.stages) <= set(range(len(layers))):
+        if not isinstance(head, nn.Linear) or self.stages != tuple(
+            at for at in range(len(layers)) if at in self.stages
+        ):
             raise ModelError(f"{type(model).__name__} has no linear head, or lacks the stages {list(self.stages)}.")
         head.in_features, head.weight = self.width, nn.Parameter(head.weight.new_zeros(head.out_features, self.width))
         for stage in self.stages:

@@ -15,6 +15,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.outputs import ScoresAlone
+from visgraft.models.pooling import OWN_HEAD
 from visgraft.models.trial import blaming_the_size, require_size
 from visgraft.tasks import tuning
 from visgraft.tasks.framing import Framing
@@ -53,6 +54,8 @@ class ScoreRecipe(Recipe):
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
         assert settings.model.name is not None and settings.task is not None
         options = {"reframe": partial(stored_input, settings), **options}
+        if settings.model.own_head:
+            options["options"] = settings.model.options | OWN_HEAD
         return graft_model(settings.model.name, num_classes=len(classes), task=settings.task, **options)
 
     def input_options(self, request: Request, train: Dataset) -> GraftOptions:

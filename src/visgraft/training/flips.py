@@ -1,5 +1,6 @@
 """Keeps a horizontal flip among the default ops only if the training images allow it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from visgraft.training.inputs import Inputs
 
 FLIP = {"name": "HorizontalFlip"}
 _FEWEST_IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 96, 5, 2000
-_THUMBNAIL = 16
+_THUMBNAIL, _THUMBNAILS_A_CLASS = 16, 24
 # In standard errors. It is low, since a flip that is wrongly left out costs little.
 _CLEAR = 2.5
 
@@ -41,32 +42,40 @@ def allows_a_flip(
     model: nn.Module, objective: Objective[Any], train: Dataset, world: World, workers: int | None
 ) -> bool:
     """`model` is on the device. All ranks get the same answer."""
-    count = min(max(_FEWEST_IMAGES, _IMAGES_A_CLASS * len(train.classes)), _MOST_IMAGES)
-    some = manageable_part(train, world.seed, count, covers=False)
-    loader = Loader(
-        some, objective.framing.pipeline(), 8 * world.size, shuffle=False, workers=workers, cache="off",
-        rank=world.rank, world_size=world.size,
-    )  # fmt: skip
     head = objective.head(model.eval(), objective.framing.example(world.device))
 
-    def views(images: Tensor) -> list[Tensor]:
-        """Features that were trained with flips hardly tell left from right, and pixels do."""
-        thumbnails = F.adaptive_avg_pool2d(images.float().cpu(), _THUMBNAIL).flatten(1)
-        return [thumbnails, *([head.run(images)[0].float().cpu().nan_to_num(0, 0, 0)] if head else [])]
+    def differs(view: Callable[[Tensor], Tensor], images_a_class: int) -> bool:
+        count = min(max(_FEWEST_IMAGES, images_a_class * len(train.classes)), _MOST_IMAGES)
+        some = manageable_part(train, world.seed, count, covers=False)
+        loader = Loader(
+            some, objective.framing.pipeline(), 8 * world.size, shuffle=False, workers=workers, cache="off",
+            rank=world.rank, world_size=world.size,
+        )  # fmt: skip
+        return _evidence(view, loader, world) >= _CLEAR
 
+    # Features that were trained with flips hardly tell left from right, and pixels do. They also cost far less.
+    if differs(_thumbnails, _THUMBNAILS_A_CLASS) or (head and differs(lambda x: head.run(x)[0], _IMAGES_A_CLASS)):
+        log.info("Left and right differ within these classes, so training does not flip the images.")
+        return False
+    return True
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(images.float().cpu(), _THUMBNAIL).flatten(1)
+
+
+def _evidence(view: Callable[[Tensor], Tensor], loader: Loader, world: World) -> float:
     own = []
     with world.autocast():
         for indices, batch in unpadded_batches(loader, world.device, "Testing a flip"):
-            pairs = zip(views(batch.images), views(batch.images.flip(-1)), strict=True)
-            own.append((indices, {str(number): torch.stack(pair, 1).numpy() for number, pair in enumerate(pairs)}))
+            pairs = torch.stack([view(batch.images), view(batch.images.flip(-1))], dim=1)
+            own.append((indices, {"pairs": pairs.float().cpu().nan_to_num(0, 0, 0).numpy()}))
     parts = [part for of_a_rank in world.gather(own) for part in of_a_rank]
 
-    def evidence() -> float:
-        found, truth = [torch.from_numpy(each) for each in in_dataset_order(parts).values()], truth_rows(some)
-        groups = groups_of([each[:, 0] for each in found], truth, world)
-        return max(handedness(each[:, 0], each[:, 1], torch.as_tensor(truth), groups) for each in found)
+    def measure() -> float:
+        plain, mirrored = torch.from_numpy(in_dataset_order(parts)["pairs"]).unbind(1)
+        truth = truth_rows(loader.dataset)
+        # Groups of images that face one way would leave only the pairs that disagree, and so hide the evidence.
+        return handedness(plain, mirrored, torch.as_tensor(truth), groups_of([plain + mirrored], truth, world))
 
-    if world.on_main(evidence) < _CLEAR:
-        return True
-    log.info("Left and right differ within these classes, so training does not flip the images.")
-    return False
+    return world.on_main(measure)

@@ -12,14 +12,14 @@ from visgraft.config.schema import Config
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.loading.cache import memory_budget
-from visgraft.models.pooling import Pooling
 from visgraft.models.stages import list_stages, stage_layers
 from visgraft.models.tail import Tail, find_tail
 from visgraft.tasks.tuning import frozen_for_last_blocks
 from visgraft.training.activations import Activations
 from visgraft.training.assemble import Loaders
-from visgraft.training.features import Features, gather_features, poolable_stages
+from visgraft.training.features import Features
 from visgraft.training.inputs import Inputs
+from visgraft.training.ladder.heads import run_backbone
 from visgraft.training.ladder.models import Built, Size
 
 
@@ -44,10 +44,8 @@ class Backbone:
 
     def features(self, built: Built, watch: Callable[[int], Callable[[], None]] | None = None) -> Features:
         """One pass, which also fills the cache. `watch` gets the number of batches, and gives what follows each."""
-        world, objective, head = self.world, built.objective, built.head(self.world.device)
-        loader = Loaders(self.config, self.inputs, world).in_order(self.sample, objective.framing, "off")
-        pools = not self.config.model.own_head and Pooling.from_options(objective.spec.options) is None
-        stages = poolable_stages(built.model.eval(), head, objective.framing.example(world.device)) if pools else ()
+        world = self.world
+        loader = Loaders(self.config, self.inputs, world).in_order(self.sample, built.objective.framing, "off")
         with ExitStack() as hooks:
             if found := self._tail(built):
                 cache = self._caches[built.size] = Activations(len(self.sample), found[2], self._memory())
@@ -60,7 +58,7 @@ class Backbone:
                 if tick:
                     tick()
 
-            return gather_features(built.model, head, objective, loader, world, stages, after_batch)
+            return run_backbone(built, loader, world, not self.config.model.own_head, after_batch)
 
     def activations(self, built: Built) -> Activations | None:
         """For a model whose earlier stages never trained. A continued run makes them again from the same batches.

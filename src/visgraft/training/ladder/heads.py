@@ -1,5 +1,6 @@
-"""The stages that train nothing: the best of the heads that can be fitted to the features of a frozen model."""
+"""The stages that train nothing: one pass of the frozen model, and the best of the heads that can be fitted to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,16 +8,30 @@ import torch
 
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
+from visgraft.loading.loader import Loader
 from visgraft.models.head import name_of
 from visgraft.models.pooling import Pooling
 from visgraft.tasks.evaluate import truth_rows
 from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.task import Metric
-from visgraft.training.features import POOLINGS, Features
+from visgraft.training.features import POOLINGS, Features, gather_features, poolable_stages
 from visgraft.training.head_fit import fit_head
-from visgraft.training.ladder.figures import Folds, is_better, measure, scored
+from visgraft.training.ladder.figures import Folds, Indices, is_better, measure, scored
 from visgraft.training.ladder.models import Built, Variant
 from visgraft.training.ladder.rules import Trial, shift_of
+
+# Among fewer images, a head wins by luck as often as by merit.
+_FEWEST_TO_CHOOSE = 40
+
+
+def run_backbone(
+    built: Built, loader: Loader, world: World, pools: bool, after_batch: Callable[[Indices], None] | None = None
+) -> Features:
+    """With `pools`, it also gives those of earlier stages, if the model's head could be widened to read them."""
+    head, example = built.head(world.device), built.objective.framing.example(world.device)
+    is_plain = Pooling.from_options(built.objective.spec.options) is None
+    stages = poolable_stages(built.model.eval(), head, example) if pools and is_plain else ()
+    return gather_features(built.model, head, built.objective, loader, world, stages, after_batch or (lambda _: None))
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,7 @@ class Heads:
         truth, objective, everything = truth_rows(self.sample), self.built.objective, np.arange(len(self.sample))
         chosen: tuple[Trial, FittedHead] | None = None
         own = None
-        for kind in POOLINGS if self.features.stages else POOLINGS[:1]:
+        for kind in POOLINGS if self.features.stages and len(self.sample) >= _FEWEST_TO_CHOOSE else POOLINGS[:1]:
             head = fit_head(objective, self.features.of_kind(kind), truth, groups, self.world)
             objective.load_state_dict(head.settled)
             found = scored(objective, head.left_out, self.sample)
