@@ -5,7 +5,7 @@ python benchmarks/kill_sweep.py [--kills 200] [--tasks classify detect] [--proce
 The kills are shared among one run for each task and process count. A run has random augmentation, EMA, accumulation
 and an unfreeze half way, and each restart has another worker count. A kill is SIGKILL, SIGTERM or SIGHUP, to all
 ranks or to one. It comes during the start, after new steps, during a save, or while the results are written.
-SIGTERM and SIGHUP must lose no step.
+SIGTERM and SIGHUP must lose no step. The task `ladder` is a classifier that is made to run and keep every stage.
 
 To be cheap, each process is a fork of this one, which has imported the libraries but has not run them. It gets the
 variables that torchrun would give it. The kernels are compiled once at the start, and once for each emptied cache.
@@ -56,6 +56,10 @@ TASKS = {
         RESNET | {"fit_head": True}, ["RandomResizedCrop", "HorizontalFlip", "RandAugment"],
         lambda bright: {"label": f"class{bright.sum() % 3}"},
     ),
+    "ladder": (
+        {"name": "test_resnet", "options": {"drop_rate": 0.1}, "batchnorm": "hold"}, None,
+        lambda bright: {"label": f"class{bright.sum() % 3}"},
+    ),
     "multilabel": (
         RESNET, ["RandomResizedCrop", "HorizontalFlip"],
         lambda bright: dict(zip(("red", "green", "blue"), bright, strict=True)),
@@ -95,6 +99,13 @@ def write_config(folder, task, epochs):
         "model": model | {"pretrained": False, "unfreeze": [{"epoch": epochs // 2}]},
         "optim": {"ema": 0.9, "accumulate": 2}, "checkpoint": {"every_steps": 3},
     }  # fmt: skip
+    if task == "ladder":
+        # Three stages without the held-out images, and a short one with them, take about as many steps.
+        config |= {"task": "classify", "image_size": 16, "epochs": -(-epochs * STEPS_AN_EPOCH // 12)}
+        config |= {
+            "stages": ["head", "last_blocks", "resolution", "all_layers"],
+            "model": model | {"pretrained": False},
+        }
     (path := folder / f"{task}.json").write_text(json.dumps(config))
     return path
 
@@ -107,6 +118,8 @@ def preload(tasks):
     names += ["transformers.models.detr.modeling_detr", "pycocotools.cocoeval", "scipy.optimize"] * ("detect" in tasks)
     for name in names:
         import_module(name)
+    climb = import_module("visgraft.training.ladder.climb")
+    climb.Standing.objection, climb.is_better = lambda *_: None, lambda *_: True
     numba.njit(lambda: 0)()
     gc.freeze()
 
@@ -142,8 +155,8 @@ class Job:
             rank.start()
 
     def steps(self):
-        with suppress(FileNotFoundError):
-            return (self.out / "metrics.jsonl").read_bytes().count(b"\n")
+        with suppress(FileNotFoundError, IndexError, ValueError):
+            return json.loads((self.out / "metrics.jsonl").read_bytes().split(b"\n")[-2])["step"]
         return 0
 
     def saved_step(self):
