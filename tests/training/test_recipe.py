@@ -125,9 +125,11 @@ def test_layer_decay_lowers_the_rate_stage_by_stage():
 
 
 @pytest.mark.parametrize(("weights", "share"), [("none", 0.1), ("null", 0.25), ("balanced", 0.5)])
-def test_class_weights_set_what_a_model_believes_of_a_rare_class(tmp_path, weights, share):
+def test_class_weights_set_what_a_model_believes_of_a_rare_class(tmp_path, monkeypatch, weights, share):
     """All images are alike, so the best that a head can do is to give each class its weighted share."""
-    pairs = [(np.zeros((16, 16, 3), np.uint8), int(index < 4)) for index in range(40)]
+    # As near-copies, a third of a class would be left out at once, which changes the shares.
+    monkeypatch.setattr("visgraft.training.fine_tune.groups_of", lambda _, truth, __: np.arange(len(truth)))
+    pairs = [(np.zeros((16, 16, 3), np.uint8), int(index < 20)) for index in range(200)]
     train(
         pairs,
         tmp_path,

@@ -123,7 +123,8 @@ def test_the_head_alone_is_fitted_before_the_first_step(photos, tmp_path, start)
 
 
 def test_the_best_model_is_kept_unless_the_last_is_asked_for(photos, tmp_path, start, caplog):
-    ruinous = [*start[1], "optim.lr=50", "optim.weight_decay=0.01"]
+    # Only a head that will be tuned is fitted to smoothed labels.
+    ruinous = [*start[1], "optim.lr=50", "optim.weight_decay=0.01", "optim.label_smoothing=0"]
     with pytest.raises(VisgraftError, match="diverged"):
         train(photos, tmp_path / "last", *ruinous, LAST)
     assert train(photos, tmp_path / "best", *ruinous).metrics["accuracy"] == 1.0

@@ -226,4 +226,4 @@ def figures_of(evaluation: Evaluation, metrics: Sequence[Metric], prefix: str, t
 def _exit(number: int | None, step: int, saved: bool) -> NoReturn:
     outcome = "is saved" if saved else "could not be saved"
     log.info("Stopped at step %d, which %s. Run the same command to continue.", step, outcome)
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + (number or signal.SIGTERM))
