@@ -18,6 +18,7 @@ from training_support import draw_photos
 from visgraft.core.pixel_rules import DEFAULT_RULES
 from visgraft.inference.images import GivenImages
 from visgraft.tasks.linear_head import FittedHead
+from visgraft.tasks.near_copies import near_copy_groups
 from visgraft.tasks.table import TASKS
 from visgraft.training import audit as auditing
 
@@ -76,6 +77,14 @@ def test_copies_do_not_vouch_for_each_other(audit, copies, noise):
     rows = audit("d")
     assert len(rows) == 35 + copies
     assert all("copy" in row["path"] and row["suggested"] == "red" for row in rows[:copies])
+
+
+def test_two_pairs_of_altered_copies_are_left_out_together():
+    features = torch.randn(60, 400, generator=torch.Generator().manual_seed(0))
+    features[:4] += 1.5 * features[59] + 1.5 * features[[57, 57, 58, 58]]
+    features, labels = features[:57], np.zeros(57, np.int64)
+    assert near_copy_groups(features, labels)[2] != 0
+    assert near_copy_groups(features, labels, wide=True)[:4].tolist() == [0] * 4
 
 
 def test_a_wrong_and_a_missing_tag_come_first(audit):

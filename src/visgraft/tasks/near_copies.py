@@ -14,11 +14,12 @@ _LARGEST_GROUP, _FEWEST_GROUPS = 64, 3
 _ROWS_AT_ONCE = 2048
 
 
-def near_copy_groups(features: Tensor, truth: NDArray[np.generic]) -> NDArray[np.int64]:
+def near_copy_groups(features: Tensor, truth: NDArray[np.generic], *, wide: bool = False) -> NDArray[np.int64]:
     """For each image, the lowest index of its group.
 
     An image joins its copies, and its nearest neighbour if the two have the same truth: frames of one object are
     seldom copies, but they are each other's nearest. That also joins some strangers, which makes figures a little low.
+    With `wide`, each group then joins its nearest in the same way, since altered copies may have made two.
     """
     count = len(features)
     if count < 2:
@@ -30,15 +31,24 @@ def near_copy_groups(features: Tensor, truth: NDArray[np.generic]) -> NDArray[np
     likeness, neighbours = _nearest(features)
     linked = likeness >= _COPY
     linked[:, 0] |= kinds[neighbours[:, 0]] == kinds
-    images, ranks = np.nonzero(linked)
-    order = np.argsort(-likeness[images, ranks], kind="stable")
-
     groups, members = np.arange(count), {index: [index] for index in range(count)}
-    for image, other in zip(images[order].tolist(), neighbours[images, ranks][order].tolist(), strict=True):
-        first, second = sorted((int(groups[image]), int(groups[other])))
-        if first != second and len(members[first]) + len(members[second]) <= min(limits[image], limits[other]):
-            groups[members[second]] = first
-            members[first] += members.pop(second)
+
+    def likest_first(links: NDArray[np.bool_]) -> NDArray[np.int64]:
+        images, ranks = np.nonzero(links)
+        return np.column_stack([images, neighbours[images, ranks]])[np.argsort(-likeness[images, ranks], kind="stable")]
+
+    def join(pairs: NDArray[np.int64]) -> None:
+        for image, other in pairs.tolist():
+            first, second = sorted((int(groups[image]), int(groups[other])))
+            if first != second and len(members[first]) + len(members[second]) <= min(limits[image], limits[other]):
+                groups[members[second]] = first
+                members[first] += members.pop(second)
+
+    join(likest_first(linked))
+    if wide:
+        pairs = likest_first(groups[neighbours] != groups[:, None])
+        pairs = pairs[np.sort(np.unique(groups[pairs[:, 0]], return_index=True)[1])]
+        join(pairs[kinds[pairs[:, 0]] == kinds[pairs[:, 1]]])
     return groups
 
 

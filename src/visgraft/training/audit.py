@@ -81,7 +81,7 @@ class Judge:
     def doubts(self, features: list[Tensor], truth: NDArray[np.generic]) -> Doubts:
         """Near-copies are left out together, or they would vouch for each other."""
         objective, world = self.built.objective, self.loaders.world
-        groups = groups_of(features, truth, world)
+        groups = groups_of(features, truth, world, wide=True)
         head = fit_head(objective, features, truth, groups, world)
         return self.auditor.doubts(head, truth, groups, objective.spec.classes)
 

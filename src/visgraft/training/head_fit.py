@@ -40,9 +40,9 @@ def fit_head(
     return replace(head, weight=weight, bias=bias, left_out=head.left_out.cpu())
 
 
-def groups_of(parts: Sequence[Tensor], truth: NDArray[Any], world: World) -> NDArray[np.int64]:
+def groups_of(parts: Sequence[Tensor], truth: NDArray[Any], world: World, *, wide: bool = False) -> NDArray[np.int64]:
     """Of near-copies, by those features."""
-    return near_copy_groups(_joined(parts, world)[0], truth)
+    return near_copy_groups(_joined(parts, world)[0], truth, wide=wide)
 
 
 def manageable_part(dataset: Dataset, seed: int, most: int = MOST_SAMPLES, *, covers: bool = True) -> Dataset:
