@@ -12,11 +12,15 @@ from visgraft.tasks.linear_head import FittedHead
 
 @dataclass(frozen=True)
 class Doubts:
-    """An entry an image: its label and the head's, as cells of a table, and a score that grows with the doubt."""
+    """An entry an image: its label and the head's, as cells of a table, and a score that grows with the doubt.
+
+    Of two heads for the same images, the one with the lower `loss` is the better judge.
+    """
 
     labels: Sequence[str | float]
     suggested: Sequence[str | float]
     scores: NDArray[np.float64]
+    loss: float = 0.0
 
 
 @dataclass(frozen=True)

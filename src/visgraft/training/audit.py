@@ -72,7 +72,7 @@ class Judge:
         return cls(Built(grafted.module, objective), Loaders(request.settings, inputs, world), auditor)
 
     def features(self, images: Dataset) -> list[Tensor]:
-        """The earlier stages cost no wrong label on photos, and find many more where the last one suits less."""
+        """The head's own input, then the means of earlier stages, if the model has any."""
         loaders = self.loaders
         loader = loaders.in_order(images, self.built.objective.framing, "off")
         features = run_backbone(self.built, loader, loaders.world, not loaders.config.model.own_head, None)
@@ -82,8 +82,10 @@ class Judge:
         """Near-copies are left out together, or they would vouch for each other."""
         objective, world = self.built.objective, self.loaders.world
         groups = groups_of(features, truth, world, wide=True)
-        head = fit_head(objective, features, truth, groups, world)
-        return self.auditor.doubts(head, truth, groups, objective.spec.classes)
+        # Earlier stages find many more wrong labels where the last suits the images less, but fewer among a few photos.
+        heads = (fit_head(objective, features[:count], truth, groups, world) for count in sorted({1, len(features)}))
+        judged = (self.auditor.doubts(head, truth, groups, objective.spec.classes) for head in heads)
+        return min(judged, key=lambda each: each.loss)
 
 
 def write_audit(

@@ -19,7 +19,8 @@ def _doubts(head: FittedHead, labels: NDArray[np.int64], groups: NDArray[np.int6
     # Else every class of one image would come first. A misspelt one still does, since another class claims it.
     claims = (highest - totals).double().exp().numpy()
     scores = np.where(in_one_group(groups, labels, len(names))[labels], np.minimum(scores, claims), scores)
-    return Doubts([names[at] for at in labels.tolist()], [names[at] for at in likeliest.tolist()], scores)
+    given, suggested = ([names[at] for at in each.tolist()] for each in (labels, likeliest))
+    return Doubts(given, suggested, scores, float((totals - own).mean()))
 
 
 AUDITOR = Auditor(_doubts, "The score is the probability that the image is not of its class.")

@@ -17,7 +17,8 @@ def _doubts(head: FittedHead, truth: NDArray[np.float32], groups: NDArray[np.int
     # Nothing speaks for or against a tag that no other image has.
     is_judged = ~in_one_group(groups[images], tags, len(names)) & truth.any(axis=0)
     probabilities = np.where(is_judged, head.left_out.double().sigmoid().numpy(), truth)
-    return Doubts(cells(truth > 0), cells(probabilities > 0.5), np.abs(probabilities - truth).max(axis=1))
+    errors = np.abs(probabilities - truth)
+    return Doubts(cells(truth > 0), cells(probabilities > 0.5), errors.max(axis=1), float(np.square(errors).mean()))
 
 
 AUDITOR = Auditor(_doubts, "The score is the probability that the image's most doubtful tag is wrong or missing.")

@@ -1,5 +1,6 @@
 """Which values look wrong."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,10 @@ def _doubts(head: FittedHead, values: NDArray[np.float64], groups: NDArray[np.in
     scale, predicted = OutputScale(**settled), head.left_out.double()
     errors = (scale.standardise(torch.tensor(values)) - predicted).abs().numpy()
     usual = np.median(errors, axis=0).clip(min=_LEAST_USUAL_ERROR)
-    return Doubts(cells(values, 15), cells(scale.restore(predicted).numpy(), 8), (errors / usual).max(axis=1))
+    estimates = scale.restore(predicted).numpy()
+    # Each head has a scale of its own, so they are compared in the user's units, each target alike.
+    loss = np.log(np.median(np.abs(estimates - values), axis=0).clip(min=math.ulp(0))).mean()
+    return Doubts(cells(values, 15), cells(estimates, 8), (errors / usual).max(axis=1), float(loss))
 
 
 AUDITOR = Auditor(_doubts, "The score is the error of the image's worst target, in that target's median errors.")
