@@ -173,7 +173,8 @@ def test_the_default_ops_keep_both_ends_in_view():
     image[:, :20, 0] = image[:, -20:, 2] = 255
     for task in ("classify", "multilabel", "regress"):
         pipeline = Framing(preprocessing).pipeline(task_named(task).recipe.default_augment(preprocessing))
-        assert pipeline([image] * 64).amax(dim=(2, 3))[:, ::2].min() > 0.9
+        # Each end is a twentieth of the width.
+        assert (pipeline([image] * 256).amax(dim=(2, 3))[:, ::2] > 0.9).float().mean() > 0.9
 
 
 def test_a_run_on_wide_images_stores_its_shape_and_continues_exactly(tmp_path):

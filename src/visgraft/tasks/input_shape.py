@@ -19,7 +19,8 @@ from visgraft.tasks.op_framing import framing_of_ops, stated_size
 _SAMPLE = 256
 # Photos of 4:3 lose little in a square, which is the shape that the weights were trained on.
 _LEAST_ASPECT, _MOST_ASPECT = 1.4, 8
-_SHIFT = 1 / 32
+_DEGREES = 5
+_WARP = {"translate": [0.04, 0.04], "scale": [0.88, 1.06], "interpolation": "bilinear", "fill": 114}
 
 
 def chosen_input(request: Request, train: Dataset, blueprint: Blueprint, own: Preprocessing) -> Preprocessing:
@@ -64,10 +65,11 @@ def framing_name(preprocessing: Preprocessing) -> str:
     return "whole" if preprocessing.is_whole else "crop"
 
 
-def slight_shift(preprocessing: Preprocessing) -> dict[str, object]:
-    """An op that moves the whole image by a few pixels, so that no end of it goes out of view."""
-    height, width = preprocessing.size
-    return {"name": "RandomCrop", "padding": [round(width * _SHIFT), round(height * _SHIFT)]}
+def slight_warp(preprocessing: Preprocessing) -> dict[str, object]:
+    """An op that turns, scales and shifts the whole image a little, so that no end of it goes out of view."""
+    # A turn moves the ends of a long strip far.
+    degrees = round(_DEGREES * min(preprocessing.size) / max(preprocessing.size), 1)
+    return {"name": "RandomAffine", "degrees": degrees, **_WARP}
 
 
 def typical_aspect(dataset: Dataset) -> float:

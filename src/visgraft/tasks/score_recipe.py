@@ -106,7 +106,7 @@ class ScoreRecipe(Recipe):
         is_long = epochs * steps_an_epoch >= _FEWEST_BOOSTED_STEPS
         is_boosted = frozen is not None and is_long and settings.optim.lr is None and not is_sgd(settings.optim)
         defaults["optim.lr"] = tuning.rate_for(settings.optim, graft.module, is_boosted=is_boosted)
-        return defaults | ({"optim.lr_scales": tuning.head_scales(graft.module)} if is_boosted else {})
+        return defaults | ({"optim.lr_scales": tuning.head_scales(graft.module, is_boosted=True)} if is_boosted else {})
 
 
 def _ladder(request: Request, graft: Graft) -> list[str] | None:

@@ -19,15 +19,15 @@ BATCH_SIZE = 32
 _STEP_OVER_WEIGHT = 0.003
 # The last stages alone can take longer steps, since no later layer depends on what they learnt before.
 _LAST_STAGES_BOOST = 3
-# The head must keep up with the features that change under it.
-_HEAD_RATE = 5.0
+# The head must keep up with the features that change under it. This is over the rate without that boost.
+_HEAD_RATE = 15.0
 # Adam's first steps move every weight at the full rate, whatever its gradient, and a short run cannot recover.
 _FEWEST_WARMUP_STEPS = 2
 # The steps that a stage aims at, and its fewest and most epochs. An accelerator takes a multiple of each.
-_BUDGETS = {"last_blocks": (110, 2, 6), "all_layers": (180, 2, 10)}
+_BUDGETS = {"last_blocks": (110, 2, 6), "all_layers": (140, 2, 10)}
 _ON_AN_ACCELERATOR = 3
 # Of the epochs and of the rate of the stage that the last one goes on from.
-_LAST_EPOCHS, _LAST_RATE = 0.25, 0.5
+_LAST_EPOCHS, _LAST_RATE = 0.5, 0.6
 
 
 def stage_settings(name: str, settings: Config, model: nn.Module, images: int, on_cpu: bool) -> dict[str, object]:
@@ -37,10 +37,11 @@ def stage_settings(name: str, settings: Config, model: nn.Module, images: int, o
     epochs = settings.epochs or epochs_for(math.ceil(images / batch_size), *budget)
     frozen = frozen_for_last_blocks(model) if name == "last_blocks" else None
     rate = settings.optim.lr or rate_for(settings.optim, model, is_boosted=frozen is not None)
-    scales = settings.optim.lr_scales or ({} if settings.optim.lr or is_sgd(settings.optim) else head_scales(model))
+    scales = {} if settings.optim.lr or is_sgd(settings.optim) else head_scales(model, is_boosted=frozen is not None)
     return {
         "batch_size": batch_size, "epochs": epochs, "model.freeze_stages": frozen, "optim.lr": rate,
-        "optim.lr_scales": scales, "optim.warmup": warmup_for(settings.optim, epochs * math.ceil(images / batch_size)),
+        "optim.lr_scales": settings.optim.lr_scales or scales,
+        "optim.warmup": warmup_for(settings.optim, epochs * math.ceil(images / batch_size)),
         "validate_every": 1 if settings.patience else epochs,
     }  # fmt: skip
 
@@ -96,8 +97,8 @@ def frozen_for_last_blocks(model: nn.Module) -> int | None:
     return stages_to_freeze(model, 1 / 4)
 
 
-def head_scales(model: nn.Module) -> dict[str, float]:
-    return dict.fromkeys(head_names(model), _HEAD_RATE)
+def head_scales(model: nn.Module, *, is_boosted: bool) -> dict[str, float]:
+    return dict.fromkeys(head_names(model), _HEAD_RATE / (_LAST_STAGES_BOOST if is_boosted else 1))
 
 
 def rate_for(optim: OptimSettings, model: nn.Module, *, is_boosted: bool) -> float:

@@ -5,7 +5,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.spec import Preprocessing
-from visgraft.tasks.input_shape import slight_shift
+from visgraft.tasks.input_shape import slight_warp
 from visgraft.tasks.score_recipe import ScoreRecipe
 
 # Past this ratio of the commonest class to the rarest, the rare ones need help.
@@ -18,7 +18,7 @@ class ClassifyRecipe(ScoreRecipe):
 
     def default_augment(self, preprocessing: Preprocessing) -> list[str | dict[str, object]]:
         if preprocessing.is_whole:
-            return [slight_shift(preprocessing), {"name": "HorizontalFlip"}]
+            return [slight_warp(preprocessing), {"name": "HorizontalFlip"}]
         return list(self.augment)
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:

@@ -241,8 +241,6 @@ class Ladder(Program):
         # A change of the data may have left no image to judge it by, or none when it was due.
         if loop.validation and loop.best.state:
             trial = self._judged(trial, objective, torch.from_numpy(loop.best.predictions["scores"]))
-            if trial.shift and variant.size == state.frozen.size:
-                state.start = variant
         if trial.is_kept:
             state.best, state.best_stage = variant, stage
         elif stage.name == "all_images":

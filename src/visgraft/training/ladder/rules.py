@@ -11,7 +11,7 @@ WORDS = {
     "last_blocks": "the last blocks",
     "resolution": "a higher resolution",
     "all_layers": "every layer",
-    "all_images": "the held-out images too",
+    "all_images": "with all images",
 }
 # The gain that a stage must promise on a CPU. An accelerator asks for a fraction of it.
 _PRICES = {"last_blocks": 0.01, "resolution": 0.03, "all_layers": 0.02}
