@@ -207,9 +207,23 @@ def test_changed_data_is_accepted_in_any_stage(job_for, saves, removed, tmp_path
             job.train(tmp_path / "run")
         write_table(table, header, rows[removed:])
         result = job.but("data.on_change=accept").train(tmp_path / "run")
-    assert [name for name, _ in climbed(tmp_path / "run")][:3] == ["head", "last_blocks", "all_layers"]
+    names = [name for name, _ in climbed(tmp_path / "run")]
+    assert (names.count("head"), [*dict.fromkeys(names)][:3]) == (2, ["head", "last_blocks", "all_layers"])
     assert result.metrics["count"] == 40 - removed // 4
     assert result.metrics["accuracy"] == visgraft.load(tmp_path / "run").evaluate(table)["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("saves", [1, 3, 5])
+def test_accepted_labels_reach_the_model(job_for, saves, tmp_path):
+    """The run stops in the first stage that tunes, in the second, and in the last."""
+    table = draw(tmp_path / "data", images=160, side=16)
+    header, rows = list(read_table(table)[0]), [list(row.values()) for row in read_table(table)]
+    job = job_for().but(*ONE_SIZE, data=table)
+    with steered(), crashing_after(saves) as crashed:
+        job.train(tmp_path / "run")
+    assert crashed
+    write_table(table, header, [[*row[:2], "gbr"["rgb".index(row[2])]] for row in rows])
+    assert job.but("data.on_change=accept").train(tmp_path / "run").metrics["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize("task", ["classify", "multilabel"])

@@ -33,7 +33,7 @@ from visgraft.training.ladder.heads import Heads
 from visgraft.training.ladder.models import Built, Models, Regraft, Variant, copied, other_size
 from visgraft.training.ladder.rules import WORDS, Standing, Trial, shift_of
 from visgraft.training.ladder.state import LadderState
-from visgraft.training.ladder.tuning import Stage, tuning_loop
+from visgraft.training.ladder.tuning import Stage, on_the_fold, tuning_loop
 from visgraft.training.loop import Loop, figures_of
 from visgraft.training.metrics_writer import MetricsWriter
 from visgraft.training.optimizers import build_optimizer
@@ -50,9 +50,8 @@ class Ladder(Program):
         self._metric = inputs.task.metric(config.select_by)
         self._sample = manageable_part(inputs.train, self._world.seed)
         spec = spec_of(grafted, inputs)
-        self._state = LadderState(
-            copied(grafted.module.state_dict()), [*config.stages[1:]], Variant(spec.to_metadata())
-        )
+        first, data = copied(grafted.module.state_dict()), inputs.fingerprints["train"]
+        self._state = LadderState(first, [*config.stages[1:]], Variant(spec.to_metadata()), data)
         self._untrained = Built(grafted.module, prepared(spec, grafted.module, config, inputs, self._world))
         self._backbone = Backbone(config, inputs, self._sample, self._world)
         self._budget = Budget(clock, self._state, len(self._sample))
@@ -69,7 +68,8 @@ class Ladder(Program):
         state = self._state
         step = run.resume(ladder=state)
         self._models = Models(self.config, self._inputs, self._world, state.first)
-        self._has_new_data = on_resume(step)
+        on_resume(step)
+        self._has_new_data = state.data != self._inputs.fingerprints["train"]
         if state.trials:
             log.info("Continuing from step %d, after %s.", step, WORDS[state.trials[-1].stage])
             self._clock.go_on_from(state.seconds.get("spent", 0.0))
@@ -80,6 +80,9 @@ class Ladder(Program):
 
     def _climb(self, run: Run, writer: MetricsWriter) -> None:
         state = self._state
+        if self._has_new_data:
+            with self._clock.paused():
+                self._measure_again()
         if not state.trials:
             self._fit_first_head(writer)
         elif state.stage and state.loop:
@@ -149,13 +152,38 @@ class Ladder(Program):
         if size and (size > state.frozen.size or world.device.type == "cpu"):
             state.other = self._models.at_size(size, self._regraft, built.objective.spec)
 
+    def _measure_again(self) -> None:
+        """On data that has changed: the head is fitted anew, and a tuned model must beat it again."""
+        state, world, train = self._state, self._world, self._inputs.train
+        assert state.folds and state.best
+        tuned, stage, built = state.best, state.best_stage, self._models.build(state.frozen)
+        heads = Heads(state.frozen, built, self._backbone.features(built), self._sample, state.folds, world)
+        trial, state.best = world.on_main(lambda: heads.best("head", state.step, self._metric))
+        state.start, state.best_stage = world.on_main(heads.to_tune), None
+        state.data = self._inputs.fingerprints["train"]
+        self._record(trial)
+        if stage and len(fold := Subset(train, state.folds.of(train)[1])):
+            built = self._models.build(tuned)
+            loader = Loaders(self.config, self._inputs, world).in_order(fold, built.objective.framing, "off")
+            scores = on_the_fold(built.objective, built.model, loader, fold, world).predictions["scores"]
+            trial = self._judged(
+                Trial(stage.name, tuned.size, tuned.step, False), built.objective, torch.tensor(scores)
+            )
+            if trial.is_kept:
+                state.best, state.best_stage = tuned, stage
+            self._record(trial)
+        # Nothing would judge that last stage, which goes on from a model that has now lost.
+        if state.stage and state.loop and state.stage.name == "all_images" and not state.best_stage:
+            state.step, state.stage, state.loop = state.stage.first_step + state.loop["done"], None, None
+
     def _raise_resolution(self, writer: MetricsWriter) -> None:
         state, world = self._state, self._world
         assert state.other and state.folds
         built = self._models.build(state.other)
         heads = Heads(state.other, built, self._backbone.features(built), self._sample, state.folds, world)
         trial, variant = world.on_main(lambda: heads.best("resolution", state.step, self._metric))
-        pays, best = is_better(trial.on_all or (), state.trials[0].on_all or ()), self._standing(True).best
+        first = [each for each in state.trials if each.stage == "head"][-1]
+        pays, best = is_better(trial.on_all or (), first.on_all or ()), self._standing(True).best
         # No tuned model has figures on all the images, and on the few held out it must hold its lead to stay.
         is_kept = pays and (best.on_all is not None or not is_better(best.on_fold or (), trial.on_fold or ()))
         del state.ahead[0]

@@ -66,7 +66,8 @@ class Folds:
         places = order[np.searchsorted(self.digests, digests, sorter=order).clip(max=len(order) - 1)]
         is_known = self.digests[places] == digests
         groups = np.where(is_known, self.groups[places], len(self.digests) + np.arange(len(dataset)))
-        return groups, is_known & self.is_held_out[places]
+        is_held_out = is_known & self.is_held_out[places]
+        return groups, is_held_out & ~is_held_out.all()
 
 
 def scored(objective: Objective[Any], scores: Tensor, dataset: Dataset) -> Arrays:

@@ -17,6 +17,7 @@ class LadderState:
 
     Attributes:
         first: The starting weights.
+        data: The fingerprint of the training data on which the best model was fitted and measured.
         ahead: The stages still to be considered, and `passed` why each that was not run was not.
         best: The model that the run would end with now, and `best_stage` the stage that tuned it, if one did.
         frozen: The first model at the size that the ladder has come to, and `other` that at its other size.
@@ -29,6 +30,7 @@ class LadderState:
     first: dict[str, Tensor]
     ahead: list[str]
     frozen: Variant
+    data: str
     step: int = 0
     trials: list[Trial] = field(default_factory=list)
     passed: dict[str, str] = field(default_factory=dict)

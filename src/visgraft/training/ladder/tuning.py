@@ -83,7 +83,7 @@ def tuning_loop(
     span.steps = config.epochs * len(batches)
 
     def evaluate() -> Evaluation:
-        return _on_the_fold(objective, judged[0], judged[1], fold, world)
+        return on_the_fold(objective, judged[0], judged[1], fold, world)
 
     validation = Validation(evaluate, None, inputs.task.metrics, metric, "held_out") if len(held) else None
     best = Best(metric if config.final_model == "best" else None)
@@ -91,7 +91,7 @@ def tuning_loop(
 
 
 @torch.no_grad()
-def _on_the_fold(
+def on_the_fold(
     objective: Objective[Any], module: nn.Module, batches: Batches, fold: Dataset, world: World
 ) -> Evaluation:
     """In the precision of training, as the features of the heads are. Its only prediction is `scores`."""
