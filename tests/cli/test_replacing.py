@@ -10,8 +10,9 @@ from detection_support import publish
 from PIL import Image
 from training_support import tiny
 
-from visgraft import VisgraftError, match_weights
+from visgraft import VisgraftError, match_weights, open_dataset
 from visgraft.data import pack_dataset, write_tsv
+from visgraft.inference.output import predictions_file
 
 PREDICT = "predict r d --trust-code --out "
 
@@ -90,8 +91,10 @@ def test_drawing_checks_every_picture_before_it_writes_one(visgraft):
     Path("drawn/0.boxes.jpg").unlink()
     before = everything()
     assert "your own work" in visgraft(*words, "drawn")[2]
-    assert "is an input" in visgraft(*words, "d/red")[2]
     assert everything() == before
+    assert visgraft(*words, "d/red")[0] == 0 and everything().keys() == before.keys()
+    assert visgraft(*words, "d/red/out")[0] == visgraft(*words, "d/red/out")[0] == 0
+    assert len(list(Path("d/red/out").iterdir())) == 6  # With the three in d/red, which is not this call's folder.
 
 
 @pytest.mark.parametrize("source", ["p", "p/data.yaml", "p/data.tsv", "link", "elsewhere.yaml"])
@@ -124,6 +127,34 @@ def test_remove_takes_only_tsv_files(visgraft, other):
 def test_remove_knows_a_tsv_file_of_another_name_by_its_index(visgraft):
     write_tsv([["a", "b"]], "rows.txt")
     assert visgraft("data", "remove", "rows.txt")[0] == 0 and not list(Path().glob("rows.*"))
+
+
+def test_remove_leaves_label_tables(visgraft):
+    Path("ids.tsv").write_text(f"17\tred\t{'3fa9' * 32}\n")
+    write_tsv([["path", "label"], ["d/red/0.png", "red"]], "indexed.tsv")
+    for name in ("labels.tsv", "ids.tsv", "indexed.tsv"):
+        assert "Use rm for label tables" in visgraft("data", "remove", name)[2] and Path(name).exists()
+    pack_dataset("d", "p")
+    for index in Path("p").glob("*.lineidx*"):
+        index.unlink()
+    assert visgraft("data", "remove", *Path("p").glob("*.tsv"))[0] == 0 and not list(Path("p").glob("*.tsv"))
+
+
+def test_a_join_replaces_only_its_own_indexes(visgraft):
+    words = ["data", "concat", "a.tsv", "--out", "all.tsv"]
+    Path("all.lineidx").write_text("my notes")
+    assert "your own work" in visgraft(*words)[2] and Path("all.lineidx").read_text() == "my notes"
+    assert visgraft(*words, "--overwrite")[0] == visgraft("data", "index", "all.tsv")[0] == visgraft(*words)[0] == 0
+    Path("all.tsv").unlink()
+    assert visgraft(*words)[0] == 0
+
+
+def test_predicted_values_in_the_data_folder_are_not_its_labels():
+    rows = "".join(f"red/{name},{number}.5\n" for number, name in enumerate(["0.png", "1.jpg"]))
+    Path("d/prices.csv").write_text("path,price\n" + rows)
+    with predictions_file("d/found.csv", overwrite=False).writing() as partial:
+        partial.write_text("path,price\n" + rows.replace(".5", ".25"))
+    assert open_dataset("d", task="regress").source.endswith("prices.csv")
 
 
 def test_an_edited_plan_is_kept():

@@ -6,10 +6,11 @@ import shutil
 import pytest
 from PIL import Image
 from pin_support import DETECTOR, FIXTURES
-from training_support import draw_photos, train
+from training_support import draw_photos, train, train_until
 
 import visgraft
 from visgraft.core.errors import DataError
+from visgraft.data import pack_dataset
 from visgraft.inference.held_out import evaluation_data
 
 
@@ -110,3 +111,45 @@ def test_a_detectors_moved_data_keeps_its_sides_when_an_image_is_dropped(tmp_pat
     document["annotations"] = [each for each in document["annotations"] if each["image_id"] != number]
     path.write_text(json.dumps(document))
     assert scored(run, path) == held and held
+    pack_dataset(path, tmp_path / "pack", max_side=8)
+    assert scored(run, tmp_path / "pack") == held
+
+
+def test_training_images_in_the_validation_data_are_counted_and_stay_only_there(tmp_path, caplog):
+    data, val = draw_photos(tmp_path / "data", 3), draw_photos(tmp_path / "val", 2, seed=1)
+    shutil.copy(data / "red/0.png", val / "red/twin.png")
+    run = train(data, tmp_path / "run", "epochs=1", val=val).folder
+    assert len(scored(run, val)) == len(scored(run, shutil.copytree(val, tmp_path / "moved"))) == 7
+    assert caplog.text.count("1 of the 7 validation images are training images too (red/twin.png)") == 3
+    shutil.copy(data / "red/0.png", (other := draw_photos(tmp_path / "other", 1, seed=2)) / "red/twin.png")
+    assert len(scored(run, other)) == 3
+    with pytest.raises(DataError, match="trained on all 9"):
+        scored(run, data)
+
+
+def test_a_shrunk_pack_is_known_and_another_with_the_same_names_is_not(copy, tmp_path):
+    run, data, held = copy
+    (data / "red/junk.jpg").unlink()
+    pack_dataset(data, tmp_path / "pack", max_side=12)
+    assert set(scored(run, tmp_path / "pack")) == held
+    assert set(scored(run, shutil.make_archive(tmp_path / "zipped", "zip", tmp_path / "pack"))) == held
+    pack_dataset(draw_photos(tmp_path / "other", 8, seed=5), tmp_path / "pack", max_side=12)
+    assert len(scored(run, tmp_path / "pack")) == 24
+    pack_dataset(data, tmp_path / "pack")
+    assert not list((tmp_path / "pack").glob("*.originals"))
+
+
+def test_a_run_from_a_runs_folder_knows_its_images_and_goes_on_without_it(copy, tmp_path, monkeypatch):
+    _, data, held = copy
+    monkeypatch.chdir(tmp_path)
+    words = draw_photos(tmp_path / "new", 7, seed=4), tmp_path / "next", "model.name=run", "model.pretrained=true"
+    train_until(2, *words, "checkpoint.every_steps=1", trust_code=True)
+    shutil.rmtree("run")
+    assert sound(scored(train(*words, trust_code=True).folder, data)) == held
+
+
+def test_a_damaged_list_is_said_aloud(copy, caplog):
+    run, data, _ = copy
+    (run / "images.npz").write_bytes(b"PK")
+    scored(run, data)
+    assert "images.npz is damaged" in caplog.text

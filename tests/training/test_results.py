@@ -150,3 +150,5 @@ def test_a_run_that_diverged_fails_each_time(photos, tmp_path):
         with pytest.raises(VisgraftError, match=r"diverged.*lower --lr"):
             train(photos, tmp_path, "optim.lr=10", "model.options.plain=true")
     assert not (tmp_path / "model.safetensors").exists()
+    with pytest.raises(VisgraftError, match=r"cannot use.*diverged at step"):
+        visgraft.load(tmp_path, device="cpu", trust_code=True)

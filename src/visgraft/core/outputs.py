@@ -46,7 +46,7 @@ class Output:
             # The work may have taken hours, with the earlier file open in an editor.
             require_replaceable([self.path], self._kind, overwrite=self._overwrite)
         with suppress(OSError, WriteError):  # Without a receipt, the next command asks for --overwrite.
-            _leave_receipt(self.path, self._kind)
+            leave_receipt(self.path, self._kind)
 
     def write_picture(self, picture: "Image", kind: str, **options: object) -> None:
         """Given a file, Pillow's JPEG encoder takes a short write on a full disk for a whole one."""
@@ -80,7 +80,7 @@ def require_replaceable(
             raise _refusal(path, "write-protected")
         if kind is None:
             raise _refusal(path, "perhaps the only copy")
-        if status.st_size and not (is_own(path) if is_own else _has_receipt(path, kind)):
+        if status.st_size and not (is_own(path) if is_own else has_receipt(path, kind)):
             raise _refusal(path, f"not as an earlier `{kind}` left it, so it may be your own work")
 
 
@@ -124,7 +124,7 @@ def _cached_receipt(path: Path) -> Path:
     return cache_folder("receipts") / blake2b(os.fsencode(path.resolve()), digest_size=16).hexdigest()
 
 
-def _leave_receipt(path: Path, kind: str) -> None:
+def leave_receipt(path: Path, kind: str) -> None:
     receipt = _receipt(path, kind)
     # An attribute stays with the file, for other machines and for containers whose cache starts empty.
     if sys.platform == "linux":
@@ -135,7 +135,8 @@ def _leave_receipt(path: Path, kind: str) -> None:
         partial.write_bytes(receipt)
 
 
-def _has_receipt(path: Path, kind: str) -> bool:
+def has_receipt(path: Path, kind: str) -> bool:
+    """Whether the file is just as a command of that `kind` left it."""
     with suppress(OSError):
         file = path.resolve()
         receipt = _receipt(file, kind)

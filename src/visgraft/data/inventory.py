@@ -14,6 +14,8 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
+from visgraft.core.console import log
+from visgraft.core.errors import first_few
 from visgraft.core.files import atomic_path
 from visgraft.core.rng import scramble, text_digests
 from visgraft.data.dataset import Dataset
@@ -32,7 +34,7 @@ Sides = NDArray[np.int8]
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """One split. `contents` are those of `Checked`, and `former` those of the images that have left it."""
+    """One split. `contents` are those of `Checked`, and `former` those of earlier images, and of earlier runs."""
 
     keys: Sequence[str]
     contents: Digests
@@ -41,11 +43,15 @@ class Listing:
 
     @classmethod
     def of(cls, checked: Checked, before: "Listing | None" = None) -> Self:
-        known = np.zeros(0, np.uint64) if before is None else np.append(before.contents, before.former)
+        known = np.zeros(0, np.uint64) if before is None else before.ever
         dataset = checked.dataset
         return cls(
             dataset.key_list(), checked.contents, _target_digests(dataset), np.setdiff1d(known, checked.contents)
         )
+
+    @property
+    def ever(self) -> Digests:
+        return np.append(self.contents, self.former)
 
     def differences(self, before: "Listing") -> dict[str, list[str]]:
         """The keys that are "changed", "added" and "missing"."""
@@ -100,7 +106,7 @@ class Inventory:
         """
         contents = np.append(train.contents, val.contents)
         sides = np.repeat(np.array([TRAIN, VAL], np.int8), [len(train.contents), len(val.contents)])
-        is_trained = np.isin(contents, np.append(self.train.contents, self.train.former))
+        is_trained = np.isin(contents, self.train.ever)
         only_trained = is_trained & ~np.isin(contents, self.val.contents)
         if not is_divided:
             sides[only_trained & (sides == VAL)] = NEITHER
@@ -114,8 +120,26 @@ class Inventory:
         return sides
 
     def was_only_validated(self, contents: Digests) -> NDArray[np.bool_]:
-        trained, validated = (np.append(each.contents, each.former) for each in (self.train, self.val))
-        return np.isin(contents, validated) & ~np.isin(contents, trained)
+        return np.isin(contents, self.val.ever) & ~np.isin(contents, self.train.ever)
+
+
+def read_aloud(folder: Path) -> Inventory | None:
+    """As `Inventory.read`, with a warning if the file is there but damaged."""
+    if (listed := Inventory.read(folder)) is None and (folder / FILE_NAME).exists():
+        log.warning(
+            "%s is damaged, so images that the run was trained on may pass for new ones. Restore it from a copy.",
+            folder / FILE_NAME,
+        )
+    return listed
+
+
+def warn_of_twins(val: Dataset, contents: Digests, trained: Digests) -> None:
+    """Name the images of `val`, whose `contents` these are, that were `trained` on."""
+    if len(twins := np.flatnonzero(np.isin(contents, trained) & (contents != 0))):
+        log.warning(
+            "%d of the %d validation images are training images too (%s), so the scores may be too good. "
+            "Keep each image, and its copies, on one side.", len(twins), len(val), first_few(val.key_list(twins)),
+        )  # fmt: skip
 
 
 def listed_fingerprints(folder: Path) -> Mapping[str, str] | None:

@@ -19,8 +19,9 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.division import divide
 from visgraft.data.formats.format import Splits, as_read_before
 from visgraft.data.formats.table import read_splits
-from visgraft.data.inventory import Inventory
+from visgraft.data.inventory import Inventory, read_aloud, warn_of_twins
 from visgraft.data.open import open_for_evaluation, part_for_evaluation
+from visgraft.data.pack.originals import with_originals
 from visgraft.data.passed import Digests
 from visgraft.data.screening import content_digests, fingerprint
 from visgraft.data.splits import split_name
@@ -48,15 +49,18 @@ def evaluation_data(
     open_plainly = partial(open_for_evaluation, data, spec.classes, task=spec.task, split=split, **columns)
     if run_folder is None or (record := read_record(run_folder)) is None:
         return open_plainly(), on_error or "raise"
-    listed, contents = Inventory.read(run_folder), partial(content_digests, workers=workers, world=world)
+    listed = read_aloud(run_folder)
+    contents = partial(_contents, listed=listed, workers=workers, world=world)
     options, settings = _as_the_run_read(record, columns), record.settings["data"]
-    fraction, is_in_place = options.pop("val_fraction"), _is_at_its_place(data, record)
+    fraction, is_in_place = options.pop("val_fraction"), _is_at(data, settings["path"])
     read = partial(read_splits, data, spec.task, spec.classes, **options)
     splits = read() if is_in_place else _if_a_copy(read, record, listed, contents)
     name = split and split_name(split)
     if splits is None:
         dataset = open_plainly()
-        return _untrained(dataset, listed, contents) if listed and name != "train" else dataset, on_error or "raise"
+        if listed and name != "train":
+            dataset = _untrained(dataset, listed, contents, is_own=_is_at(data, settings["val"]))
+        return dataset, on_error or "raise"
 
     part = partial(part_for_evaluation, classes=spec.classes, val_fraction=fraction, version=record.format_version)
     is_divided = not settings["val"] and ("val" not in splits or len(splits) == 1)
@@ -67,17 +71,30 @@ def evaluation_data(
         if split is None and is_in_place:
             _require_no_doubt(splits, dataset, record, contents, is_divided=is_divided)
     elif name == "train" and None in splits:
-        dataset = Subset(whole := part(splits, split=None), _was_trained(whole, listed, contents, by_name=is_divided))
+        dataset = part(splits, split=None)
+        trained = _was_trained(dataset, listed, contents(dataset), by_name=is_divided, keeps_twins=is_divided)
+        dataset = Subset(dataset, trained)
     elif name == "train":
         dataset = part(splits, split=split)
     else:
         whole = part({None: _first(splits)} if wants_held_out else splits, split=None if wants_held_out else split)
-        dataset = _untrained(whole, listed, contents, is_divided=wants_held_out)
+        is_own = _is_at(data, settings["val"]) if settings["val"] else wants_held_out or name in (None, "val")
+        dataset = _untrained(whole, listed, contents, is_own=is_own, is_divided=wants_held_out)
     return dataset, on_error or settings["on_error"]
 
 
-def _untrained(dataset: Dataset, listed: Inventory, contents: Contents, *, is_divided: bool = False) -> Dataset:
-    trained = _was_trained(dataset, listed, contents, by_name=is_divided)
+def _contents(dataset: Dataset, listed: Inventory | None, workers: int | None, world: World | None) -> Digests:
+    found = content_digests(dataset, workers, world)
+    return with_originals(dataset, found, np.append(listed.train.ever, listed.val.ever)) if listed else found
+
+
+def _untrained(
+    dataset: Dataset, listed: Inventory, contents: Contents, *, is_own: bool, is_divided: bool = False
+) -> Dataset:
+    """In data that `is_own`, the run's validation data, the twins of training images stay: the score is the run's."""
+    found = contents(dataset)
+    is_own = is_own or np.array_equal(np.sort(found[found != 0]), np.sort(listed.val.contents))
+    trained = _was_trained(dataset, listed, found, by_name=is_divided, keeps_twins=is_own)
     if trained.all():
         raise DataError(
             f"the run was trained on all {len(dataset)} of these images of {dataset.source}, so a score would say "
@@ -86,16 +103,19 @@ def _untrained(dataset: Dataset, listed: Inventory, contents: Contents, *, is_di
     if trained.any() and not is_divided:
         keys = first_few(dataset.key_list(np.flatnonzero(trained)))
         log.warning("leaving out the images that the run was trained on (%d): %s.", trained.sum(), keys)
-    return Subset(dataset, ~trained) if trained.any() else dataset
+    rest = Subset(dataset, ~trained) if trained.any() else dataset
+    warn_of_twins(rest, found[~trained], listed.train.ever)
+    return rest
 
 
-def _was_trained(dataset: Dataset, listed: Inventory, contents: Contents, *, by_name: bool) -> NDArray[np.bool_]:
+def _was_trained(
+    dataset: Dataset, listed: Inventory, found: Digests, *, by_name: bool, keeps_twins: bool
+) -> NDArray[np.bool_]:
     """Content counts under any name. `by_name`, so does an image that was edited since, or has other boxes."""
-    found, names = contents(dataset), text_digests(dataset.key_list())
+    names = text_digests(dataset.key_list())
     has_its_name = np.isin(names, text_digests(listed.train.keys)) & ~np.isin(names, text_digests(listed.val.keys))
-    is_trained = np.isin(found, np.append(listed.train.contents, listed.train.former))
-    # Where the run itself validated on a twin of a training image, that twin stays, so that the score is the run's.
-    return (is_trained & ~np.isin(found, listed.val.contents)) | (has_its_name & (is_trained | by_name))
+    is_trained = np.isin(found, listed.train.ever)
+    return (is_trained & ~(np.isin(found, listed.val.contents) & keeps_twins)) | (has_its_name & (is_trained | by_name))
 
 
 def _first(splits: Splits) -> Dataset:
@@ -103,9 +123,8 @@ def _first(splits: Splits) -> Dataset:
     return next(iter(splits.values()))
 
 
-def _is_at_its_place(data: Any, record: RunRecord) -> bool:
-    known = record.settings["data"]["path"]
-    return bool(known) and isinstance(data, str | Path) and realpath(expanded(data)) == realpath(known)
+def _is_at(data: Any, known: str | None) -> bool:
+    return known is not None and isinstance(data, str | Path) and realpath(expanded(data)) == realpath(known)
 
 
 def _if_a_copy(

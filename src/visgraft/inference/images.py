@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from visgraft.core.errors import DataError
 from visgraft.core.files import PathLike
+from visgraft.core.outputs import has_receipt
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.shards.format import images_at
@@ -44,6 +45,13 @@ class GivenImages(Dataset):
 
     def paths(self) -> Iterator[str]:
         return (item for item in self._items if isinstance(item, str))
+
+    def leave_out_drawings(self, folder: Path) -> None:
+        """The pictures that `predict` has drawn in `folder` are not inputs, unless there is nothing else."""
+        place = folder.resolve()
+        drawn = {path for path in self.paths() if Path(path).parent.resolve() == place}
+        drawn = {path for path in drawn if has_receipt(Path(path), "predict")}
+        self._items = [item for item in self._items if not (isinstance(item, str) and item in drawn)] or self._items
 
     def encoded(self, index: int) -> bytes:
         if isinstance(item := self._items[index], _Stored):

@@ -117,6 +117,8 @@ class Predictor:
         """
         columns = self._presenter.columns(self._options(top_k, threshold, draws=draw is not None))
         given = GivenImages(images, self.spec.pixel_rules)
+        if draw is not None:
+            given.leave_out_drawings(expanded(draw))
         output = predictions_file(out, overwrite, given.paths())
         save_pictures = None if draw is None else pictures_in(expanded(draw), self._presenter, given, overwrite)
         results = self.stream(given, top_k=top_k, threshold=threshold, **options)

@@ -13,6 +13,8 @@ from visgraft.runs.record import read_record
 from visgraft.runs.store import CheckpointStore, Whole
 
 MODEL_FILE = "model.safetensors"
+# It holds the message with which the run failed.
+DIVERGED = "diverged.txt"
 _NAME = ".model"
 
 
@@ -49,6 +51,8 @@ def model_so_far(folder: Path) -> SavedModel | None:
     """That of the newest whole checkpoint, or None if `folder` is no run. The run may be training meanwhile."""
     if read_record(folder) is None:
         return None
+    if (mark := folder / DIVERGED).is_file():
+        raise RunError(f"cannot use {folder}: {mark.read_text(encoding='utf-8', errors='replace').strip()}")
     store, advice = CheckpointStore(folder), "Repeat its train command to continue it"
     # A live run deletes its old checkpoints, perhaps just as one is read.
     for _ in range(3):

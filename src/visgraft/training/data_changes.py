@@ -41,12 +41,12 @@ class DataHistory:
     def has_changed(self) -> bool:
         return bool(self.accepted or self.pending)
 
-    def write(self, folder: Path, inputs: Inputs, step: int) -> None:
+    def write(self, folder: Path, inputs: Inputs, step: int, inherited: Listing | None = None) -> None:
         """Call it on rank 0, once the run stands at `step`. A kill between the two files is mended by the next call."""
         if self.pending:
             write_json(folder / FILE_NAME, [*self.accepted, {"step": step, **self.pending}])
         if listed_fingerprints(folder) != inputs.fingerprints:
-            _inventory(inputs, Inventory.read(folder) if self.has_changed else None).write(folder)
+            _inventory(inputs, Inventory.read(folder) if self.has_changed else None, inherited).write(folder)
 
 
 def reconcile(
@@ -137,9 +137,9 @@ def _with_sides(inputs: Inputs, sides: Sides | None) -> Inputs:
     return inputs if sides is None else replace(inputs, checked=regrouped(*inputs.checked, sides))
 
 
-def _inventory(inputs: Inputs, before: Inventory | None) -> Inventory:
+def _inventory(inputs: Inputs, before: Inventory | None, inherited: Listing | None = None) -> Inventory:
     train, val = inputs.checked
-    listings = Listing.of(train, before.train if before else None), Listing.of(val, before.val if before else None)
+    listings = Listing.of(train, before.train if before else inherited), Listing.of(val, before.val if before else None)
     return Inventory(inputs.fingerprints, inputs.train.classes, *listings)
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from visgraft.core.console import log
 from visgraft.core.errors import RunError
 from visgraft.core.figures import figure
+from visgraft.core.files import write_text
+from visgraft.runs.saved_model import DIVERGED
 from visgraft.training.reporting import read_curves
 
 # Times the first loss, or times 1 where that is less, as it is after a head was fitted.
@@ -37,5 +39,7 @@ def require_no_divergence(folder: Path, model_step: int) -> None:
     )
     fix = "Start again in a new --out with a lower --lr, or with --set optim.clip=1."
     if model_step >= onset or kept > _JUMP * scale:
-        raise RunError(f"{what} No model file was written. {fix}")
+        message = f"{what} No model file was written. {fix}"
+        write_text(folder / DIVERGED, message + "\n")
+        raise RunError(message)
     log.warning("%s The model is from before that. %s", what, fix)

@@ -11,7 +11,7 @@ from visgraft.core.files import remove_drafts, write_bytes, write_errors
 from visgraft.models.file import write_model
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.lock import FolderLock
-from visgraft.runs.saved_model import MODEL_FILE, SavedModel, read_saved_model
+from visgraft.runs.saved_model import DIVERGED, MODEL_FILE, SavedModel, read_saved_model
 from visgraft.runs.store import FINAL, CheckpointStore
 from visgraft.tasks.task import Metrics
 from visgraft.weights.read import open_checkpoint
@@ -21,7 +21,7 @@ _SUMMARY = "summary.json"
 # What a run writes before it has saved a step, but for the files that the next start replaces anyway.
 _OF_A_START = (
     "checkpoints/step-*", ".newest-checkpoint", "metrics.jsonl", "tensorboard/events.*", "provenance.json", "git.diff",
-    "git.restart-*.diff", "weight_plan.json", "images.npz", "data_changes.json",
+    "git.restart-*.diff", "weight_plan.json", "images.npz", "data_changes.json", DIVERGED,
 )  # fmt: skip
 
 

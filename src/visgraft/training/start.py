@@ -11,13 +11,16 @@ import torch
 from visgraft.config.request import Request, with_values
 from visgraft.config.schema import Config
 from visgraft.core.console import log, muted
-from visgraft.core.errors import WeightsError, first_few
+from visgraft.core.errors import ModelError, WeightsError, first_few
+from visgraft.core.files import expanded
 from visgraft.core.urls import is_url
+from visgraft.data.inventory import Listing, read_aloud
 from visgraft.models.build import Graft
-from visgraft.models.providers import construct
+from visgraft.models.providers import construct, provider_of
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.provenance import fingerprint_tensors
 from visgraft.runs.record import RunRecord
+from visgraft.runs.saved_model import MODEL_FILE
 from visgraft.tasks.task import GraftOptions
 from visgraft.training.assemble import graft
 from visgraft.training.inputs import Inputs
@@ -57,7 +60,7 @@ def same_model(
 ) -> tuple[Graft, dict[str, str]]:
     """For a run that goes on, with its fingerprints. If a checkpoint `is_saved`, the starting weights may be gone."""
     plan, model = _stored_plan(folder), request.settings.model
-    absent = _absent(model.weights) or (_absent(model.name) if Path(model.name or "").is_absolute() else None)
+    absent = _absent(model.weights) or (_absent(model.name) if _is_a_path(model.name, record) else None)
     grafted, fingerprints = None, {}
     if not (absent and is_saved):
         try:
@@ -73,6 +76,16 @@ def same_model(
         )
     # The licence on a model's card may have changed since, or be out of reach.
     return replace(grafted, license=record.license or grafted.license), fingerprints
+
+
+def inherited_images(config: Config) -> Listing | None:
+    """The training images of the run whose folder gives the starting weights, if one does."""
+    source = config.model.weights or (config.model.pretrained and config.model.name)
+    if not source or is_url(source) or is_hub_id(source):
+        return None
+    path = expanded(source)
+    listed = read_aloud(path.parent if path.name == MODEL_FILE else path)
+    return listed.train if listed else None
 
 
 def resized_model(config: Config, tensors: object, inputs: Inputs, trust_code: bool, size: tuple[int, int]) -> Graft:
@@ -136,6 +149,17 @@ def _without_weights(request: Request, inputs: Inputs, trust_code: bool, record:
             "that came with them. Put them back, or give their new place with --weights."
         )
     return grafted
+
+
+def _is_a_path(name: str | None, record: RunRecord) -> bool:
+    """A folder's bare name is stored as it was typed, while the record has the name of the model that it held."""
+    if not name or Path(name).is_absolute():
+        return bool(name)
+    try:
+        provider_of(name)
+    except ModelError:
+        return record.model is not None and record.model.get("model") != name
+    return False
 
 
 def _absent(source: str | None) -> str | None:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from visgraft.config.load import Source, save_config
@@ -21,6 +22,7 @@ from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.urls import without_secrets
 from visgraft.core.world import World, noting_failure, setup
+from visgraft.data.inventory import warn_of_twins
 from visgraft.data.watched import DataChangedError
 from visgraft.models.build import Graft
 from visgraft.models.file import write_model
@@ -47,6 +49,7 @@ from visgraft.training.start import (
     description,
     first_model,
     has_own_weights,
+    inherited_images,
     model_fingerprints,
     resized_model,
     same_model,
@@ -241,10 +244,16 @@ def _finish(
     """Train to the end. `found` is the record that the folder held at the start, and `new` the one to write."""
 
     def on_resume(step: int) -> bool:
-        world.on_main(lambda: history.write(folder, inputs, step))
+        world.on_main(lambda: history.write(folder, inputs, step, inherited))
         return history.has_changed
 
     _describe(program, grafted, inputs, world)
+    inherited, (train, val) = inherited_images(plan.settings), inputs.checked
+    if train.fingerprint == val.fingerprint:
+        log.warning("the validation data is the training data, so its figures say nothing about new images.")
+    else:
+        trained = np.append(train.contents, inherited.ever) if inherited else train.contents
+        warn_of_twins(val.dataset, val.contents, trained)
     with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
         world.on_main(lambda: _open_folder(folder, found, new, plan, grafted, world))
         outcome = program.finish(run, on_resume)
@@ -279,8 +288,6 @@ def _describe(program: Program, grafted: Graft, inputs: Inputs, world: World) ->
                 "model.unfreeze waits for %s to be done, but the run has %d, so %r stays frozen.",
                 counted(entry.epoch, "epoch"), program.config.epochs, entry.pattern,
             )  # fmt: skip
-    if inputs.fingerprints["train"] == inputs.fingerprints["val"]:
-        log.warning("the validation data is the training data, so its figures say nothing about new images.")
 
 
 def _open_folder(

@@ -68,7 +68,7 @@ FORMATS = [
 
     DataFormat(
         "tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits,
-        (".tsv", ".yaml", ".yml", ".lineidx", ".8b", ".txt", ".json"),
+        (".tsv", ".yaml", ".yml", ".lineidx", ".8b", ".originals", ".txt", ".json"),
     ),
     PARQUET,
     WEBDATASET,

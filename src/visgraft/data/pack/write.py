@@ -30,6 +30,8 @@ from visgraft.data.images.pixels import encode_png
 from visgraft.data.images.shrink import shrunk_unsettled
 from visgraft.data.pack.cells import IMAGE_CELLS, Objects, box_cell
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
+from visgraft.data.pack.originals import SUFFIX, write_originals
+from visgraft.data.screening import content_digest
 from visgraft.data.targets.boxes import upright_annotation
 from visgraft.data.threads import map_samples
 
@@ -98,6 +100,7 @@ class _SplitPacker:
         self._cell = IMAGE_CELLS.get(type(dataset.truth))
         self._version = self._cell.version if self._cell else 1
         self.extras = ExtrasPacker()
+        self._originals = np.zeros(len(dataset), np.uint64)
         self._has_own_samples = has_own_samples(dataset)
         described = self._has_own_samples or getattr(dataset, "captions", None) or dataset[0].text or dataset[0].extras
         labelled = dataset.truth is not None or described
@@ -119,12 +122,15 @@ class _SplitPacker:
     def file_names(self) -> list[str]:
         tables = [stem + _SUFFIXES[kind] for stem in self._shards for kind in self._kinds]
         indexes = [index for table in tables for index in index_paths(table)]
-        return list(dict.fromkeys([*tables, *indexes, *self._files.values(), f"{self.name}.yaml"]))
+        originals = [self.name + SUFFIX] if self._max_side else []
+        return list(dict.fromkeys([*tables, *indexes, *self._files.values(), *originals, f"{self.name}.yaml"]))
 
     def write(self, folder: Path) -> None:
         with closing(map_samples(self._pack, range(len(self.dataset)), f"packing {self.name}")) as samples:
             for stem, indices in self._shards.items():
                 self._write_shard(folder, stem, islice(samples, len(indices)))
+        if self._max_side:
+            write_originals(folder / (self.name + SUFFIX), self.dataset.key_list(), self._originals)
         if self._composite:
             for kind in self._kinds:
                 write_text(folder / self._files[kind], "".join(f"{stem}{_SUFFIXES[kind]}\n" for stem in self._shards))
@@ -167,6 +173,8 @@ class _SplitPacker:
                 f"cannot pack {location!r}: a TSV key cannot hold a tab, a line break, bytes that are not UTF-8, "
                 "or a space at either end. Rename the file."
             )
+        if self._max_side:
+            self._originals[index] = content_digest(dataset, index, encoded)
         stored, orientation = decode_stored(encoded, location, rules=dataset.pixel_rules)
         stored_size = (stored.shape[0], stored.shape[1])
         size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size

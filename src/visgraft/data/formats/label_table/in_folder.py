@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.core.outputs import has_receipt
 from visgraft.data.formats.delimited.cells import Cells
 from visgraft.data.formats.delimited.layout import EmptyTableError, MissingColumnError, find_layout, plain_name
 from visgraft.data.formats.delimited.names import is_plain_folder, named_splits, table_split, words
@@ -66,7 +67,9 @@ def table_of_each_split(folder: Path, options: DataOptions) -> tuple[dict[str | 
 
 
 def holds_predictions(file: Path, options: DataOptions) -> bool:
-    """Whether `predict` wrote a table of classes or tags."""
+    """Whether `predict` wrote a table. One of values looks like any labels, so only its receipt can tell."""
+    if has_receipt(file, "predict"):
+        return True
     with suppress(DataError):
         head = read_head(file, replace(options, label_column=None))
         has_tags = bool(predicted_tags(head, list(head.columns)))

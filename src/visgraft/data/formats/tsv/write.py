@@ -1,6 +1,7 @@
 """Writing, joining, indexing and deleting TSV files."""
 
 import os
+import re
 import reprlib
 from array import array
 from codecs import BOM_UTF8
@@ -15,7 +16,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import PathLike, atomic_path
-from visgraft.core.outputs import Output
+from visgraft.core.outputs import Output, leave_receipt, require_replaceable
 from visgraft.data.archives.archive import file_state
 from visgraft.data.formats.tsv.lineidx import Offsets, index_paths, open_tsv, read_at, scan_offsets
 from visgraft.data.formats.tsv.lineidx_check import (
@@ -26,8 +27,11 @@ from visgraft.data.formats.tsv.lineidx_check import (
     remember,
     write_indexes,
 )
+from visgraft.data.images.listing import IMAGE_SUFFIXES
 
 _COPY_BYTES = 2**24
+# A cell after the key that holds JSON objects, or an image: base64 that is too long for a word and is no hex digest.
+_PAYLOAD = re.compile(rb'\t(\[\s*[{\]]|\{\s*"|(?![0-9a-fA-F]+\b)[\w+/-]{80,}=*(\s|$))')
 
 
 def write_tsv(rows: Iterable[Iterable[object]], path: PathLike) -> int:
@@ -65,6 +69,10 @@ def concat_tsv(sources: Iterable[PathLike], path: PathLike, *, overwrite: bool =
     shards = list(_plan_join(paths))
     joined = Output(path, "data concat", inputs=paths, overwrite=overwrite)
     target = os.fspath(joined.path)
+    sides = [Path(index) for index in index_paths(target)]
+    # Any reader may have rebuilt the indexes of an earlier join.
+    foreign = [side for side in sides if not (joined.path.exists() and _begins_as_index(side))]
+    require_replaceable(foreign, "data concat", overwrite=overwrite)
     # Waiting for the disk takes several times as long as the copy. It is owed only when an older file is at stake.
     with _replacing(target, joined.writing(durable=joined.path.exists())) as (partial, indexes):
         with ThreadPoolExecutor(1) as pool, partial.open("wb") as output:
@@ -76,6 +84,9 @@ def concat_tsv(sources: Iterable[PathLike], path: PathLike, *, overwrite: bool =
                 output.write(shard.ending)
                 output.flush()
         count = indexing.result()
+    for side in sides:
+        with suppress(OSError, WriteError):
+            leave_receipt(side, "data concat")
     remember(target, Path(target).stat())
     return count
 
@@ -99,7 +110,10 @@ def remove_tsv(*paths: PathLike) -> None:
         if Path(group[-1]).is_dir() or not any(map(os.path.lexists, group)):
             raise DataError(f"cannot remove {group[-1]}: there is no such file. Nothing was removed.")
         if not _is_tsv(group[-1]):
-            raise DataError(f"cannot remove {group[-1]}: it is not a TSV file. Nothing was removed. Use rm for others.")
+            raise DataError(
+                f"cannot remove {group[-1]}: it is not a TSV file of images or their annotations. "
+                "Nothing was removed. Use rm for label tables and other files."
+            )
     for group in groups:
         forget(group[-1])
         for path in group:
@@ -110,14 +124,25 @@ def remove_tsv(*paths: PathLike) -> None:
 
 
 def _is_tsv(path: str) -> bool:
-    """Text with the name of one, or with a tab and an index that is its own."""
+    """Rows of images or JSON, a labelmap, or other rows with an index of their own that list no image files."""
     is_named = path.lower().endswith(".tsv")
     if not Path(path).exists():  # Only its indexes are left, or a link to nothing.
         return is_named
     with open_tsv(path) as file:
         start = read_at(file, 0, 2**12)
     is_indexed = any(map(os.path.exists, index_paths(path))) and not Path(path).with_suffix(".tsv").exists()
-    return b"\0" not in start and (is_named or (is_indexed and b"\t" in start))
+    if b"\0" in start or not (is_named or (is_indexed and b"\t" in start)):
+        return False
+    if not start or path.endswith((".labelmap.tsv", ".linelist.tsv")) or _PAYLOAD.search(start.partition(b"\n")[0]):
+        return True
+    cells = re.split(r'[\s,;"]', start.decode(errors="replace").lower())
+    return any(map(os.path.exists, index_paths(path))) and not any(cell.endswith(IMAGE_SUFFIXES) for cell in cells)
+
+
+def _begins_as_index(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(8).startswith((b"0\n", bytes(8)))
+    return False
 
 
 @contextmanager
