@@ -19,8 +19,8 @@ def train(out):
     """The starting weights are gone, as they may be."""
     pairs = [(np.roll(pixels(number % 9), number // 9, axis=number % 2), "abc"[number % 3]) for number in range(120)]
     settings = {
-        "stages": ["head", "last_blocks"], "epochs": 2, "image_size": 8, "seed": 0, "precision": "fp32", "device": "cpu",
-        "workers": 0, "checkpoint": {"every_steps": 2, "keep": 1},
+        "stages": ["head", "last_blocks"], "epochs": 2, "image_size": 8, "seed": 0, "precision": "fp32",
+        "device": "cpu", "workers": 0, "checkpoint": {"every_steps": 2, "keep": 1},
         "model": {"name": "test_vit", "options": OPTIONS, "weights": "ladder-start.safetensors", "check": False},
     }  # fmt: skip
     return visgraft.train(pairs, config=settings, out=out)
