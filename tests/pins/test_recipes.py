@@ -80,7 +80,7 @@ def test_settings(tmp_path, monkeypatch, pinned, name, device):
     # The release cropped and had one schedule, which are now choices.
     overrides += () if "detector" in name else ("framing=crop", "stages=null")
     # It also flipped any images, even ramps like these, which all rise to the right.
-    monkeypatch.setattr("visgraft.training.flips.without_harmful_flip", lambda ops, *_: list(ops))
+    monkeypatch.setattr("visgraft.training.flips.allows_a_flip", lambda *_: True)
     record = record_of(data, tmp_path, *overrides, seed=3, device="cpu", **arguments)
     settings = {}
     for key, usual in USUAL.items():

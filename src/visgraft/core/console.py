@@ -67,11 +67,12 @@ class _ConsoleHandler(logging.Handler):
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         # A program that has set up logging gets the record through its own handlers.
         if not logging.getLogger().handlers:
-            console.print(printable(prefix + record.getMessage()))
+            console.print(prefix + record.getMessage())
 
 
-def _hide_secrets(record: logging.LogRecord) -> bool:
-    if (hidden := hide_secrets(record.getMessage())) != record.getMessage():
+def _make_safe(record: logging.LogRecord) -> bool:
+    """For every handler, a program's own too."""
+    if (hidden := printable(hide_secrets(record.getMessage()))) != record.getMessage():
         record.msg, record.args = hidden, ()
     return True
 
@@ -81,12 +82,12 @@ def hiding_secrets_of(*libraries: str) -> Iterator[None]:
     """Hide the secrets of URLs in the logs of the imported modules whose names start so."""
     loggers = [logging.getLogger(name) for name in list(logging.root.manager.loggerDict) if name.startswith(libraries)]
     for logger in loggers:
-        logger.addFilter(_hide_secrets)
+        logger.addFilter(_make_safe)
     try:
         yield
     finally:
         for logger in loggers:
-            logger.removeFilter(_hide_secrets)
+            logger.removeFilter(_make_safe)
 
 
 @contextmanager
@@ -100,7 +101,7 @@ def muted() -> Iterator[None]:
         log.setLevel(level)
 
 
-log.addFilter(_hide_secrets)
+log.addFilter(_make_safe)
 log.addHandler(_ConsoleHandler())
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
