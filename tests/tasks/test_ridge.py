@@ -20,7 +20,7 @@ def test_fits_and_left_out_predictions_are_scikit_learns(monkeypatch, count, wid
     inputs, close = ours._inputs.double().numpy(), {"atol": 2e-3 if is_large else 1e-6}
 
     weight, bias = ours.solve(torch.tensor(targets), torch.tensor([0.1, 3.0]))
-    expected = Oracle([0.1, 3.0]).fit(inputs, targets).predict(inputs)
+    expected = Oracle(np.array([0.1, 3.0])).fit(inputs, targets).predict(inputs)
     np.testing.assert_allclose(features @ weight.T.numpy() + bias.numpy(), expected, **close)
 
     others = ~np.eye(count, dtype=bool)
