@@ -21,6 +21,8 @@ _WHERE_FEATURES_SUIT, _WHERE_THEY_DO_NOT, _BY_RESOLUTION, _BY_ALL_LAYERS = 1 / 1
 # Nothing tells how much of an error in the user's units could go.
 _HEADROOM_OF_AN_ERROR = 0.3
 _SMALLEST_FOLD = 16
+# Below this, one image is over two points, and a lead of one standard error is too often luck.
+_SMALL_FOLD = 50
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Standing:
         discount = _ON_AN_ACCELERATOR if self.is_accelerated else 1
         # About the standard error of a difference between two models on the held-out images.
         noise = 0.0 if stage == "resolution" else math.sqrt(self.headroom / 2 / self.fold_size)
+        noise *= 2 if self.fold_size < _SMALL_FOLD else 1
         promise, by_headroom = self._promise(stage)
         if promise >= discount * max(_PRICES[stage], noise):
             return None
@@ -98,7 +101,8 @@ class Standing:
             return min(self.headroom * _BY_ALL_LAYERS, shift), self.headroom * _BY_ALL_LAYERS <= shift
         # A head that is often wrong shows as much by itself.
         is_unsuited = shift > 0 or self.has_more_images or self.headroom > 2 * _WHERE_FEATURES_SUIT
-        return self.headroom * (_WHERE_THEY_DO_NOT if is_unsuited else _WHERE_FEATURES_SUIT), True
+        share = _WHERE_THEY_DO_NOT if is_unsuited else _WHERE_FEATURES_SUIT
+        return max(self.headroom * share, min(shift, self.headroom)), True
 
 
 def shift_of(new: Merits, own: Merits) -> float:
