@@ -1,4 +1,4 @@
-"""The share of a default run that goes on checkpoints, and resuming at step ten beside step one million.
+"""The share of a run of three epochs that goes on checkpoints, and resuming at step ten beside step one million.
 
 python benchmarks/checkpoints.py DATA [--model NAME]
 """
@@ -25,7 +25,7 @@ def share_of_a_run(options, scratch):
 
     visgraft.Run.save = timed_save
     started = time.perf_counter()
-    visgraft.train(options.data, options.model, out=scratch / "run")
+    visgraft.train(options.data, options.model, epochs=3, out=scratch / "run")
     whole = time.perf_counter() - started
     visgraft.Run.save = save
     print(f"{len(seconds)} checkpoints took {sum(seconds):.2f} s of {whole:.1f} s: {sum(seconds) / whole:.2%}")
