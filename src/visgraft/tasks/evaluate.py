@@ -33,7 +33,7 @@ def evaluate(
     own = [(indices, {name: values.cpu().numpy() for name, values in part.items()}) for indices, part in scored]
     if world is None:
         return objective.summarise(own, loader.dataset)
-    parts = [part for of_a_rank in world.gather(own) for part in of_a_rank]
+    parts = of_all_ranks(own, world)
     return world.on_main(lambda: objective.summarise(parts, loader.dataset))
 
 
@@ -58,6 +58,11 @@ def unpadded(batch: Batch, position: int) -> Batch:
     sample = batch.part(position, len(batch))
     height, width = sample.sizes[0].tolist()
     return replace(sample, images=sample.images[:, :, :height, :width].clone(), padding_mask=None)
+
+
+def of_all_ranks(own: Sequence[Part], world: World) -> list[Part]:
+    """Every rank gives its parts, and gets them all."""
+    return [part for of_a_rank in world.gather(own) for part in of_a_rank]
 
 
 def in_dataset_order(parts: Sequence[Part]) -> Arrays:

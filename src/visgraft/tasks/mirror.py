@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from visgraft.tasks.ridge import damped_spreads
+
 
 def handedness(features: Tensor, mirrored: Tensor, truth: Tensor, groups: NDArray[np.int64]) -> float:
     """The evidence that a flip takes images out of their class, in standard errors.
@@ -15,8 +17,7 @@ def handedness(features: Tensor, mirrored: Tensor, truth: Tensor, groups: NDArra
     model that already tells left from right. Near-copies agree anyway, so their pairs do not count.
     """
     both = torch.cat([features, mirrored]).double()
-    variances = both.var(dim=0)
-    changes = F.normalize((features - mirrored).double() / (variances + variances.mean() / 10 + 1e-24).sqrt(), dim=1)
+    changes = F.normalize((features - mirrored).double() / damped_spreads(both.var(dim=0)), dim=1)
     shared = truth[:, None] == truth if truth.ndim == 1 else truth.double() @ truth.double().T
     pairs = (changes @ changes.T * shared * torch.as_tensor(groups[:, None] != groups)).triu(1)
     return float(pairs.sum() / pairs.square().sum().sqrt().clamp(min=1e-12))

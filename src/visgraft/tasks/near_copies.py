@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from visgraft.tasks.ridge import damped_spreads
+
 _NEIGHBOURS = 8
 # The cosine of centred features from which two images are copies, whatever their labels.
 _COPY = 0.9
@@ -53,8 +55,8 @@ def near_copy_groups(features: Tensor, truth: NDArray[np.generic], *, wide: bool
 
 
 def _nearest(features: Tensor) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    variances = features.float().var(dim=0)
-    scaled = (features.float() - features.float().mean(dim=0)) / (variances + variances.mean() / 10 + 1e-24).sqrt()
+    features = features.float()
+    scaled = (features - features.mean(dim=0)) / damped_spreads(features.var(dim=0))
     directions, found = F.normalize(scaled, dim=1), []
     for start in range(0, len(directions), _ROWS_AT_ONCE):
         cosines = directions[start : start + _ROWS_AT_ONCE] @ directions.T

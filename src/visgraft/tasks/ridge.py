@@ -25,8 +25,7 @@ class Ridge:
         self.has_intercept = has_intercept
         self._centre = features.mean(dim=0) * has_intercept
         variances = (features - self._centre).square().mean(dim=0)
-        # Features are brought to one scale, but those that hardly ever change are not blown up into noise.
-        spreads = (variances + variances.mean() / 10).sqrt().clamp(min=1e-12)
+        spreads = damped_spreads(variances)
         self._spreads = spreads * (variances / spreads.square()).sum().sqrt().clamp(min=1)
         self._inputs = inputs = (features - self._centre) / self._spreads
         if len(inputs) <= inputs.shape[1]:
@@ -72,6 +71,11 @@ class Ridge:
         leverages = (vectors * shares) @ vectors.mT + self.has_intercept / len(self._vectors)
         identity = torch.eye(members.shape[1], dtype=vectors.dtype, device=vectors.device)
         return torch.linalg.inv(identity * (1 + 100 * torch.finfo(vectors.dtype).eps) - leverages)
+
+
+def damped_spreads(variances: Tensor) -> Tensor:
+    """What brings features to one scale, without blowing those that hardly ever change up into noise."""
+    return (variances + variances.mean() / 10).sqrt().clamp(min=1e-12)
 
 
 def _members_by_size(groups: NDArray[np.int64]) -> list[NDArray[np.intp]]:

@@ -19,7 +19,7 @@ from visgraft.models.folding import folded
 from visgraft.models.head import find_head
 from visgraft.models.pooling import Pooling, pooled, spaced_stages
 from visgraft.models.stages import stage_layers
-from visgraft.tasks.evaluate import in_dataset_order
+from visgraft.tasks.evaluate import in_dataset_order, of_all_ranks
 from visgraft.tasks.linear_head import LinearHead
 from visgraft.tasks.task import Objective, Part
 
@@ -76,7 +76,7 @@ def gather_features(
                 own.append((indices, {str(number): part.float().cpu().numpy() for number, part in enumerate(parts)}))
             after_batch(indices)
             advance()
-    joined = in_dataset_order([part for of_a_rank in world.gather(own) for part in of_a_rank])
+    joined = in_dataset_order(of_all_ranks(own, world))
     if not all(np.isfinite(part).all() for part in joined.values()):
         raise RunError(
             f"the starting weights give features that are not finite in {world.precision}. "

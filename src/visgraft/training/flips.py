@@ -13,7 +13,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft
-from visgraft.tasks.evaluate import in_dataset_order, truth_rows, unpadded_batches
+from visgraft.tasks.evaluate import in_dataset_order, of_all_ranks, truth_rows, unpadded_batches
 from visgraft.tasks.mirror import handedness
 from visgraft.tasks.task import Objective
 from visgraft.training.assemble import prepared, spec_of
@@ -70,7 +70,7 @@ def _evidence(view: Callable[[Tensor], Tensor], loader: Loader, world: World) ->
         for indices, batch in unpadded_batches(loader, world.device, "Testing a flip"):
             pairs = torch.stack([view(batch.images), view(batch.images.flip(-1))], dim=1)
             own.append((indices, {"pairs": pairs.float().cpu().nan_to_num(0, 0, 0).numpy()}))
-    parts = [part for of_a_rank in world.gather(own) for part in of_a_rank]
+    parts = of_all_ranks(own, world)
 
     def measure() -> float:
         plain, mirrored = torch.from_numpy(in_dataset_order(parts)["pairs"]).unbind(1)

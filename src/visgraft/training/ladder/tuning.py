@@ -17,7 +17,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.views import Subset
 from visgraft.models.tail import Tail, takes_fewer_tokens
-from visgraft.tasks.evaluate import in_dataset_order, truth_rows
+from visgraft.tasks.evaluate import in_dataset_order, of_all_ranks, truth_rows
 from visgraft.tasks.task import Evaluation, Metric, Objective
 from visgraft.training.activations import ActivationLoader, Activations
 from visgraft.training.assemble import Loaders
@@ -103,6 +103,6 @@ def on_the_fold(
                 scores = objective.outputs(module, batch.to(world.device, non_blocking=True))
                 own.append((indices, {"scores": scores.cpu().numpy()}))
             advance()
-    predictions = in_dataset_order([part for of_a_rank in world.gather(own) for part in of_a_rank])
+    predictions = in_dataset_order(of_all_ranks(own, world))
     found = scored(objective, torch.from_numpy(predictions["scores"]), fold)
     return replace(objective.summarise([(np.arange(len(fold)), found)], fold), predictions=predictions, notes=())
