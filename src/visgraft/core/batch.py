@@ -31,6 +31,8 @@ class Batch:
         positive_map: float32 (boxes of all images, tokens): 1 where a token of the caption names the box.
         positive_map_eval: The same, with a row for each entry of the targets' `tokens_positive_eval`.
         answers: The targets' fields whose names contain "answer", each stacked to (count, ...).
+        class_maps: int64 (count, height, width): each pixel's class, or -1 where it is unlabelled or padding.
+        features: What a frozen backbone gave for the images, where training keeps that: one tensor for each map.
     """
 
     images: torch.Tensor
@@ -42,6 +44,8 @@ class Batch:
     positive_map: torch.Tensor | None = None
     positive_map_eval: torch.Tensor | None = None
     answers: dict[str, Any] = field(default_factory=dict)
+    class_maps: torch.Tensor | None = None
+    features: list[torch.Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -53,6 +57,8 @@ class Batch:
         def cut(name: str, value: Any) -> Any:
             if name == "answers":
                 return {key: stacked[first:stop] for key, stacked in value.items()}
+            if name == "features":
+                return [each[first:stop] for each in value]
             if name in _JOINED_ROWS:
                 rows = [len(target.get(_JOINED_ROWS[name], ())) for target in self.targets or ()]
                 return value[sum(rows[:first]) : sum(rows[:stop])]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from visgraft.core.errors import DataError
 
 Pixels = NDArray[np.uint8]
+UNLABELLED = -1
 
 # The names in a target that an extra cannot take.
 TARGET_FIELDS = ("boxes", "labels", "masks", "text", "spans", "index", "original_size")
@@ -35,6 +36,7 @@ class Sample:
         box_extras: Further fields with one entry a box, which go when their box goes.
         tags: Indices into the dataset's `classes`, ascending, where an image may have any number of them.
         values: A number for each of the dataset's `classes`, which then name its target columns.
+        class_map: int16 (height, width): each pixel's index into the dataset's `classes`, or -1 where it is unlabelled.
     """
 
     key: str
@@ -49,6 +51,7 @@ class Sample:
     box_extras: dict[str, Any] = field(default_factory=dict)
     tags: list[int] | None = None
     values: list[float] | None = None
+    class_map: NDArray[np.int16] | None = None
 
     def keep_boxes(self, indices: ArrayLike) -> "Sample":
         """The sample with only the boxes at `indices`, or where a boolean mask is True, and what belongs to them."""

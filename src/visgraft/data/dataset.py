@@ -81,6 +81,10 @@ class Dataset(Images):
         """The sample's boxes, read without decoding its image, or None when the dataset has no boxes."""
         return self.truth.annotation(index) if isinstance(self.truth, Boxes) else None
 
+    def class_map(self, index: int) -> NDArray[np.int16] | None:
+        """The sample's map at its image's size, or None when the dataset has no maps."""
+        return self[index].class_map
+
     def sample(self, index: int, image: Pixels) -> Sample:
         """The sample around pixels that are already decoded: those of `image(index)`, at their full size."""
         sample = Sample(self.key(index), image)
