@@ -16,6 +16,7 @@ from visgraft.data.images.images import Images
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.images.survey import Survey
 from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.targets import Targets
 
@@ -39,7 +40,7 @@ class Dataset(Images):
 
     @property
     def task(self) -> str:
-        """What the targets serve: "classify", "multilabel", "regress" or "detect". Empty without targets."""
+        """What the targets serve: "classify", "multilabel", "regress", "detect" or "segment". Else empty."""
         return "" if self.truth is None else self.truth.task
 
     @property
@@ -82,8 +83,8 @@ class Dataset(Images):
         return self.truth.annotation(index) if isinstance(self.truth, Boxes) else None
 
     def class_map(self, index: int) -> NDArray[np.int16] | None:
-        """The sample's map at its image's size, or None when the dataset has no maps."""
-        return self[index].class_map
+        """The sample's map at its image's size, read without decoding the image, or None without maps."""
+        return self.truth.class_map(index) if isinstance(self.truth, ClassMaps) else None
 
     def sample(self, index: int, image: Pixels) -> Sample:
         """The sample around pixels that are already decoded: those of `image(index)`, at their full size."""
@@ -140,6 +141,8 @@ class Paired(Dataset):
     def paths(self) -> Iterator[str]:
         yield self.source
         yield from self.images.paths()
+        if self.truth is not None:
+            yield from self.truth.paths()
 
     def original(self, index: int) -> object:
         return self.images.original(index)

@@ -1,5 +1,7 @@
 """A checked dataset that refuses to give an image which has changed since the check."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 import numpy as np
@@ -8,6 +10,7 @@ from visgraft.core.errors import DataError
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
 from visgraft.data.screening import Checked, content_digest
+from visgraft.data.targets.class_maps import ClassMap, ClassMaps
 from visgraft.data.views import _Wrapper
 
 
@@ -15,6 +18,15 @@ class DataChangedError(DataError):
     """An image is not as it was when the run checked it. `is_shared` once every rank has learnt of it."""
 
     is_shared = False
+
+
+@contextmanager
+def _as_change() -> Iterator[None]:
+    """What passed the check can only fail now because it has changed."""
+    try:
+        yield
+    except DataError as error:
+        raise DataChangedError(str(error)) from error
 
 
 class Watched(_Wrapper):
@@ -25,21 +37,26 @@ class Watched(_Wrapper):
         self._stamps, self._contents = checked.stamps.copy(), checked.contents
 
     def stamp(self, index: int) -> int | None:
-        try:
+        with _as_change():
             return self.dataset.stamp(index)
-        except DataError as error:
-            raise DataChangedError(str(error)) from error
 
     def original(self, index: int) -> object:
         if not self._stamps[index]:  # A user's own dataset may vary on purpose.
             return self.dataset.original(index)
-        try:
+        with _as_change():
             encoded = self.dataset.encoded(index)
-        except DataError as error:
-            raise DataChangedError(str(error)) from error
-        if content_digest(self.dataset, index, encoded) != int(self._contents[index]):
+            content = content_digest(self.dataset, index, encoded)
+        if content != int(self._contents[index]):
             self._refuse(index)
         return encoded
+
+    def class_map(self, index: int) -> ClassMap | None:
+        with _as_change() if self._stamps[index] else nullcontext():
+            return self.dataset.class_map(index)
+
+    def sample(self, index: int, image: Pixels) -> Sample:
+        with _as_change() if self._stamps[index] and self.task == ClassMaps.task else nullcontext():
+            return self.dataset.sample(index, image)
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         return Dataset.image(self, index, min_side) if self._stamps[index] else self.dataset.image(index, min_side)

@@ -1,7 +1,7 @@
 """What every kind of target offers to the loader, the held-out split, the fingerprint and the checks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import ClassVar, Self
 
@@ -105,6 +105,10 @@ class Targets(ABC):
     def as_task(self, task: str) -> "Targets | None":
         """These targets as another task takes them, or None if it cannot."""
         return None
+
+    def paths(self) -> Iterator[str]:
+        """The files that hold the targets, where each image has one of its own."""
+        return iter(())
 
     def notes(self, images: Images) -> list[str]:
         """What the samples leave out or change of the targets as they were written."""
