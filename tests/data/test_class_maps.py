@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from visgraft.data import open_dataset
 from visgraft.data.dataset import Paired
+from visgraft.data.open import open_dataset
 from visgraft.data.targets.class_maps import ClassMaps, MapSource
 from visgraft.data.views import Joined, Prefixed, Relabelled, Subset
 
