@@ -20,7 +20,7 @@ from visgraft.augment.ops.color import SingleChannel
 from visgraft.augment.params import Params, Pass, Scaling
 from visgraft.core.batch import Batch
 from visgraft.core.errors import PipelineError
-from visgraft.core.padding import padded_size, padding_mask, target_of
+from visgraft.core.padding import padded_maps, padded_size, padding_mask, target_of
 from visgraft.core.sample import Sample
 
 Size = tuple[int, int]
@@ -99,7 +99,7 @@ class Engine:
         multiple: int,
         pinned: bool = False,
     ) -> Batch:
-        """Images of any sizes at the top left of one tensor, with their boxes, masks and captions following them."""
+        """Images of any sizes at the top left of one tensor, with their targets following them."""
         images = [sample.image for sample in samples]
         params = self.draw(images, seed, epoch, indices)
         require_no_mixes(params)
@@ -108,14 +108,15 @@ class Engine:
         out = self.allocate(len(images), images[0].shape[2], size, CPU, pinned)
         self.render(images, params.passes, params.scaling, out)
         render = choose_backend(self.backend, CPU)
-        targets = []
-        for position, (sample, (height, width)) in enumerate(zip(samples, sizes, strict=True)):
+        for position, (height, width) in enumerate(sizes):
             out[position, :, height:] = out[position, :, :height, width:] = 0
-            targets.append(target_of(follow(sample, params.passes, position, render)) | {"index": indices[position]})
+        moved = [follow(sample, params.passes, position, render) for position, sample in enumerate(samples)]
+        targets = [target_of(sample) | {"index": index} for sample, index in zip(moved, indices, strict=True)]
+        keys = [sample.key for sample in samples]
         labels: list[Any] = [sample.label for sample in samples]
         return Batch(
-            self.laid_out(out), None if None in labels else torch.tensor(labels), [sample.key for sample in samples],
-            torch.tensor(sizes), targets, padding_mask(sizes, size),
+            self.laid_out(out), None if None in labels else torch.tensor(labels), keys, torch.tensor(sizes), targets,
+            padding_mask(sizes, size), class_maps=padded_maps([sample.class_map for sample in moved], keys, size),
         )  # fmt: skip
 
     def for_bytes(self) -> "Engine":

@@ -1,4 +1,4 @@
-"""Moves a sample's boxes, masks and caption as its pixels were moved."""
+"""Moves a sample's boxes, masks, class map and caption as its pixels were moved."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ import torch
 
 from visgraft.augment.backends import Render
 from visgraft.augment.captions import swap_left_right
+from visgraft.augment.follow_maps import moved_map
 from visgraft.augment.params import COLUMNS, LENGTH, OFFSET, SCALED, SIZE, START, Floats, Pass, Scaling
 from visgraft.augment.steps import BILINEAR, FILL, MATRIX, Filter, Step
 from visgraft.core.errors import DataError
@@ -22,6 +23,8 @@ def follow(sample: Sample, passes: Sequence[Pass], position: int, render: Render
     own = [one_pass.select(slice(position, position + 1)) for one_pass in passes]
     if sum(bool(one_pass.flips[0, COLUMNS]) for one_pass in own) % 2:
         sample = swap_left_right(sample)
+    if sample.class_map is not None:
+        sample = replace(sample, class_map=moved_map(sample.class_map, sample.image.shape[:2], passes, position))
     if sample.boxes is None:
         return sample
     corners = np.asarray(sample.boxes, np.float64).reshape(box_count(sample), 2, 2)

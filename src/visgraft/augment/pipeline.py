@@ -24,6 +24,7 @@ from visgraft.core.batch import Batch
 from visgraft.core.checks import one_of, whole_number
 from visgraft.core.errors import PipelineError
 from visgraft.core.files import PathLike
+from visgraft.core.padding import with_checked_map
 from visgraft.core.sample import Sample
 
 _LAYOUTS = ("nchw", "nhwc", "channels_last")
@@ -90,13 +91,14 @@ class Pipeline:
     def batch(
         self, samples: Sequence[Any], seed: int = 0, *, epoch: int = 0, indices: Indices = None, pad_multiple: int = 1
     ) -> Batch:
-        """Augment Samples or images of any sizes on the CPU into a padded `Batch`. Boxes, masks and captions follow."""
+        """Augment Samples or images of any sizes on the CPU into a padded `Batch`. Their targets follow the pixels."""
         given = [each if isinstance(each, Sample) else Sample(str(at), each) for at, each in enumerate(samples)]
         images = checked_images([sample.image for sample in given])
         if not isinstance(images[0], np.ndarray):
             raise PipelineError(f"padded batches are made on the CPU, but the images are on {images[0].device}.")
+        given = [replace(sample, image=np.asarray(image)) for sample, image in zip(given, images, strict=True)]
         return self._engine.padded_batch(
-            [replace(sample, image=np.asarray(image)) for sample, image in zip(given, images, strict=True)],
+            [with_checked_map(sample, sample.image.shape[:2]) for sample in given],
             seed,
             epoch,
             _checked_key(seed, epoch, indices, len(given)),

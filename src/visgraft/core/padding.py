@@ -13,7 +13,7 @@ from PIL import Image
 from visgraft.core.batch import Batch
 from visgraft.core.checks import whole_number
 from visgraft.core.errors import ConfigError, DataError
-from visgraft.core.sample import TARGET_FIELDS, Sample, box_count
+from visgraft.core.sample import TARGET_FIELDS, UNLABELLED, Sample, box_count
 
 
 def pad_images(images: Iterable[torch.Tensor], multiple: int = 1) -> Batch:
@@ -37,7 +37,14 @@ def collate(items: Sequence[Any], multiple: int = 1) -> Batch:
     batch = _pad([_planes(image, key) for (image, _, _), key in zip(parts, keys, strict=True)], keys, multiple)
     labels = _all_or_none([label for _, label, _ in parts], keys, "a label")
     targets = _all_or_none([target for _, _, target in parts], keys, "a target")
-    return replace(batch, labels=None if labels is None else stack_values(labels, "label", keys), targets=targets)
+    maps = [
+        with_checked_map(item, size).class_map if isinstance(item, Sample) else None
+        for item, size in zip(items, batch.sizes.tolist(), strict=True)
+    ]
+    return replace(
+        batch, labels=None if labels is None else stack_values(labels, "label", keys), targets=targets,
+        class_maps=padded_maps(maps, keys, batch.images.shape[2:]),
+    )  # fmt: skip
 
 
 def resize_masks(masks: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
@@ -71,6 +78,29 @@ def target_of(sample: Sample) -> dict[str, Any]:
             raise DataError(f"the sample {sample.key} has an extra called {name!r}, which is taken. Rename it.")
         target[name] = _tensor(value) if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else value
     return target
+
+
+def with_checked_map(sample: Sample, size: Sequence[int]) -> Sample:
+    """The sample with its class map, if it has one, as an array of signed numbers. `size` is that of its image."""
+    if sample.class_map is None:
+        return sample
+    class_map = np.asarray(sample.class_map)
+    if class_map.shape != tuple(size) or class_map.dtype.kind not in "biu":
+        raise DataError(
+            f"the class map of {sample.key} holds {class_map.dtype} in the shape {class_map.shape}, and its image is "
+            f"{tuple(size)}. Give a whole number for each pixel: its class, or {UNLABELLED} where it is unlabelled."
+        )
+    return replace(sample, class_map=class_map if class_map.dtype.kind == "i" else class_map.astype(np.int64))
+
+
+def padded_maps(maps: list[np.ndarray | None], keys: list[str], size: Sequence[int]) -> torch.Tensor | None:
+    """int64 (count, *size), with each class map at the top left and the rest unlabelled. None if there are none."""
+    if (given := _all_or_none(maps, keys, "a class map")) is None:
+        return None
+    padded = np.full((len(given), *size), UNLABELLED, np.int64)
+    for position, class_map in enumerate(given):
+        padded[position, : class_map.shape[0], : class_map.shape[1]] = class_map
+    return torch.from_numpy(padded)
 
 
 def padded_size(sizes: Iterable[Sequence[int]], multiple: int) -> tuple[int, int]:

@@ -83,8 +83,9 @@ class Loader:
         self.device = pick_device(device)
         self._workers = default_workers() if workers is None else whole_number("workers", workers, 0)
 
-        has_boxes = len(self.dataset) > 0 and self.dataset.annotation(0) is not None
-        is_padded = whole_number("pad_multiple", pad_multiple, 1) > 1 or pad or has_boxes
+        truth = self.dataset.truth
+        targets_move = len(self.dataset) > 0 and truth is not None and truth.rows([0]) is None
+        is_padded = whole_number("pad_multiple", pad_multiple, 1) > 1 or pad or targets_move
         if is_padded:
             require_no_mixes(pipeline._engine.outline())
         # The detectors of the first release saw every pixel, and its stopped runs must go on as they began.

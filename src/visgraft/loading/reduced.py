@@ -1,4 +1,4 @@
-"""Samples whose photos were decoded at a reduced size, with their boxes brought to that size."""
+"""Samples whose photos were decoded at a reduced size, with their boxes brought to that size. Class maps stay whole."""
 
 from dataclasses import replace
 

@@ -10,6 +10,7 @@ from visgraft.core.console import log
 from visgraft.core.errors import DataError, WriteError
 from visgraft.core.files import cache_folder
 from visgraft.core.machine import processes_on_this_machine
+from visgraft.core.padding import with_checked_map
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.header import Size
@@ -49,10 +50,11 @@ class PixelSource:
     def sample(self, index: int) -> tuple[Sample, Size]:
         """The sample around those pixels, and the (height, width) of its whole photo."""
         if self._dataset.is_stored(index):
-            return self._samples.around(index, self.image(index))
-        # A user's dataset may give other pixels and boxes with each reading.
-        sample = self._dataset[index]
-        return sample, (sample.image.shape[0], sample.image.shape[1])
+            sample, size = self._samples.around(index, self.image(index))
+        else:  # A user's dataset may give other pixels and boxes with each reading.
+            sample = self._dataset[index]
+            size = (sample.image.shape[0], sample.image.shape[1])
+        return with_checked_map(sample, size), size
 
     def _open_cache(self, mode: str) -> PixelCache | None:
         needed = self._estimate_bytes() if mode == "auto" else 0
