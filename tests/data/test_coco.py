@@ -46,7 +46,7 @@ def test_the_public_sample_agrees_with_pycocotools(shared_data):
             truth.cats[e["category_id"]]["name"] for e in expected
         ]
         assert list(zip(found.crowd, found.areas, strict=True)) == [(e["iscrowd"], e["area"]) for e in expected]
-    assert "5 crowd boxes" in dataset.notes[-1]
+    assert "5 crowd boxes" in dataset.notes[-2]
 
 
 def test_the_public_grounding_sample_opens_without_images(shared_data):
@@ -171,7 +171,7 @@ def test_a_large_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeyp
     expected, parses, parse = opened(), [], coco_format._read_json
     monkeypatch.setenv("VISGRAFT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("visgraft.data.formats.coco.parsed._KEPT_FROM_BYTES", 0)
-    monkeypatch.setattr(coco_format, "_read_json", lambda file: parses.append(file) or parse(file))
+    monkeypatch.setattr(coco_format, "_read_json", lambda *given: parses.append(given) or parse(*given))
     assert opened() == opened() == expected and len(parses) == 1
     (kept,) = (tmp_path / "cache/annotations").iterdir()
     kept.write_bytes(kept.read_bytes().replace(b".png", b".pnG"))

@@ -34,6 +34,7 @@ from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.images.survey import Survey
 from visgraft.data.splits import SPLITS
 from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
@@ -44,6 +45,7 @@ def _seeing(test: Callable[[Path, DataOptions], object], phrase: str) -> Callabl
 
 
 _CLASSES, _BOXES = (ClassLabels.task, Tags.task), (Boxes.task,)
+_OUTLINES = (Boxes.task, ClassMaps.task)
 # Every format is asked. Of two readings that give the same samples, the earlier is taken.
 FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits, tasks=_CLASSES),
@@ -57,14 +59,14 @@ FORMATS = [
     ),
 
     DataFormat(
-        "coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",), _BOXES,
+        "coco", "a COCO .json", _seeing(is_coco, "COCO annotations"), open_coco_splits, (".json",), _OUTLINES,
         search=search_coco,
     ),
     DataFormat(
         "voc", "a Pascal VOC folder", _seeing(is_voc, "VOC annotations"), open_voc_splits, (".xml", ".txt"), _BOXES,
         search=search_voc,
     ),
-    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, YOLO_SUFFIXES, _BOXES),
+    DataFormat("yolo", "a YOLO folder or YAML file", is_yolo, open_yolo_splits, YOLO_SUFFIXES, _OUTLINES),
 
     DataFormat(
         "tsv", "a TSV dataset (.tsv or .yaml)", _seeing(is_tsv_dataset, "a TSV dataset"), open_tsv_splits,

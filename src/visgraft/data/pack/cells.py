@@ -1,11 +1,15 @@
 """Each kind of target as the label cell of a pack."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from visgraft.core.sample import UNLABELLED
 from visgraft.data.formats.tsv.labels import VALUES_KEY, VERIFIED_KEY
 from visgraft.data.images.header import Size
 from visgraft.data.targets.annotation import Annotation
+from visgraft.data.targets.class_maps import ClassMap
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
@@ -38,6 +42,11 @@ IMAGE_CELLS: dict[type, Cell] = {
     Tags: Cell(_tag_objects, 2),
     Values: Cell(_value_objects, 2),
 }
+
+
+def listed_classes(class_map: ClassMap, stated: Sequence[int]) -> list[int]:
+    """The classes for a map's label. Those that its source has `stated` stay, so that the same images are held out."""
+    return sorted({*np.unique(class_map).tolist(), *stated} - {UNLABELLED})
 
 
 def box_cell(annotation: Annotation, size: Size, classes: list[str]) -> object:

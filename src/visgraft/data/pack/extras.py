@@ -33,7 +33,9 @@ class ExtrasPacker:
         if self._left_out:
             names = first_few(sorted(self._left_out), 20)
             log.warning(
-                "the pack of %s leaves out %s: it holds no masks, and only extras that JSON can.", source, names
+                "the pack of %s leaves out %s: it holds no masks of single objects, and only extras that JSON can.",
+                source,
+                names,
             )
 
     def _plain(self, fields: Mapping[str, Any]) -> dict[str, Any]:

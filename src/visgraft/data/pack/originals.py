@@ -1,4 +1,4 @@
-"""What the images of a shrunk pack were before, by their keys, so that a run knows those that it was trained on.
+"""What the images of a pack were before they were shrunk or their masks were packed, so that a run knows its own.
 
 Keys alone would not do: unrelated data has a 1.jpg too. The file has two little-endian uint64 for each sample, the
 digests of its key and of its original content.

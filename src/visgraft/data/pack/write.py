@@ -23,16 +23,18 @@ from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.formats.tsv.layout import FORMAT_KEY, PIXELS_KEY, TASK_KEY
 from visgraft.data.formats.tsv.lineidx import index_paths
+from visgraft.data.formats.tsv.maps import MAP_KEY, cell_digest, map_cell
 from visgraft.data.formats.tsv.pack_folder import replacing_pack
 from visgraft.data.formats.tsv.write import write_tsv
 from visgraft.data.images.decode import decode_stored, turn_upright
 from visgraft.data.images.pixels import encode_png
 from visgraft.data.images.shrink import shrunk_unsettled
-from visgraft.data.pack.cells import IMAGE_CELLS, Objects, box_cell
+from visgraft.data.pack.cells import IMAGE_CELLS, Objects, box_cell, listed_classes
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
 from visgraft.data.pack.originals import SUFFIX, write_originals
 from visgraft.data.screening import content_digest
 from visgraft.data.targets.boxes import upright_annotation
+from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.threads import map_samples
 
 _NAME_WITHOUT_SPLIT = "data"
@@ -58,7 +60,7 @@ def pack_dataset(
         data: Anything that `open_dataset` takes.
         out: The folder. An earlier pack in it is replaced; other files are left alone.
         shards: Spread each split over this many files, or over one a sample if it has fewer.
-        max_side: Shrink images with a longer side, and their boxes. All others keep their bytes.
+        max_side: Shrink images with a longer side, and their boxes or masks. All others keep their bytes.
         quality: The JPEG quality of the images that are shrunk.
         task: As for `open_dataset`. The pack remembers it.
         overwrite: Also replace files that no pack wrote, that were changed since, or that `data` is read from.
@@ -86,7 +88,7 @@ def pack_dataset(
 @dataclass(frozen=True)
 class _Packed:
     key: str
-    base64: bytes
+    base64: tuple[bytes, ...]  # The image, after its map if it has one.
     label: str
     size: str
 
@@ -95,11 +97,13 @@ class _SplitPacker:
     def __init__(self, name: str, dataset: Dataset, shards: int, max_side: int | None, quality: int) -> None:
         self.name, self.dataset, self._max_side, self._quality = name, dataset, max_side, quality
         self._has_boxes = dataset.annotation(0) is not None
-        if dataset.truth is not None and not self._has_boxes and type(dataset.truth) not in IMAGE_CELLS:
+        self._maps = dataset.truth if isinstance(dataset.truth, ClassMaps) else None
+        if not (dataset.truth is None or self._has_boxes or self._maps or type(dataset.truth) in IMAGE_CELLS):
             raise DataError(f"cannot pack {dataset.source}: a pack cannot hold the targets of the task {dataset.task}.")
         self._cell = IMAGE_CELLS.get(type(dataset.truth))
-        self._version = self._cell.version if self._cell else 1
+        self._version = self._cell.version if self._cell else 2 if self._maps else 1
         self.extras = ExtrasPacker()
+        self._keeps_originals = bool(max_side or self._maps)
         self._originals = np.zeros(len(dataset), np.uint64)
         self._has_own_samples = has_own_samples(dataset)
         described = self._has_own_samples or getattr(dataset, "captions", None) or dataset[0].text or dataset[0].extras
@@ -122,14 +126,14 @@ class _SplitPacker:
     def file_names(self) -> list[str]:
         tables = [stem + _SUFFIXES[kind] for stem in self._shards for kind in self._kinds]
         indexes = [index for table in tables for index in index_paths(table)]
-        originals = [self.name + SUFFIX] if self._max_side else []
+        originals = [self.name + SUFFIX] if self._keeps_originals else []
         return list(dict.fromkeys([*tables, *indexes, *self._files.values(), *originals, f"{self.name}.yaml"]))
 
     def write(self, folder: Path) -> None:
         with closing(map_samples(self._pack, range(len(self.dataset)), f"packing {self.name}")) as samples:
             for stem, indices in self._shards.items():
                 self._write_shard(folder, stem, islice(samples, len(indices)))
-        if self._max_side:
+        if self._keeps_originals:
             write_originals(folder / (self.name + SUFFIX), self.dataset.key_list(), self._originals)
         if self._composite:
             for kind in self._kinds:
@@ -152,10 +156,10 @@ class _SplitPacker:
     def _write_shard(self, folder: Path, stem: str, samples: Iterator[_Packed]) -> None:
         small: list[_Packed] = []
 
-        def image_rows() -> Iterator[tuple[str, bytes]]:
+        def image_rows() -> Iterator[tuple[str | bytes, ...]]:
             for sample in samples:
-                small.append(replace(sample, base64=b""))
-                yield sample.key, sample.base64
+                small.append(replace(sample, base64=()))
+                yield sample.key, *sample.base64
 
         write_tsv(image_rows(), folder / (stem + _SUFFIXES["img"]))
         write_tsv(((sample.key, sample.size) for sample in small), folder / (stem + _SUFFIXES["hw"]))
@@ -173,7 +177,7 @@ class _SplitPacker:
                 f"cannot pack {location!r}: a TSV key cannot hold a tab, a line break, bytes that are not UTF-8, "
                 "or a space at either end. Rename the file."
             )
-        if self._max_side:
+        if self._keeps_originals:
             self._originals[index] = content_digest(dataset, index, encoded)
         stored, orientation = decode_stored(encoded, location, rules=dataset.pixel_rules)
         stored_size = (stored.shape[0], stored.shape[1])
@@ -199,14 +203,20 @@ class _SplitPacker:
                     boxes, boxes=(boxes.boxes * scale).astype(np.float32), areas=boxes.areas * scale[:2].prod()
                 )
             size = (height, width)
-        label = self._image_label(index, sample) if boxes is None else box_cell(boxes, size, dataset.classes)
+        cells, objects = [pybase64.b64encode(encoded)], self._cell.objects(dataset.truth, index) if self._cell else []
+        if self._maps and sample and sample.class_map is not None:
+            listed = listed_classes(sample.class_map, () if own else self._maps.shown(index))
+            cells.insert(0, map_cell(sample.class_map, listed, size))
+            objects = [{"class": dataset.classes[number]} for number in listed]
+            further[MAP_KEY] = cell_digest(cells[0])
+        label = _with_caption(objects, sample) if boxes is None else box_cell(boxes, size, dataset.classes)
         if further:
             label = (label if isinstance(label, dict) else {"objects": label}) | further
         hw = [{"height": size[0], "width": size[1]}]
-        return _Packed(key, pybase64.b64encode(encoded), json.dumps(label), json.dumps(hw))
+        return _Packed(key, tuple(cells), json.dumps(label), json.dumps(hw))
 
-    def _image_label(self, index: int, sample: Sample | None) -> Objects:
-        objects = [] if self._cell is None else self._cell.objects(self.dataset.truth, index)
-        if sample is None or sample.text is None:
-            return objects
-        return [{**(objects[0] if objects else {}), "caption": sample.text}, *objects[1:]]
+
+def _with_caption(objects: Objects, sample: Sample | None) -> Objects:
+    if sample is None or sample.text is None:
+        return objects
+    return [{**(objects[0] if objects else {}), "caption": sample.text}, *objects[1:]]

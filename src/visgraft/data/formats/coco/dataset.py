@@ -16,6 +16,7 @@ from visgraft.data.dataset import Paired
 from visgraft.data.formats.coco.categories import Category, Id, class_names
 from visgraft.data.formats.coco.parsed import CocoFile, parsed_once
 from visgraft.data.formats.coco.paths import find_files
+from visgraft.data.formats.coco.segmentations import IS_PAINTED, Segmentations, outline_of
 from visgraft.data.formats.delimited.names import named_splits
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.split_files import choose_split_files, files_in, first_bytes, subfolder
@@ -27,13 +28,16 @@ from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.class_column import spelling_key
+from visgraft.data.targets.class_maps import ClassMaps
+from visgraft.data.targets.outlines import Outlines
+from visgraft.data.targets.polygons import map_classes, outlines_note, painted, require_outlines
+from visgraft.data.targets.targets import Targets
 
 MAX_JSON_BYTES = 8 * 2**30
 
 _COCO_LIST = re.compile(rb'"(?:images|annotations)"\s*:\s*\[\s*\{')
 _LVIS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
 _MOST_TRIED = 30
-_HAS_MASK = "visgraft_has_mask"
 # The one class of grounding data that has no categories.
 _ANY_OBJECT = "object"
 # A caption's other fields go into its sample's `extras`.
@@ -84,7 +88,8 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
             raise DataError(f"{path} holds no COCO file. Name the JSON file itself.")
         paths = choose_split_files(found, path)
     is_literal = options.variant("coco", LITERAL) == LITERAL or options.version == 1
-    contents = {split: parsed_once(file, is_literal, _read_coco) for split, file in paths.items()}
+    with_outlines = options.task == ClassMaps.task
+    contents = {split: parsed_once(file, is_literal, with_outlines, _read_coco) for split, file in paths.items()}
     contents = {split: content for split, content in contents.items() if content.files}
     if not contents:
         raise _no_images(next(iter(paths.values())))
@@ -94,21 +99,40 @@ def open_coco_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     tables = {split: content.table for split, content in contents.items()}
     classes, notes = settle_classes(tables, declared, options.names, None if is_literal else f"coco:{LITERAL}")
     notes = [f"{path}: {note}" for note in notes]
+    if with_outlines:
+        notes += _settle_outlines([content.outlines for content in contents.values() if content.outlines], path)
+    elif options.task is None and any(content.has_outlines for content in contents.values()):
+        notes.append(outlines_note(path))
+    listed = map_classes(classes, options.names) if with_outlines else classes
+    origin = f"the categories of {contents[first].path}"
 
     splits: Splits = {}
     for split, content in contents.items():
         # Competitions withhold the boxes of their test images, which does not make those background.
         is_withheld = not content.has_annotations or (split == "test" and not content.table.names.codes)
-        truth = None
-        if is_literal or not is_withheld:
-            truth = Boxes.from_table(content.table, classes, f"the categories of {contents[first].path}")
         images = _CocoImages(content, path if path.is_dir() else None, as_written=is_literal)
-        splits[split] = dataset = CocoDataset(images, truth, classes=classes, notes=notes)
+        truth: Targets | None = None
+        own_notes: list[str] = []
+        if content.outlines and not is_withheld:
+            truth, own_notes = painted(images, content.table, content.outlines, classes, options.names, origin)
+        elif not with_outlines and (is_literal or not is_withheld):
+            truth = Boxes.from_table(content.table, classes, origin)
+        splits[split] = dataset = CocoDataset(images, truth, classes=listed, notes=[*own_notes, *notes])
         id_of = {spelling_key(name): number for number, name in names[split].items()}
         id_of |= {name: number for number, name in names[split].items()}
         dataset.image_ids = content.image_ids
-        dataset.category_ids = [id_of.get(name, id_of.get(spelling_key(name))) for name in classes]
+        dataset.category_ids = [id_of.get(name, id_of.get(spelling_key(name))) for name in listed]
     return splits
+
+
+def _settle_outlines(splits: list[Outlines], path: Path) -> list[str]:
+    """Some tools set `iscrowd` to say that an object is given as run lengths."""
+    require_outlines(splits, path, 'Export it with a "segmentation" for each annotation.')
+    if any((each.are_drawn() & ~each.are_crowds()).any() for each in splits):
+        return []
+    for each in splits:
+        each.forget_crowds()
+    return [f'{path}: every outline has "iscrowd" set, so none is taken for a crowd.']
 
 
 def _name_boxes(
@@ -165,8 +189,9 @@ def _no_images(path: Path) -> DataError:
     return DataError(f'{path} is not a COCO file: it lists no "images". Give the file of annotations.')
 
 
-def _read_coco(path: Path, is_literal: bool) -> CocoFile:
-    document = _read_json(path)
+def _read_coco(path: Path, is_literal: bool, with_outlines: bool) -> CocoFile:
+    segmentations = Segmentations(are_kept=with_outlines)
+    document = _read_json(path, segmentations)
     if not isinstance(document, dict) or "images" not in document:
         raise _no_images(path)
     categories = _read_categories(document, path)
@@ -174,7 +199,7 @@ def _read_coco(path: Path, is_literal: bool) -> CocoFile:
     for number, place, entry in _entries(document, "annotations", path):
         by_image[_id(entry, "image_id", place)].append((number, entry))
 
-    table, files = AnnotationTable(), []
+    table, files, outlines = AnnotationTable(), [], Outlines() if with_outlines else None
     numbers: dict[Id, int] = {}
     for number, place, image in _entries(document, "images", path):
         image_id = _id(image, "id", place)
@@ -186,7 +211,7 @@ def _read_coco(path: Path, is_literal: bool) -> CocoFile:
             lists = (_category_list(image, field, place) for field in _LVIS_LISTS)
             table.verified[number - 1] = Verified(*lists)
         for box_number, entry in by_image.pop(image_id, ()):
-            _add_box(table, entry, categories, f"{path}, annotation {box_number}", is_literal)
+            _add_box(table, outlines, entry, categories, f"{path}, annotation {box_number}", is_literal)
     for image_id, entries in by_image.items():
         raise DataError(
             f"{path}, annotation {entries[0][0]}: no image has the id {image_id!r}. "
@@ -194,7 +219,8 @@ def _read_coco(path: Path, is_literal: bool) -> CocoFile:
         )
     is_grounding = any("caption" in image for image in document["images"] or ())
     has_annotations = document.get("annotations") is not None or is_grounding
-    return CocoFile(path, table, files, list(numbers), categories, is_grounding, has_annotations)
+    flags = is_grounding, has_annotations, segmentations.are_seen
+    return CocoFile(path, table, files, list(numbers), categories, *flags, outlines)
 
 
 def _category_list(image: dict[str, Any], field: str, place: str) -> tuple[str, ...]:
@@ -211,12 +237,23 @@ def _extras(image: dict[str, Any], image_id: Id) -> dict[str, Any]:
 
 
 def _add_box(
-    table: AnnotationTable, entry: dict[str, Any], categories: dict[Id, Category], place: str, is_literal: bool
+    table: AnnotationTable,
+    outlines: Outlines | None,
+    entry: dict[str, Any],
+    categories: dict[Id, Category],
+    place: str,
+    is_literal: bool,
 ) -> None:
     if is_set(entry.get("empty")) or str(entry.get("iscrowd")) == "-1":
         return  # A placeholder for a caption that names nothing in its image.
-    if "bbox" not in entry:
-        raise DataError(f'{place} has no "bbox". Give a file of boxes, such as instances_val2017.json.')
+    outline = outline_of(entry, place) if outlines else b""
+    if "bbox" not in entry and not outline:
+        if outlines:
+            raise DataError(f'{place} has no "segmentation" and no "bbox". Give it an outline, or remove it.')
+        raise DataError(
+            f'{place} has no "bbox". Give a file of boxes, such as instances_val2017.json, or pass --task segment '
+            "for a file of outlines."
+        )
     if not categories and "tokens_positive" in entry:
         name = _ANY_OBJECT
     elif (category := _id(entry, "category_id", place)) in categories:
@@ -224,17 +261,19 @@ def _add_box(
     else:
         raise DataError(f'{place}: the category_id {category!r} is unknown. Add it to "categories", or correct it.')
     # CVAT gives a turned box as it was before the turn. The box around a mask is right as it is.
-    attributes = None if is_literal or _HAS_MASK in entry else entry.get("attributes")
+    attributes = None if is_literal or IS_PAINTED in entry else entry.get("attributes")
     table.add_box(
         place,
         name,
-        entry["bbox"],
+        [0, 0, 0, 0] if outline else entry["bbox"],
         xywh=True,
         degrees=attributes.get("rotation") if isinstance(attributes, dict) else None,
         crowd=is_set(entry.get("iscrowd")),
         area=entry.get("area"),
         spans=entry.get("tokens_positive"),
     )
+    if outlines:  # CVAT calls whatever was painted a crowd.
+        outlines.add(outline, crowd=is_set(entry.get("iscrowd")) and IS_PAINTED not in entry)
 
 
 def _read_categories(document: dict[str, Any], path: Path) -> dict[Id, Category]:
@@ -281,11 +320,11 @@ def _file_name(image: dict[str, Any], place: str) -> str:
     return name.strip().replace("\\", "/")
 
 
-def _read_json(path: Path) -> Any:
+def _read_json(path: Path, segmentations: Segmentations) -> Any:
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise DataError(f"{path} is past the limit of 8 GiB for a COCO file. Split it, or convert it to TSV.")
-        return json.loads(path.read_bytes(), object_hook=_without_masks)
+        return json.loads(path.read_bytes(), object_hook=segmentations.take)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path and permissions.") from error
     except json.JSONDecodeError as error:
@@ -296,10 +335,3 @@ def _read_json(path: Path) -> Any:
         raise DataError(f"{path} is nested too deeply to be a COCO file. Give the file of annotations.") from None
     except ValueError as error:
         raise DataError(f"cannot read {path}: {error}. It must be JSON, saved as UTF-8.") from None
-
-
-def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
-    # Polygons are most of a COCO file. Dropping each as it is parsed keeps them from piling up.
-    if isinstance(entry.pop("segmentation", None), dict) and "attributes" in entry:
-        entry[_HAS_MASK] = True
-    return entry

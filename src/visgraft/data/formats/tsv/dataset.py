@@ -35,10 +35,10 @@ _ROWS_TRIED = 3
 
 
 class TsvDataset(Paired):
-    """Images with a class, tags, values or no label, and perhaps a caption."""
+    """Images with a class, tags, values, a class map or no label, and perhaps a caption."""
 
     def __init__(self, rows: TsvRows, labels: ImageLabels, classes: list[str], classes_origin: str) -> None:
-        super().__init__(rows, labels.targets(classes, classes_origin), classes=classes)
+        super().__init__(rows, labels.targets(rows, classes, classes_origin), classes=classes)
         self.survey = Survey(rows.stated_rules or rows)
         self.captions = labels.captions or None
         self._extras = labels.extras

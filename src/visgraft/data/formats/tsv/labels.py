@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from visgraft.core.errors import DataError
+from visgraft.data.formats.tsv.maps import MAP_KEY, PackedMaps
 from visgraft.data.formats.tsv.rows import TsvRows
 from visgraft.data.targets.annotation import AnnotationTable, Verified, is_set
 from visgraft.data.targets.class_column import ClassColumn
+from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.targets import Targets
@@ -35,8 +39,9 @@ class ImageLabels:
     values: list[list[float]] = field(default_factory=list)
     captions: list[str | None] = field(default_factory=list)
     extras: dict[int, str] = field(default_factory=dict)  # As JSON, by sample index.
+    maps: list[str] = field(default_factory=list)  # Their digests.
 
-    def targets(self, classes: list[str], origin: str) -> Targets | None:
+    def targets(self, rows: TsvRows, classes: list[str], origin: str) -> Targets | None:
         """`classes` are those of all splits, which messages say come from `origin`."""
         if self.values:
             width = len(self.values[0])
@@ -44,6 +49,8 @@ class ImageLabels:
                 raise DataError(f"{origin} names {len(classes)} targets, but each row has {width}. Name each once.")
             return Values(self.values, classes or unnamed_targets(width))
         numbers = self.names.numbered(classes, origin)
+        if self.maps:
+            return ClassMaps.of(PackedMaps(rows, np.array(self.lengths), numbers, self.maps), classes)
         if self.has_tags:
             return Tags(self.lengths, numbers, classes)
         return ClassLabels(numbers, classes) if len(numbers) else None
@@ -52,7 +59,7 @@ class ImageLabels:
 def read_image_labels(
     rows: TsvRows, labelmap: dict[int, str], stated_task: str | None, task: str | None
 ) -> ImageLabels | None:
-    """Read each image's class, tags, values or caption. Return None on meeting a box.
+    """Read each image's class, tags, values, caption or mask. Return None on meeting a box.
 
     Several classes are tags only if the dataset or the user says so: they may be boxes under an unknown key.
     """
@@ -73,7 +80,9 @@ def read_image_labels(
         names = list(dict.fromkeys(naming.name(item, place) for item in objects if "class" in item))
         labels.names.codes.extend(own_codes := [labels.names.code(name, place) for name in names])
         labels.lengths.append(len(names))
-        if not names and objects and VALUES_KEY in objects[0]:
+        if digest := record.get(MAP_KEY):
+            labels.maps.append(str(digest))
+        elif not names and objects and VALUES_KEY in objects[0]:
             labels.values.append(_checked_values(objects[0][VALUES_KEY], labels.values, place))
         elif len(names) > 1 and not allows_tags:
             problem = problem or f"{place} has {len(names)} classes and no boxes. For tags, pass --task multilabel."
@@ -85,8 +94,10 @@ def read_image_labels(
             labels.extras[index] = json.dumps(extras)
         if (caption := record.get("caption")) is not None:
             labels.captions += [*repeat(None, index - len(labels.captions)), str(caption)]
-        elif names and not extras and len(codes) < _CELLS_REMEMBERED:
+        elif names and not extras and not digest and len(codes) < _CELLS_REMEMBERED:
             codes[cell] = own_codes
+    if labels.maps and len(labels.maps) < len(rows):
+        problem = f"{rows.source} has masks in only {len(labels.maps)} of its {len(rows)} rows. Pack the data again."
     if labels.values and len(labels.values) < len(rows):
         place = unlabelled or next(iter(labels.names.first_places.values()))
         problem = problem or f'{place}: the "{VALUES_KEY}" are missing, though other rows have them. Add them.'

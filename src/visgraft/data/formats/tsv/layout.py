@@ -17,7 +17,7 @@ from visgraft.data.archives.path import is_file
 from visgraft.data.formats.split_files import read_lines
 
 FORMAT_KEY = "visgraft_format"
-# Version 2 adds tags, values and pixel rules. Other packs are still written as version 1, which earlier releases open.
+# Version 2 adds tags, values, masks and pixel rules. Other packs are written as version 1, which earlier releases open.
 FORMAT_VERSION = 2
 TASK_KEY = "visgraft_task"
 PIXELS_KEY = "visgraft_pixels"

@@ -60,6 +60,11 @@ class TsvRows(Images):
         except KeyMismatchError:
             raise _out_of_step(images, keys, row) from None
 
+    def cell_before_image(self, index: int) -> str:
+        """The second of the three cells of an image's row. Empty if the row has others."""
+        shard, row = self._locate(index)
+        return cells[1] if len(cells := self.images[shard][row]) == 3 else ""
+
     def stamp(self, index: int) -> int:
         shard, row = self._locate(index)
         return self.images[shard].stamp(row)

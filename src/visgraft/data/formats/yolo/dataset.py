@@ -35,6 +35,9 @@ from visgraft.data.splits import SPLITS
 from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
 from visgraft.data.targets.boxes import Boxes
+from visgraft.data.targets.class_maps import ClassMaps
+from visgraft.data.targets.outlines import Outlines, polygon_outline
+from visgraft.data.targets.polygons import is_background, map_classes, outlines_note, painted, require_outlines
 
 # Ultralytics leaves a .cache file beside the labels.
 YOLO_SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".data", ".names", ".labels", ".cache")
@@ -79,10 +82,20 @@ def open_yolo_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     way_out = None if options.variant("yolo", *_VARIANTS) == LITERAL else f"yolo:{LITERAL}"
     classes, respelt = settle_classes(tables, reader.classes(), options.names, way_out)
     notes = [*sources.notes, *(f"{path}: {note}" for note in reader.notes() + respelt)]
+    if reader.for_masks:
+        require_outlines(list(reader.outlines.values()), path, "Write a class and the points of a polygon in each row.")
+    elif options.task is None and reader.has_polygons:
+        notes.append(outlines_note(path))
+    listed = map_classes(classes, options.names) if reader.for_masks else classes
     splits: Splits = {}
     for split, (images, table) in read.items():
-        truth = None if table is None else Boxes.from_table(table, classes, "the names")
-        splits[split] = Paired(images, truth, classes=classes, notes=notes)
+        if table is None:
+            splits[split] = Paired(images, None, classes=listed, notes=notes)
+        elif reader.for_masks:
+            maps, own_notes = painted(images, table, reader.outlines[split], classes, options.names, "the names")
+            splits[split] = Paired(images, maps, notes=[*own_notes, *notes])
+        else:
+            splits[split] = Paired(images, Boxes.from_table(table, classes, "the names"), notes=notes)
     return splits
 
 
@@ -102,8 +115,12 @@ class _Reader:
         is_declared = description is not None and description.file.suffix.lower() != ".data"
         variant = options.variant("yolo", *_VARIANTS)
         long_rows = variant if variant in (POLYGONS, KEYPOINTS) else POLYGONS if is_declared else ""
-        self.rows = RowReader(long_rows, description.keypoint_values if description else 0)
-        self._known_names = dict(enumerate(options.names))
+        self.for_masks, self.has_polygons = options.task == ClassMaps.task, False
+        self.outlines: dict[str | None, Outlines] = {}
+        self.rows = RowReader(long_rows, description.keypoint_values if description else 0, for_masks=self.for_masks)
+        # A segmenter's background has no number in the rows.
+        known = (name for name in options.names if not (self.for_masks and is_background(name)))
+        self._known_names = dict(enumerate(known))
         self._names: dict[Path, Names] = {}
         self._classes: dict[str, None] = {}
         self._largest_unnamed = -1
@@ -137,13 +154,13 @@ class _Reader:
                 f"no image in {first_few(sorted(folders), 3)} has a label file. Put NAME.txt beside each NAME.jpg, "
                 "or in a folder whose path has labels where theirs has images."
             )
-        table = AnnotationTable(in_shares=True)
+        table, self.outlines[split] = AnnotationTable(in_shares=True), Outlines()
         for key, file, names in found:
             table.add_image(key)
             if file is None:
                 self._background.append(key)
             else:
-                self._add_boxes(table, file, names)
+                self._add_boxes(table, self.outlines[split], file, names)
         return images_read, None if split == "test" and not table.names.codes else table
 
     def classes(self) -> list[str]:
@@ -162,7 +179,7 @@ class _Reader:
             notes.append(f"no file names the classes, so their numbers are {taken}. List the names in classes.txt.")
         return notes
 
-    def _add_boxes(self, table: AnnotationTable, file: Path, names: Names) -> None:
+    def _add_boxes(self, table: AnnotationTable, outlines: Outlines, file: Path, names: Names) -> None:
         self._seen.add(file)
         for row in self.rows.read(file):
             if not names:
@@ -175,6 +192,9 @@ class _Reader:
             if row.has_confidence:
                 self._confident.append(row.place)
             table.add_box(row.place, names.get(row.number) or str(row.number), row.box)
+            self.has_polygons |= bool(row.polygon)
+            if self.for_masks:
+                outlines.add(polygon_outline([row.polygon]))
 
     def _names_for(self, folder: Path) -> Names:
         """Those of the description, or else the nearest: labelImg numbers the classes of each folder anew."""

@@ -1,7 +1,7 @@
 """The rows of YOLO label files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,12 +24,13 @@ _FITTING_SHARE = 0.9
 
 
 class Row(NamedTuple):
-    """`box` is x1, y1, x2, y2 in shares of the image."""
+    """`box` is x1, y1, x2, y2 in shares of the image. `polygon` is its x, y, x, y, or empty for a row without one."""
 
     place: str
     number: int
     box: list[float]
     has_confidence: bool
+    polygon: Sequence[float] = ()
 
 
 def starts_with_a_box(path: Path) -> bool:
@@ -42,10 +43,11 @@ class RowReader:
     Args:
         long_rows: What rows of more than five numbers are: POLYGONS, KEYPOINTS, or "" if nothing says so.
         keypoint_values: How many numbers follow the box, if a `kpt_shape` gives that.
+        for_masks: Whether polygons are asked for.
     """
 
-    def __init__(self, long_rows: str, keypoint_values: int) -> None:
-        self._long_rows, self._keypoint_values = long_rows, keypoint_values
+    def __init__(self, long_rows: str, keypoint_values: int, *, for_masks: bool = False) -> None:
+        self._long_rows, self._keypoint_values, self._for_masks = long_rows, keypoint_values, for_masks
         self._lengths: set[int] = set()
         self._polygons = self._fitting = 0
         self._doubtful: str | None = None
@@ -85,7 +87,7 @@ class RowReader:
         if not self._long_rows:
             self._weigh(values, place)
         box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
-        return Row(place, number, box, has_confidence)
+        return Row(place, number, box, has_confidence, values)
 
     def _drop_keypoints(self, values: list[float], place: str) -> None:
         if count := self._keypoint_values:
@@ -94,8 +96,12 @@ class RowReader:
                     f"{place} has {len(values) + 1} numbers, and kpt_shape asks for {count + 5}. Correct one of them."
                 )
             del values[4 : 4 + count]
-        elif self._long_rows == KEYPOINTS or _has_visibilities(values):
+        elif self._long_rows == KEYPOINTS or (_has_visibilities(values) and not self._is_edge_polygon(values)):
             del values[4:]
+
+    def _is_edge_polygon(self, values: list[float]) -> bool:
+        """A polygon along the image's edge may have 0 and 1 where keypoints have their visibility, but never 2."""
+        return self._for_masks and len(values) % 2 == 0 and 2 not in values[6::3]
 
     def _weigh(self, values: list[float], place: str) -> None:
         left, top, right, bottom = box = _corners(values)
