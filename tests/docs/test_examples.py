@@ -44,6 +44,7 @@ def draw_boxes(folder, name, **about_image):
         Image.new("RGB", (width, height), "red").save(f"{folder}/{number}.png")
         images.append({"id": number, "file_name": f"{number}.png", "width": width, "height": height} | about_image)
         box = {"id": number, "image_id": number, "category_id": 1, "bbox": [5, 5, 30, 30]}
+        box["segmentation"] = [[5, 5, 35, 5, 35, 35, 5, 35]]
         boxes.append(box | ({"tokens_positive": [[2, 5]]} if about_image else {}))
     content = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cat"}]}
     Path(folder, name).write_text(json.dumps(content))
@@ -97,7 +98,8 @@ def test_batches():
 
 def test_boxes():
     draw_boxes("coco", "val.json")
-    assert run("boxes.md")["sample"].boxes.tolist() == [[5, 5, 35, 35]]
+    page = run("boxes.md")
+    assert page["sample"].boxes.tolist() == [[5, 5, 35, 35]] and page["class_map"].sum() == 900
 
 
 def test_checkpoints():
