@@ -103,7 +103,7 @@ def test_a_map_finer_than_its_image_is_resampled_once():
         A.Pipeline([A.ColorJitter(0.4), A.Resize((7, 9)), A.Resize((21, 31))])._engine.draw([small], 0, 0, [0]).passes
     )
     expected = F.resize(torch.from_numpy(NOISE)[None], [21, 31], EXACT)[0]
-    assert (moved_map(NOISE, (10, 14), passes, 0) != expected.numpy()).mean() == 0
+    assert (moved_map(NOISE, (10, 14), passes) == expected.numpy()).all()
 
 
 @pytest.mark.parametrize("batch_of", [A.Pipeline([]).batch, visgraft.collate])

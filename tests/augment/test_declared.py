@@ -46,6 +46,7 @@ SIMPLE = {
 LAST = {
     A.Rescale: st.builds(A.Rescale, st.floats(1e-9, 2), shares),
     A.Normalize: st.builds(A.Normalize, shares, st.just((0.2, 0.3, 0.4))),
+    A.Mosaic: st.builds(A.Mosaic, shares, num_classes=st.none() | sides),
     A.MixUp: st.builds(A.MixUp, sides, shares, num_classes=st.none() | sides),
     A.CutMix: st.builds(A.CutMix, sides, shares, num_classes=st.none() | sides),
 }

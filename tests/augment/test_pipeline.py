@@ -85,7 +85,7 @@ def test_mixing_for_an_accelerator_gives_the_same_batch():
     mixes = A.Pipeline([A.MixUp(p=0.7), A.CutMix(p=0.7)])._engine.draw([PHOTO] * 9, 0, 0, range(9)).mixes
     images = torch.rand(9, 3, 40, 50)
     expected = images.clone()
-    mixing.mix_images(expected, mixes)
+    mixing._mix_one_by_one(expected, mixes)
     mixing._mix_all_at_once(images, mixes)
     torch.testing.assert_close(images, expected)
 

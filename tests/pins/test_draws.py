@@ -44,6 +44,7 @@ RANDOM_OPS = {
     "Grayscale": augment.Grayscale(0.5),
     "HorizontalFlip": augment.HorizontalFlip(),
     "MixUp": augment.MixUp(p=0.9, num_classes=8),
+    "Mosaic": augment.Mosaic(0.9, num_classes=8),
     "Posterize": augment.Posterize(2, 0.5),
     "RandAugment": augment.RandAugment(interpolation="bilinear"),
     "RandomAffine": augment.RandomAffine(20, (0.2, 0.2), (0.8, 1.2), 10, "bilinear"),
@@ -94,7 +95,7 @@ def test_an_op(pinned, name):
 
     def drawn(seed):
         images, indices = list(map(picture, range(8))), range(100, 108)
-        if "Mix" in name:
+        if name in ("CutMix", "MixUp", "Mosaic"):
             return summary(pipeline(images, seed, epoch=2, indices=indices, labels=range(8))[0])
         # One at a time, since their sizes may differ.
         return summary(pipeline([images[index - 100]], seed, epoch=2, indices=[index])[0] for index in indices)

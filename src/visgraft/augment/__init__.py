@@ -17,7 +17,7 @@ from visgraft.augment.ops.color import (
 from visgraft.augment.ops.compose import RandomApply, RandomChoice
 from visgraft.augment.ops.crop import CenterCrop, HorizontalFlip, RandomCrop, RandomSizeCrop, VerticalFlip
 from visgraft.augment.ops.erase import CutOut, RandomErasing
-from visgraft.augment.ops.mix import CutMix, MixUp
+from visgraft.augment.ops.mix import CutMix, MixUp, Mosaic
 from visgraft.augment.ops.policy import RandAugment, TrivialAugment
 from visgraft.augment.ops.resize import RandomResize, RandomResizedCrop, Resize
 from visgraft.augment.ops.scale import Normalize, Rescale
@@ -25,7 +25,7 @@ from visgraft.augment.pipeline import Pipeline
 
 __all__ = [
     "OPS", "AutoContrast", "CenterCrop", "ColorJitter", "CutMix", "CutOut", "Equalize", "GaussianBlur", "Grayscale",
-    "HorizontalFlip", "MixUp", "Module", "Normalize", "Pipeline", "Posterize", "RandAugment", "RandomAffine",
+    "HorizontalFlip", "MixUp", "Module", "Mosaic", "Normalize", "Pipeline", "Posterize", "RandAugment", "RandomAffine",
     "RandomApply", "RandomChoice", "RandomCrop", "RandomErasing", "RandomResize", "RandomResizedCrop", "RandomRotation",
     "RandomSizeCrop", "Rescale", "Resize", "Sharpness", "SingleChannel", "Solarize", "TrivialAugment",
     "VerticalFlip",

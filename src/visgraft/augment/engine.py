@@ -13,14 +13,16 @@ from torch import Tensor
 
 from visgraft.augment.backends import choose_backend
 from visgraft.augment.buffers import BufferPool
-from visgraft.augment.follow import follow
 from visgraft.augment.inputs import Image, as_grey, sizes_of
+from visgraft.augment.mixing import Mixing
+from visgraft.augment.one_size import one_size
 from visgraft.augment.ops.base import Draws, Op, source_side, write_ops
 from visgraft.augment.ops.color import SingleChannel
 from visgraft.augment.params import Params, Pass, Scaling
+from visgraft.augment.targets import Drawn, Target, targets_of
 from visgraft.core.batch import Batch
 from visgraft.core.errors import PipelineError
-from visgraft.core.padding import padded_maps, padded_size, padding_mask, target_of
+from visgraft.core.padding import padded_maps, padded_size, padding_mask
 from visgraft.core.sample import Sample
 
 Size = tuple[int, int]
@@ -36,11 +38,21 @@ class Engine:
     layout: str
     dtype: torch.dtype
     buffers: BufferPool = field(default_factory=BufferPool)
+    map_buffers: BufferPool = field(default_factory=BufferPool)
 
     @cached_property
     def is_grey(self) -> bool:
         """Whether images are read as one channel, however many they have."""
         return any(isinstance(op, SingleChannel) for op in self.ops)
+
+    @cached_property
+    def size(self) -> Size | None:
+        """The (height, width) that every image ends with, or None if that varies."""
+        return one_size(self.ops)
+
+    def fills(self, multiple: int) -> bool:
+        """Whether every image ends with one size, which needs no padding to divide by `multiple`."""
+        return self.size is not None and padded_size([self.size], multiple) == self.size
 
     def draw(self, images: Sequence[Image], seed: int, epoch: int, indices: ArrayLike) -> Params:
         params = Params(sizes_of(images), images[0].shape[2])
@@ -102,31 +114,48 @@ class Engine:
         """Images of any sizes at the top left of one tensor, with their targets following them."""
         images = [sample.image for sample in samples]
         params = self.draw(images, seed, epoch, indices)
-        require_no_mixes(params)
-        sizes = params.sizes.tolist()
+        drawn = [Drawn.of(sample, params.passes, position) for position, sample in enumerate(samples)]
+        mixing, sizes = Mixing.of(params), params.sizes.tolist()
+        if mixing.mixing_ops:
+            self.require_mixable(mixing, drawn, multiple)
         size = padded_size(sizes, multiple)
         out = self.allocate(len(images), images[0].shape[2], size, CPU, pinned)
         self.render(images, params.passes, params.scaling, out)
-        render = choose_backend(self.backend, CPU)
         for position, (height, width) in enumerate(sizes):
             out[position, :, height:] = out[position, :, :height, width:] = 0
-        moved = [follow(sample, params.passes, position, render) for position, sample in enumerate(samples)]
-        targets = [target_of(sample) | {"index": index} for sample, index in zip(moved, indices, strict=True)]
-        keys = [sample.key for sample in samples]
+        mixing.apply(out)
+        if (class_maps := self.class_maps(drawn, size, torch.int64, pinned)) is not None:
+            mixing.apply(class_maps[:, None])
         labels: list[Any] = [sample.label for sample in samples]
         return Batch(
-            self.laid_out(out), None if None in labels else torch.tensor(labels), keys, torch.tensor(sizes), targets,
-            padding_mask(sizes, size), class_maps=padded_maps([sample.class_map for sample in moved], keys, size),
+            self.laid_out(out), None if None in labels or mixing.mixing_ops else torch.tensor(labels),
+            [sample.key for sample in samples], torch.tensor(sizes),
+            self.targets(drawn, indices, mixing, keep_slivers=True), padding_mask(sizes, size), class_maps=class_maps,
         )  # fmt: skip
+
+    def require_mixable(self, mixing: Mixing, drawn: Sequence[Drawn], multiple: int) -> None:
+        """Where batches are padded, only boxes and class maps are mixed, and only if no image needs the padding."""
+        has_boxes, has_maps = drawn[0].sample.boxes is not None, drawn[0].class_map is not None
+        is_padded = not ((has_boxes or has_maps) and self.fills(multiple))
+        mixing.require_fit(has_boxes=has_boxes, has_maps=has_maps, is_padded=is_padded)
+
+    def targets(
+        self, drawn: Sequence[Drawn], indices: Sequence[int], mixing: Mixing, *, keep_slivers: bool
+    ) -> list[Target]:
+        targets = targets_of(drawn, mixing.mosaic, choose_backend(self.backend, CPU), keep_slivers)
+        return [target | {"index": index} for target, index in zip(targets, indices, strict=True)]
+
+    def class_maps(self, drawn: Sequence[Drawn], size: Size, dtype: torch.dtype, pinned: bool) -> Tensor | None:
+        """(count, *size) on the CPU, before any mixing, or None if the samples have no maps."""
+
+        def empty(shape: tuple[int, ...]) -> Tensor:
+            return torch.empty(shape, dtype=dtype, pin_memory=True) if pinned else self.map_buffers.empty(shape, dtype)
+
+        return padded_maps([each.class_map for each in drawn], [each.sample.key for each in drawn], size, empty)
 
     def for_bytes(self) -> "Engine":
         """The engine of the CPU's part of an offloaded pipeline, which ends in uint8 NHWC."""
         return replace(self, layout="nhwc", dtype=torch.uint8)
-
-
-def require_no_mixes(params: Params) -> None:
-    if params.mixes:
-        raise PipelineError("MixUp and CutMix need labelled images of one size, not a padded batch. Leave them out.")
 
 
 def can_offload(outline: Params) -> bool:

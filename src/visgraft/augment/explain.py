@@ -13,13 +13,12 @@ from visgraft.core.errors import PipelineError
 
 
 class _Outline(Params):
-    """A dry run that also notes which ops come after the resampling, and which set the scale or mix."""
+    """A dry run that also notes which ops come after the resampling, and which set the scale."""
 
     def __init__(self) -> None:
         super().__init__(np.ones((1, 2), np.int64), None)
         self.stepping: set[str] = set()
         self.scaling_ops: dict[str, None] = {}
-        self.mixing_ops: dict[str, None] = {}
 
     def add_steps(self, *args: Any, **options: Any) -> None:
         super().add_steps(*args, **options)
@@ -28,10 +27,6 @@ class _Outline(Params):
     def rescale(self, *args: Any, **options: Any) -> None:
         super().rescale(*args, **options)
         self.scaling_ops[self.op] = None
-
-    def add_mix(self, *args: Any, **options: Any) -> None:
-        super().add_mix(*args, **options)
-        self.mixing_ops[self.op] = None
 
 
 def explain(engine: Engine, device: torch.device | str) -> str:
@@ -60,7 +55,7 @@ def explain(engine: Engine, device: torch.device | str) -> str:
     if is_offloaded:
         lines.insert(-1, f"  uint8 crosses to {target}")
     if outline.mixing_ops:
-        lines.append(f"  then on the whole batch: {', '.join(outline.mixing_ops)}")
+        lines.append(f"  then on the whole batch: {', '.join(dict.fromkeys(outline.mixing_ops))}")
     if is_remote and not is_offloaded:
         reason = 'the backend is "numba"' if engine.backend == "numba" else "an erased box comes before the last pass"
         lines.append(f"  the finished batch crosses to {target}, because {reason}")

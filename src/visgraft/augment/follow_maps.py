@@ -12,8 +12,8 @@ from visgraft.core.sample import UNLABELLED
 ClassMap = NDArray[np.signedinteger]
 
 
-def moved_map(class_map: ClassMap, size: Sequence[int], passes: Sequence[Pass], position: int) -> ClassMap:
-    """A new map, changed as entry `position` of `passes` changes an image of `size`.
+def moved_map(class_map: ClassMap, size: Sequence[int], passes: Sequence[Pass]) -> ClassMap:
+    """A new map, changed as `passes` change their one image, which has `size`.
 
     The map may be finer than that image, as when a photo was decoded smaller. Crops, resizes and flips in a row
     resample it once. Whatever is padded, filled or erased becomes unlabelled.
@@ -21,33 +21,33 @@ def moved_map(class_map: ClassMap, size: Sequence[int], passes: Sequence[Pass], 
     waiting: list[Pass] = []
     for one_pass in passes:
         waiting.append(one_pass)
-        for step, arguments in zip(one_pass.steps[position].tolist(), one_pass.arguments[position], strict=True):
+        for step, arguments in zip(one_pass.steps[0].tolist(), one_pass.arguments[0], strict=True):
             if step not in (Step.WARP, Step.ERASE):
                 continue
             if waiting:
-                class_map = _reframed(class_map, size, waiting, position)
+                class_map = _reframed(class_map, size, waiting)
                 size, waiting = class_map.shape, []
             if step == Step.WARP:
                 class_map = _warped(class_map, arguments[MATRIX : MATRIX + 6].reshape(2, 3))
             else:
                 top, left, bottom, right = arguments[BOX : BOX + 4].clip(0).astype(np.int64)
                 class_map[top:bottom, left:right] = UNLABELLED
-    return _reframed(class_map, size, waiting, position) if waiting else class_map
+    return _reframed(class_map, size, waiting) if waiting else class_map
 
 
-def _reframed(class_map: ClassMap, size: Sequence[int], passes: Sequence[Pass], position: int) -> ClassMap:
-    rows, columns = (_sources(passes, position, axis, class_map.shape[axis], size[axis]) for axis in (ROWS, COLUMNS))
+def _reframed(class_map: ClassMap, size: Sequence[int], passes: Sequence[Pass]) -> ClassMap:
+    rows, columns = (_sources(passes, axis, class_map.shape[axis], size[axis]) for axis in (ROWS, COLUMNS))
     return _taken(class_map, rows, columns)
 
 
-def _sources(passes: Sequence[Pass], position: int, axis: int, cells: int, extent: int) -> Integers:
+def _sources(passes: Sequence[Pass], axis: int, cells: int, extent: int) -> Integers:
     """Along one axis, which of the map's `cells` lies under each output pixel's centre. Outside is out of range."""
-    points = np.arange(passes[-1].sizes[position, axis]) + 0.5
+    points = np.arange(passes[-1].sizes[0, axis]) + 0.5
     inside = np.ones(len(points), bool)
     for one_pass in reversed(passes):
-        start, length, scaled, offset, size = one_pass.windows[position, axis].tolist()
+        start, length, scaled, offset, size = one_pass.windows[0, axis].tolist()
         inside &= (points >= 0) & (points < size)
-        points = (size - points if one_pass.flips[position, axis] else points) + offset
+        points = (size - points if one_pass.flips[0, axis] else points) + offset
         inside &= (points >= 0) & (points < scaled)
         if one_pass.filter in (Filter.NEAREST, Filter.NEAREST_EXACT):
             # Each pixel is then a copy of one other, and the map follows that very one.

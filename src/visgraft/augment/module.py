@@ -26,7 +26,7 @@ _SWITCHED = (
 _AUGMENTING = (
     *_SWITCHED, color.ColorJitter, color.Sharpness, color.GaussianBlur, crop.RandomSizeCrop, affine.RandomAffine,
     affine.RandomRotation, policy.RandAugment, policy.TrivialAugment, erase.RandomErasing, erase.CutOut, mix.MixUp,
-    mix.CutMix,
+    mix.CutMix, mix.Mosaic,
 )  # fmt: skip
 
 

@@ -85,7 +85,6 @@ class Mix:
 
     shares: Floats  # (count,)
     boxes: Integers  # (count, 4): top, left, bottom, right
-    num_classes: int | None
 
 
 @dataclass(frozen=True)
@@ -97,13 +96,20 @@ class Scaling:
 
 
 class Params:
-    """Everything that happens to some images: the passes, the scaling, then the mixes. `channels` may be unknown."""
+    """Everything that happens to some images: the passes, the scaling, the mosaic, then the mixes.
+
+    `channels` may be unknown. `mosaic` is (count, 4 pieces, 3, 2 axes): piece k comes from the image k places before,
+    and has its start there, its length, and its start here. A piece may be empty.
+    """
 
     def __init__(self, sizes: Integers, channels: int | None) -> None:
         self.channels = channels
         self.passes = [Pass.identity(sizes)]
         self.scaling = Scaling()
+        self.mosaic: Integers | None = None
         self.mixes: list[Mix] = []
+        self.mixing_ops: list[str] = []  # The names of the ops that wrote those two.
+        self.num_classes: int | None = None
         self.rescaled = self.normalized = False
         self.op = ""
         self._chosen: Flags | None = None
@@ -127,7 +133,7 @@ class Params:
 
     def read_as_grey(self) -> None:
         """The images have one channel before the first pass reads them."""
-        if self.passes[0].ops or self.rescaled or self.mixes or self._chosen is not None:
+        if self.passes[0].ops or self.rescaled or self.mixing_ops or self._chosen is not None:
             raise PipelineError(
                 f"{self.op} acts as images are read, so it must be the first op, and not a random one. "
                 "Training adds it by itself for a model that takes one channel."
@@ -186,7 +192,15 @@ class Params:
         self.passes.append(Pass.identity(self.sizes))
 
     def add_mix(self, shares: Floats, boxes: Integers, num_classes: int | None) -> None:
-        self.mixes.append(Mix(shares * self.chosen, boxes * self.chosen[:, None], num_classes))
+        self.mixes.append(Mix(shares * self.chosen, boxes * self.chosen[:, None]))
+        self._note_mixing(num_classes)
+
+    def add_mosaic(self, pieces: Integers, num_classes: int | None) -> None:
+        self._require_unmixed()
+        whole = np.zeros_like(pieces)
+        whole[:, 0, 1] = self.sizes
+        self.mosaic = np.where(self.chosen[:, None, None, None], pieces, whole)
+        self._note_mixing(num_classes)
 
     def rescale(self, scale: ArrayLike, shift: ArrayLike) -> None:
         """Map output values to `value * scale + shift`."""
@@ -208,10 +222,18 @@ class Params:
     def _where_chosen(self, values: ArrayLike, otherwise: ArrayLike) -> Integers:
         return np.asarray(values) if self._chosen is None else np.where(self._chosen[:, None], values, otherwise)
 
+    def _note_mixing(self, num_classes: int | None) -> None:
+        self.mixing_ops.append(self.op)
+        self.num_classes = self.num_classes or num_classes
+
+    def _require_unmixed(self) -> None:
+        if self.mixing_ops:
+            fix = "Keep one of them." if self.op in self.mixing_ops else "Put it before."
+            raise PipelineError(f"{self.op} cannot follow {self.mixing_ops[0]}, which works on whole batches. {fix}")
+
     def _pass_before(self, stage: _Stage) -> Pass:
         """The current pass if it has yet to reach `stage`, else a new one."""
-        if self.mixes:
-            raise PipelineError(f"{self.op} cannot follow MixUp or CutMix, which work on whole batches. Put it before.")
+        self._require_unmixed()
         if self.passes[-1].stage >= stage:
             self.passes.append(Pass.identity(self.sizes))
         current = self.passes[-1]

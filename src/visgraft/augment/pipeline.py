@@ -15,7 +15,7 @@ from visgraft.augment.engine import Engine, common_size
 from visgraft.augment.explain import explain
 from visgraft.augment.inputs import Images, checked_images
 from visgraft.augment.mindspore import translate
-from visgraft.augment.mixing import mix_images, mix_labels
+from visgraft.augment.mixing import Mixing
 from visgraft.augment.ops.compose import as_ops
 from visgraft.augment.ops.scale import Normalize
 from visgraft.augment.presets import IMAGENET_MEAN, IMAGENET_STD, standalone_entries
@@ -74,18 +74,18 @@ class Pipeline:
 
         The draws are a function of (seed, epoch, index), so the same call gives the same batch. `indices` are the
         images' places in their dataset, 0, 1, 2... by default; with them, any sample of a `Loader` can be rebuilt.
-        With `labels` it returns (images, labels), and MixUp and CutMix make those soft.
+        With `labels` it returns (images, labels), and Mosaic, MixUp and CutMix make those soft.
         """
         engine, pixels = self._engine, checked_images(images)
         params = engine.draw(pixels, seed, epoch, _checked_key(seed, epoch, indices, len(pixels)))
         size = common_size(params, lambda position: f"image {position}")
         if labels is not None and (labels := torch.as_tensor(labels)).shape[:1] != (len(pixels),):
             raise PipelineError(f"there are {len(pixels)} images, but the labels have the shape {tuple(labels.shape)}.")
-        if params.mixes:
-            labels = mix_labels(labels, params.mixes, size[0] * size[1], None)
+        mixing = Mixing.of(params)
+        labels = mixing.labels(labels, size[0] * size[1])
         out = engine.allocate(len(pixels), pixels[0].shape[2], size, torch.device(pixels[0].device))
         engine.render(pixels, params.passes, params.scaling, out)
-        mix_images(out, params.mixes)
+        mixing.apply(out)
         return engine.laid_out(out) if labels is None else (engine.laid_out(out), labels)
 
     def batch(

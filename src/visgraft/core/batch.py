@@ -27,7 +27,7 @@ class Batch:
         keys: Each sample's name within its dataset.
         sizes: int64 (count, 2): the height and width of each image in `images`.
         targets: Per-image annotations, or None when there are none.
-        padding_mask: bool (count, height, width), True on padding, or None when the batch is not a padded one.
+        padding_mask: bool (count, height, width), True on padding. None unless the batch is padded or has boxes.
         positive_map: float32 (boxes of all images, tokens): 1 where a token of the caption names the box.
         positive_map_eval: The same, with a row for each entry of the targets' `tokens_positive_eval`.
         answers: The targets' fields whose names contain "answer", each stacked to (count, ...).

@@ -1,8 +1,8 @@
 """Images of different sizes in one tensor, with their targets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -43,7 +43,7 @@ def collate(items: Sequence[Any], multiple: int = 1) -> Batch:
     ]
     return replace(
         batch, labels=None if labels is None else stack_values(labels, "label", keys), targets=targets,
-        class_maps=padded_maps(maps, keys, batch.images.shape[2:]),
+        class_maps=padded_maps(maps, keys, batch.images.shape[2:], partial(torch.empty, dtype=torch.int64)),
     )  # fmt: skip
 
 
@@ -93,14 +93,21 @@ def with_checked_map(sample: Sample, size: Sequence[int]) -> Sample:
     return replace(sample, class_map=class_map if class_map.dtype.kind == "i" else class_map.astype(np.int64))
 
 
-def padded_maps(maps: list[np.ndarray | None], keys: list[str], size: Sequence[int]) -> torch.Tensor | None:
-    """int64 (count, *size), with each class map at the top left and the rest unlabelled. None if there are none."""
+def padded_maps(
+    maps: list[np.ndarray | None],
+    keys: list[str],
+    size: Sequence[int],
+    empty: Callable[[tuple[int, ...]], torch.Tensor],
+) -> torch.Tensor | None:
+    """(count, *size) from `empty`, with each class map at the top left and the rest unlabelled. None without maps."""
     if (given := _all_or_none(maps, keys, "a class map")) is None:
         return None
-    padded = np.full((len(given), *size), UNLABELLED, np.int64)
-    for position, class_map in enumerate(given):
-        padded[position, : class_map.shape[0], : class_map.shape[1]] = class_map
-    return torch.from_numpy(padded)
+    padded = empty((len(given), *size))
+    for place, class_map in zip(padded.numpy(), given, strict=True):
+        height, width = class_map.shape
+        place[:height, :width] = class_map
+        place[height:] = place[:height, width:] = UNLABELLED
+    return padded
 
 
 def padded_size(sizes: Iterable[Sequence[int]], multiple: int) -> tuple[int, int]:

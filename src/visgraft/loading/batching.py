@@ -11,8 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from visgraft.augment.engine import CPU, Engine, common_size, mixed_sizes, split_for_offload
-from visgraft.augment.mixing import join_mixes, mix_images, mix_labels
-from visgraft.augment.params import Mix, Pass, Scaling
+from visgraft.augment.mixing import Mixing
+from visgraft.augment.params import Params, Pass, Scaling
+from visgraft.augment.targets import Drawn
 from visgraft.core.batch import Batch
 from visgraft.core.errors import DataError
 from visgraft.core.item_draws import drawing
@@ -28,6 +29,8 @@ _CHUNK_SAMPLES = 16
 _CHUNK_BYTES = 32 << 20
 # A user's items are fetched before their size is known, and wait for a thread.
 _CHUNK_ITEMS = 4
+# Images with boxes or class maps are large, and their batches small.
+_CHUNK_ANNOTATED = 4
 
 Read = TypeVar("Read")
 
@@ -44,11 +47,15 @@ class BatchMaker:
     pinned: bool
     offload: bool
     pad_multiple: int | None
+    has_boxes: bool
+    has_maps: bool
 
     def begin(self, epoch: int, indices: NDArray[np.intp]) -> "PendingBatch":
         if not len(indices):
             return PendingBatch(self, epoch, indices)
-        return (_EvenBatch if self.pad_multiple is None else _PaddedBatch)(self, epoch, indices)
+        if self.pad_multiple is not None:
+            return _PaddedBatch(self, epoch, indices)
+        return (_EvenAnnotatedBatch if self.has_boxes or self.has_maps else _EvenBatch)(self, epoch, indices)
 
 
 class PendingBatch:
@@ -68,11 +75,25 @@ class PendingBatch:
         except DataError as error:  # It belongs to this batch, and must not cost those before it.
             return partial(_raise, error)
 
+    def _sample_readers(self, indices: NDArray[np.intp]) -> list[Callable[[], tuple[Sample, Size]]]:
+        return [self._fetched(self._fetch_sample, index) for index in indices.tolist()]
+
+    def _fetch_sample(self, index: int) -> Callable[[], tuple[Sample, Size]]:
+        source, dataset = self._maker.source, self._maker.dataset
+        if not dataset.runs_code or dataset.is_stored(index):
+            return partial(source.sample, index)
+        read = source.sample(index)
+        return lambda: read
+
     def batch(self) -> Batch:
-        batch = self._plain_batch(self._maker.engine.laid_out(self._maker.engine.allocate(0, 3, (0, 0), CPU)), (0, 0))
-        if self._maker.pad_multiple is None:
-            return batch
-        return replace(batch, targets=[], padding_mask=torch.empty(0, 0, 0, dtype=torch.bool))
+        maker = self._maker
+        has_mask = maker.pad_multiple is not None or maker.has_boxes
+        return replace(
+            self._plain_batch(maker.engine.laid_out(maker.engine.allocate(0, 3, (0, 0), CPU)), (0, 0)),
+            targets=[] if has_mask or maker.has_maps else None,
+            padding_mask=torch.empty(0, 0, 0, dtype=torch.bool) if has_mask else None,
+            class_maps=torch.empty(0, 0, 0, dtype=torch.int64) if maker.has_maps else None,
+        )
 
     def finish(self, batch: Batch) -> Batch:
         return batch
@@ -101,14 +122,7 @@ class _PaddedBatch(PendingBatch):
     """Its size is known only once every image is drawn for, so one thread makes all of it."""
 
     def tasks(self) -> Iterable[Task]:
-        return [partial(self._fill, [self._fetched(self._fetch, index) for index in self._indices.tolist()])]
-
-    def _fetch(self, index: int) -> Callable[[], tuple[Sample, Size]]:
-        source, dataset = self._maker.source, self._maker.dataset
-        if not dataset.runs_code or dataset.is_stored(index):
-            return partial(source.sample, index)
-        read = source.sample(index)
-        return lambda: read
+        return [partial(self._fill, self._sample_readers(self._indices))]
 
     def batch(self) -> Batch:
         return replace(self._batch, labels=self._labels())
@@ -132,7 +146,7 @@ class _EvenBatch(PendingBatch):
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
         # By each chunk's first position: what has to wait for the whole batch.
-        self._mixes: dict[int, list[Mix]] = {}
+        self._params: dict[int, Params] = {}
         self._last_steps: dict[int, Pass] = {}
 
     def tasks(self) -> Iterator[Task]:
@@ -158,11 +172,15 @@ class _EvenBatch(PendingBatch):
             out = engine.allocate(len(batch), self._out.shape[1], size, batch.images.device)
             pixels = batch.images.numpy() if batch.images.is_cpu else batch.images
             engine.render(pixels, [Pass.joined(parts)], self._scaling, out)  # type: ignore[arg-type]
+        mixing = self._mixing()
         labels = batch.labels
-        if mixes := join_mixes([self._mixes[first] for first in sorted(self._mixes)]):
-            labels = mix_labels(labels, mixes, size[0] * size[1], len(self._maker.dataset.classes))
-            mix_images(out, mixes)
+        if labels is not None or batch.targets is None:
+            labels = mixing.labels(labels, size[0] * size[1], len(self._maker.dataset.classes))
+        mixing.apply(out)
         return replace(batch, images=engine.laid_out(out), labels=labels)
+
+    def _mixing(self) -> Mixing:
+        return Mixing.of(*(self._params[first] for first in sorted(self._params)))
 
     def _fill(self, first: int, readers: Sequence[Callable[[], Pixels]]) -> None:
         images, held = [], 0
@@ -185,8 +203,55 @@ class _EvenBatch(PendingBatch):
         if size != self._size:
             name_of = maker.dataset.location
             raise mixed_sizes(name_of(self._sized_by), self._size, name_of(int(indices[0])), size)
-        self._mixes[first] = params.mixes
+        self._params[first] = params
         passes, scaling = params.passes, params.scaling
         if maker.offload:
             (passes, self._last_steps[first]), scaling = split_for_offload(passes), Scaling()
         self._engine.render(images, passes, scaling, self._out[part])
+
+
+class _EvenAnnotatedBatch(_EvenBatch):
+    """Its boxes or class maps follow the pixels. The thread that ends last puts them together."""
+
+    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
+        super().__init__(maker, epoch, indices)
+        self._drawn: dict[int, tuple[Drawn, Size]] = {}
+
+    def tasks(self) -> Iterator[Task]:
+        for first in range(0, len(self._indices), _CHUNK_ANNOTATED):
+            readers = self._sample_readers(self._indices[first : first + _CHUNK_ANNOTATED])
+            yield partial(self._fill_annotated, first, readers)
+
+    def batch(self) -> Batch:
+        return replace(super().batch(), targets=self._targets, class_maps=self._class_maps)
+
+    def finish(self, batch: Batch) -> Batch:
+        batch = super().finish(batch)
+        if batch.class_maps is not None:
+            self._mixing().apply(batch.class_maps[:, None])
+            batch = replace(batch, class_maps=batch.class_maps.long())
+        if self._maker.has_boxes:  # Detectors take a mask with every batch.
+            no_padding = batch.images.new_zeros((len(batch), *self._out.shape[2:]), dtype=torch.bool)
+            batch = replace(batch, padding_mask=no_padding)
+        return batch
+
+    def _fill_annotated(self, first: int, readers: Sequence[Callable[[], tuple[Sample, Size]]]) -> None:
+        samples, sizes = zip(*(read() for read in readers), strict=True)
+        self._render([sample.image for sample in samples], first)
+        drawn = [Drawn.of(sample, self._params[first].passes, position) for position, sample in enumerate(samples)]
+        with self._lock:
+            self._drawn.update(enumerate(zip(drawn, sizes, strict=True), first))
+            is_last = len(self._drawn) == len(self._indices)
+        if is_last:
+            self._gather()
+
+    def _gather(self) -> None:
+        maker, mixing = self._maker, self._mixing()
+        assert self._size is not None
+        drawn, sizes = zip(*(self._drawn.pop(position) for position in range(len(self._indices))), strict=True)
+        maker.engine.require_mixable(mixing, drawn, 1)
+        targets = maker.engine.targets(drawn, self._indices.tolist(), mixing, keep_slivers=False)
+        self._targets = [target | {"original_size": size} for target, size in zip(targets, sizes, strict=True)]
+        # A quarter of the bytes cross to the device, where `finish` widens them.
+        dtype = torch.int16 if maker.offload else torch.int64
+        self._class_maps = maker.engine.class_maps(drawn, self._size, dtype, maker.pinned)

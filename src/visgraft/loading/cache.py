@@ -63,17 +63,17 @@ class DiskCache:
     def __init__(self, budget: int, count: int) -> None:
         self.used = 0
         self._budget = budget
-        self._entries = np.zeros((count, 4), np.int64)  # stamp, offset, height, width
+        self._entries = np.zeros((count, 5), np.int64)  # stamp, offset, height, width, channels
         self._lock = threading.Lock()
         self._file = tempfile.TemporaryFile(dir=disk_folder(), buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def get(self, index: int, stamp: int) -> Pixels | None:
         with self._lock:
-            cached_stamp, offset, height, width = self._entries[index].tolist()
-            if not height or cached_stamp != hash(stamp):
+            cached_stamp, offset, *shape = self._entries[index].tolist()
+            if not shape[0] or cached_stamp != hash(stamp):
                 return None
-            pixels = np.empty((height, width, 3), np.uint8)
+            pixels = np.empty(shape, np.uint8)
             self._file.seek(offset)
             return pixels if self._file.readinto(pixels.data) == pixels.nbytes else None
 
@@ -86,7 +86,7 @@ class DiskCache:
                 self._file.seek(self.used)
                 written = self._file.write(np.ascontiguousarray(pixels).data)
             if written == pixels.nbytes:
-                self._entries[index] = (hash(stamp), self.used, *pixels.shape[:2])
+                self._entries[index] = (hash(stamp), self.used, *pixels.shape)
                 self.used += written
                 return
             log.warning("the disk under %s is full, so the pixel cache gives its space back.", cache_folder("pixels"))

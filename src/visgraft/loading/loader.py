@@ -4,12 +4,13 @@ import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from copy import copy
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
-from visgraft.augment.engine import can_offload, require_no_mixes
+from visgraft.augment.engine import can_offload
+from visgraft.augment.mixing import Mixing
 from visgraft.augment.pipeline import Pipeline
 from visgraft.core.batch import Batch
 from visgraft.core.checks import one_of, whole_number
@@ -20,6 +21,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.shapes import aspect_ratios
+from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.loading.batching import BatchMaker, PendingBatch
 from visgraft.loading.prefetch import in_order
 from visgraft.loading.source import CACHE_MODES, PixelSource
@@ -42,7 +44,8 @@ class Loader:
             up to 32 GiB.
         drop_last: Round the steps of an epoch down, leaving out a last batch that is not full.
         reduce_large: Decode big JPEGs at 1/2, 1/4 or 1/8 where the pipeline would shrink them further anyway.
-        pad: Pad images of different sizes, and give `targets` and `padding_mask`. Data with boxes always is.
+        pad: Pad images of different sizes, and give `targets` and `padding_mask`. Data with boxes or class maps
+            has `targets` anyway, and is padded unless the pipeline gives every image one size.
         pad_multiple: Pad each side to a multiple of this.
         group_by_aspect: Batch images of like shape, which need less padding.
         device: Where batches arrive. On CUDA they are pinned, and copied while the step before runs.
@@ -83,28 +86,35 @@ class Loader:
         self.device = pick_device(device)
         self._workers = default_workers() if workers is None else whole_number("workers", workers, 0)
 
-        truth = self.dataset.truth
-        targets_move = len(self.dataset) > 0 and truth is not None and truth.rows([0]) is None
-        is_padded = whole_number("pad_multiple", pad_multiple, 1) > 1 or pad or targets_move
-        if is_padded:
-            require_no_mixes(pipeline._engine.outline())
+        self._pads = whole_number("pad_multiple", pad_multiple, 1) > 1 or pad
+        self._pad_multiple = pad_multiple
+        self._has_boxes = len(self.dataset) > 0 and self.dataset.annotation(0) is not None
+        self._has_maps = isinstance(self.dataset.truth, ClassMaps)
+        self._offloads = self.device.type != "cpu" if offload is None else offload
         # The detectors of the first release saw every pixel, and its stopped runs must go on as they began.
-        reduces = reduce_large and not (is_padded and self.dataset.survey.revision == 1)
+        reduces = reduce_large and not ((self._pads or self._has_boxes) and self.dataset.survey.revision == 1)
         self.min_side = decoded_side(pipeline) if reduces else None
         budget = None if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 0)
         self._source = PixelSource(self.dataset, self.min_side, one_of("cache", cache, CACHE_MODES), budget)
-
-        offload = self.device.type != "cpu" if offload is None else offload
-        if offload and pipeline.backend == "numba" and self.device.type != "cpu":
-            offload = False
-        self._maker = BatchMaker(
-            self.dataset, self._source, pipeline._engine, seed,
+        self._new_maker = partial(
+            BatchMaker, dataset=self.dataset, source=self._source, seed=seed,
             # Evaluation reads a user's items as opening did, which gave the boxes that it scores against.
             item_seed=seed if shuffle else 0,
             pinned=self.device.type == "cuda" or (pin_memory and torch.cuda.is_available()),
-            offload=offload and not is_padded and can_offload(pipeline._engine.outline()),
-            pad_multiple=pad_multiple if is_padded else None,
+            has_boxes=self._has_boxes, has_maps=self._has_maps,
         )  # fmt: skip
+        self._maker = self._maker_for(pipeline)
+
+    def _maker_for(self, pipeline: Pipeline) -> BatchMaker:
+        engine, outline = pipeline._engine, pipeline._engine.outline()
+        targets_move = self._has_boxes or self._has_maps
+        is_padded = self._pads or (targets_move and engine.size is None)
+        if outline.mixing_ops:
+            has_gaps = is_padded and not (targets_move and engine.fills(self._pad_multiple))
+            Mixing.of(outline).require_fit(has_boxes=self._has_boxes, has_maps=self._has_maps, is_padded=has_gaps)
+        runs_there = pipeline.backend != "numba" or self.device.type == "cpu"
+        offload = self._offloads and runs_there and not is_padded and can_offload(outline)
+        return self._new_maker(engine=engine, offload=offload, pad_multiple=self._pad_multiple if is_padded else None)
 
     def __len__(self) -> int:
         """The steps of an epoch."""
@@ -119,8 +129,7 @@ class Loader:
         """A loader that shares this one's order and cache, such as one for smaller crops in the first epochs."""
         twin = copy(self)
         twin.pipeline = pipeline
-        offload = self._maker.offload and can_offload(pipeline._engine.outline())
-        twin._maker = replace(self._maker, engine=pipeline._engine, offload=offload)
+        twin._maker = self._maker_for(pipeline)
         return twin
 
     def epoch(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:

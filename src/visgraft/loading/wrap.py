@@ -46,7 +46,7 @@ def offload(
         start: The step at which the first pass begins.
         skip: Read and drop the batches before `start`. Pass False if `batches` leaves them out itself.
         images: The position or key of the images. By default 0, "image" or "images".
-        labels: That of the labels, which MixUp and CutMix make soft. By default 1, "label" or "labels".
+        labels: That of the labels, which the ops that mix images make soft. By default 1, "label" or "labels".
     """
     if not isinstance(pipeline, Pipeline):
         raise ConfigError(f"pipeline is a {type(pipeline).__name__}. Pass a visgraft.augment.Pipeline of ops.")
@@ -86,7 +86,7 @@ class Offloaded:
         return self._pass(whole_number("epoch", epoch, 0), whole_number("start", start, 0))
 
     def _pass(self, epoch: int, start: int) -> Generator[Any, None, None]:
-        mixes = bool(self.pipeline._engine.outline().mixes)
+        mixes = bool(self.pipeline._engine.outline().mixing_ops)
         batches = map(_as_tensors, islice(self.batches, start if self._skips else 0, None))
         # Each batch is its own tag, so that labels are checked and mixed on the host, which a bad one cannot crash.
         for step, (given, batch) in enumerate(copied_ahead(((each, each) for each in batches), self.device), start):

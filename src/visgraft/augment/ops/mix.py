@@ -1,10 +1,10 @@
-"""Ops that blend each image of a batch with the one before it, and its label likewise."""
+"""Ops that join each image of a batch with those before it, and its targets likewise."""
 
 from functools import cache
 
 import numpy as np
 
-from visgraft.augment.ops.base import Draws, Op
+from visgraft.augment.ops.base import Draws, Op, within
 from visgraft.augment.ops.options import count, number, probability
 from visgraft.augment.params import Floats, Params
 
@@ -37,6 +37,28 @@ class CutMix(_Mixing):
         centres = (draws.child("centre").uniform(2) * params.sizes).astype(np.int64)
         boxes = np.concatenate([(centres - halves).clip(0), np.minimum(centres + halves, params.sizes)], axis=1)
         params.add_mix(np.zeros(len(boxes)), boxes, self.num_classes)
+
+
+class Mosaic(Op):
+    """With probability `p`, fill the frame with a corner of the image and of each of the three before it in the batch.
+
+    The pieces keep their scale, and meet in the middle half of each side. Boxes, masks and class maps come with them.
+    A batch of fewer than four begins again at its end, so its images give several pieces.
+    """
+
+    def __init__(self, p: float = 1.0, *, num_classes: int | None = None) -> None:
+        self.p = probability(self, p)
+        self.num_classes = None if num_classes is None else count("Mosaic's num_classes", num_classes, 1, 10**7)
+
+    def write(self, params: Params, draws: Draws) -> None:
+        numbers, sizes = draws.uniform(11), params.sizes[:, None]
+        centres = np.ceil(within((0.25, 0.75), numbers[:, None, 1:3]) * sizes).astype(np.int64)
+        is_far = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], bool)
+        lengths = np.where(is_far, sizes - centres, centres)
+        # Corners show every pixel equally often, where windows at random places would favour the middle.
+        sources = (sizes - lengths) * (numbers[:, 3:].reshape(-1, 4, 2) < 0.5)
+        with params.only(numbers[:, 0] < self.p):
+            params.add_mosaic(np.stack([sources, lengths, centres * is_far], axis=2), self.num_classes)
 
 
 @cache
