@@ -30,7 +30,7 @@ def main():
     from visgraft.data.views import Subset
 
     describe_machine("numba", "torchvision")
-    dataset = visgraft.open_dataset(options.data, "train", task=options.task)
+    dataset = visgraft.open_dataset(options.data, task=options.task)
     dataset = Subset(dataset, np.arange(min(options.images, len(dataset))))
     has_maps = dataset.task == "segment"
     # Boxes are parsed before the clock starts. Both sides read maps with visgraft's reader, which knows their classes.
