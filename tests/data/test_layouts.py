@@ -3,11 +3,10 @@
 import io
 import shutil
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from image_sets import contents, encode, make_classes, make_files, noise
+from image_sets import contents, make_classes, make_files
 from PIL import Image
 
 from visgraft import open_dataset
@@ -197,42 +196,7 @@ def test_a_sample_submission_labels_nothing(tmp_path):
     assert open_dataset(tmp_path, "test").truth is None
 
 
-def mask(number, kind):
-    values = np.zeros((48, 64), np.uint8)
-    values[: 8 * number, :32] = 1
-    if kind == "palette":
-        return encode(Image.fromarray(values).convert("P"))
-    if kind == "jpeg":
-        return encode(values * 255, "JPEG")
-    colours = np.array([(0, 0, 0), (128, 0, 64)], np.uint8)[values]
-    return encode({"index": values, "16 bits": values.astype(np.uint16), "colour": colours}[kind])
-
-
-@pytest.mark.parametrize(
-    ("photo", "its_mask", "kind"),
-    [
-        ("images/{}.jpg", "masks/{}.png", "index"),
-        ("Bilder/{}.jpg", "Masken/{}_gt.png", "colour"),
-        ("imgs/train/a_{}_leftImg8bit.png", "gt/train/a_{}_gtFine.png", "16 bits"),
-        ("train/img{}.jpg", "trainannot/mask{}.png", "palette"),
-        ("x/{}.jpg", "y/{}.jpg", "jpeg"),
-        ("benign/({}).png", "benign/({})_mask.png", "index"),
-        ("case{}/scan.png", "case{}/seg.png", "index"),
-    ],
-)
-def test_photos_with_masks_are_refused_by_name(tmp_path, photo, its_mask, kind):
-    for number in (1, 2, 3):
-        make_files(tmp_path, photo.format(number), its_mask.format(number))
-        (tmp_path / photo.format(number)).write_bytes(encode(noise(number, 48, 64)))
-        (tmp_path / its_mask.format(number)).write_bytes(mask(number, kind))
-    for task in (None, "classify"):
-        with pytest.raises(DataError, match=r"photos with masks.*segmentation"):
-            open_dataset(tmp_path, task=task)
-
-
-def test_camvid_is_refused_and_like_named_classes_are_not(shared_data, tmp_path):
-    with pytest.raises(DataError, match="segmentation"):
-        open_dataset(shared_data / "camvid")
+def test_like_named_classes_are_no_masks(shared_data, tmp_path):
     for name, flower in (("mask", "daisy"), ("no_mask", "roses")):
         (tmp_path / name).mkdir()
         for number, path in enumerate(sorted((shared_data / "flowers/val" / flower).iterdir())[:10]):

@@ -7,7 +7,7 @@ import typer
 
 from visgraft.cli import data_audit, data_preview, data_tsv
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
-from visgraft.cli.options import FormatName
+from visgraft.cli.options import FormatName, Unlabelled
 from visgraft.core.errors import DataError
 
 app = typer.Typer(help="Check, audit and preview datasets, and pack them into TSV files.", no_args_is_help=True)
@@ -24,6 +24,7 @@ def check(
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
+    unlabelled: Unlabelled = None,
 ) -> None:
     """Count a dataset's classes, and find damaged files, duplicates and bad boxes.
 
@@ -32,7 +33,7 @@ def check(
     from visgraft.data.check import check_data
     from visgraft.data.check_text import report_text
 
-    options = column_options(path_column, label_column, split_column, data_format)
+    options = column_options(path_column, label_column, split_column, data_format, unlabelled)
     report = check_data(data, workers=workers, task=task, val=val, **options)
     print(json.dumps(report.to_json(), indent=2) if as_json else report_text(report))
     if report.errors:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from typer import Option
 
 Task = Annotated[
-    str | None, Option(metavar="T", help="classify, multilabel, regress or detect. Default: told from the data.")
+    str | None,
+    Option(metavar="T", help="classify, multilabel, regress, detect or segment. Default: told from the data."),
 ]
 PathColumn = Annotated[str | None, Option(help="A label table's column of paths.")]
 LabelColumn = Annotated[list[str] | None, Option(help="A label table's column of targets. Give several as a,b.")]
@@ -13,8 +14,13 @@ SplitColumn = Annotated[str | None, Option(help="A label table's column of split
 
 
 def column_options(
-    path: str | None, labels: list[str] | None, split: str | None, data_format: str | None
+    path: str | None,
+    labels: list[str] | None,
+    split: str | None,
+    data_format: str | None,
+    unlabelled: list[str] | None = None,
 ) -> dict[str, Any]:
     """The keyword arguments for `open_dataset`."""
     label = labels[0] if labels and len(labels) == 1 else labels or None
-    return {"format": data_format, "path_column": path, "label_column": label, "split_column": split}
+    columns = {"path_column": path, "label_column": label, "split_column": split}
+    return {"format": data_format, **columns, "unlabelled": unlabelled or None}

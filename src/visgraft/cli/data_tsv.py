@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
-from visgraft.cli.options import FormatName, Overwrite
+from visgraft.cli.options import FormatName, Overwrite, Unlabelled
 from visgraft.core.figures import counted
 
 
@@ -21,12 +21,13 @@ def pack(
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
+    unlabelled: Unlabelled = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Pack a dataset into TSV files with line indexes."""
     from visgraft.data.pack.write import pack_dataset
 
-    columns = column_options(path_column, label_column, split_column, data_format)
+    columns = column_options(path_column, label_column, split_column, data_format, unlabelled)
     written = pack_dataset(
         data, out, shards=shards, max_side=max_side, quality=quality, task=task, overwrite=overwrite, **columns
     )

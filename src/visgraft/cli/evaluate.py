@@ -13,6 +13,7 @@ from visgraft.cli.options import (
     Model,
     SkipDamaged,
     TrustCode,
+    Unlabelled,
     Workers,
     describe_metrics,
     describe_table,
@@ -27,6 +28,7 @@ def evaluate(
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val if there is one, else all.")
     ] = None,
     data_format: FormatName = None,
+    unlabelled: Unlabelled = None,
     image_size: ImageSize = None,
     batch_size: BatchSize = 32,
     workers: Workers = None,
@@ -50,6 +52,7 @@ def evaluate(
             on_error=on_error,
             world=world,
             format=data_format,
+            unlabelled=unlabelled or None,
         )
     if not world.is_main:
         return

@@ -10,6 +10,10 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a mod
 TaskName = Annotated[
     str | None, typer.Option(metavar="NAME", help="classify, multilabel, regress or detect. Default: told from DATA.")
 ]
+Unlabelled = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VALUE", help="A value, colour or class of the masks that is no class. May repeat."),
+]
 FormatName = Annotated[
     str | None, typer.Option("--format", metavar="NAME", help="folder, table, coco and so on. Default: told from DATA.")
 ]

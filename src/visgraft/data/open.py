@@ -15,6 +15,7 @@ from visgraft.data.formats.label_table.submission import is_submission
 from visgraft.data.formats.split_files import files_in
 from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.splits import split_name
+from visgraft.data.targets.legend import Unlabelled
 from visgraft.data.targets.targets import Targets
 from visgraft.data.targets.values import Values
 from visgraft.data.views import Joined, Relabelled
@@ -29,18 +30,19 @@ def open_dataset(
     task: str | None = None,
     *,
     val_fraction: float = 0.2,
-    **columns: ColumnOption | PixelRules,
+    **columns: ColumnOption | PixelRules | Unlabelled,
 ) -> Dataset:
     """Open a dataset in any format that visgraft reads, a map-style dataset, or "demo".
 
     Args:
         path: A path, a list of paths to join, or an object with `len()` whose items are (image, target) or Samples.
         split: "train", "val" or "test"; None for every sample. Data without splits is divided as training does it.
-        task: "classify", "multilabel", "regress" or "detect"; None to tell it from the data.
+        task: "classify", "multilabel", "regress", "detect" or "segment"; None to tell it from the data.
         val_fraction: The share that such a division holds out.
         **columns: `path_column`, `label_column` and `split_column` name a label table's columns. `label_column`
             may be a list. `format`, such as "folder" or "coco", chooses where the data can be read in several ways.
             `pixel_rules`, such as a model's or another dataset's, replace those that are told from the images.
+            `unlabelled` is a value, colour or class of the masks that stands for no class, or a list of such.
     """
     dataset = _choose(read_splits(path, task, (), **columns), split, val_fraction)
     require_columns_used(columns, [dataset])

@@ -49,6 +49,9 @@ def evaluation_data(
     open_plainly = partial(open_for_evaluation, data, spec.classes, task=spec.task, split=split, **columns)
     if run_folder is None or (record := read_record(run_folder)) is None:
         return open_plainly(), on_error or "raise"
+    if (unlabelled := record.settings["data"].get("unlabelled")) is not None and columns.get("unlabelled") is None:
+        columns["unlabelled"] = unlabelled
+        open_plainly = partial(open_plainly, unlabelled=unlabelled)
     listed = read_aloud(run_folder)
     contents = partial(_contents, listed=listed, workers=workers, world=world)
     options, settings = _as_the_run_read(record, columns), record.settings["data"]

@@ -133,7 +133,7 @@ class Predictor:
         workers: int | None = None,
         on_error: str | None = None,
         world: World | None = None,
-        **columns: str | Sequence[str] | None,
+        **columns: str | int | Sequence[str | int] | None,
     ) -> Metrics:
         """The metrics on labelled `data`, whose classes are matched to the model's by name.
 

@@ -1,6 +1,6 @@
 """Choosing among the formats that see their data at a path."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from visgraft.data.formats.listed_splits import with_listed_splits
 from visgraft.data.formats.mentions import Contents
 from visgraft.data.formats.other_labels import require_no_other_labels
 from visgraft.data.formats.reading import Reading, read_at, read_below, read_searched
+from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.targets.labels import ClassLabels
 
-FOLDER = "folder"
+FOLDER, MASKS = "folder", "masks"
 
 
 def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> Reading | None:
@@ -31,7 +32,9 @@ def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptio
     for name in filter(by_name.__contains__, options.prefer):
         readings = read_at(path, [by_name[name]], options)
         if not readings and options.version > 1 and path.is_dir():
-            readings = read_below(path, [by_name[name]], options) or read_searched(path, [by_name[name]], options)
+            readings = read_below(path, [by_name[name]], options) or read_searched(
+                Contents(path), [by_name[name]], options
+            )
         for reading in readings:
             # A folder may have been replaced by its pack, and boxes were never a classifier's data.
             if not (reading.fault and (name == FOLDER or options.task == ClassLabels.task)):
@@ -43,23 +46,29 @@ def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptio
 
 def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> Reading | None:
     folder = [each for each in formats if each.name == FOLDER]
-    others = [each for each in formats if each.name != FOLDER]
+    masks = [each for each in formats if each.name == MASKS]
+    others = [each for each in formats if each.name not in (FOLDER, MASKS)]
     readings = read_at(path, others, options)
     if not path.is_dir():  # One file has one true format, though several may know its ending.
         return _settle(path, [each for each in readings if not each.fault] or readings[-1:], options)
-    readings = readings or read_below(path, others, options) or read_searched(path, others, options)
     contents = Contents(path)
+    readings = readings or read_below(path, others, options) or read_searched(contents, others, options)
     if readings and locate(path) and all(each.parts and each.parts[0].files() is None for each in readings):
         return _settle(path, readings, options)  # The archive is a shard, and its members are not loose files.
+    images, files = contents.images, contents.files
+    unused = {each.format: unused_images(path, images, each.parts) for each in readings}
+    # Masks that come with other labels, as VOC's do, are read only if they are asked for.
+    if options.task == ClassMaps.task or not _explain(readings, unused, images):
+        for each in read_searched(contents, masks, options):
+            readings.insert(0, each)
+            unused[each.format] = unused_images(path, images, each.parts)
     if not readings:
         return _as_folder(contents, folder, others, options)
-    images, files = contents.images, contents.files
     # A fault is no reading where another format explains every file: a pack's labels start as a table does.
     if any(not each.fault and not _unread(each, files) for each in readings):
         readings = [each for each in readings if not each.fault]
-    unused = {each.format: unused_images(path, images, each.parts) for each in readings}
     # Every folder of images could be read as classes. That counts only where no other reading explains the images.
-    if images and all(each.is_of_siblings or len(unused[each.format]) == len(images) for each in readings):
+    if images and readings[0].format.name != MASKS and not _explain(readings, unused, images):
         readings = [*(each for each in read_at(path, folder, options) if each.fault or each.can_train), *readings]
     chosen = _settle(path, [_divided(each, contents, options) for each in readings], options)
     if chosen and chosen.format.name != FOLDER:
@@ -68,6 +77,10 @@ def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> 
         weighed = tuple(suffix for each in readings for suffix in each.format.label_suffixes)
         require_no_other_labels(chosen, contents, others, options, weighed)
     return chosen
+
+
+def _explain(readings: Sequence[Reading], unused: Mapping[DataFormat, list[str]], images: list[str]) -> bool:
+    return any(not each.is_of_siblings and len(unused[each.format]) < len(images) for each in readings)
 
 
 def _as_folder(
@@ -88,7 +101,7 @@ def _divided(reading: Reading, contents: Contents, options: DataOptions) -> Read
     if options.version == 1 or options.format == f"{FOLDER}:classes" or not contents.root.is_dir():
         return reading
     is_folder = reading.format.name == FOLDER
-    if is_folder and not reading.leaves_files:
+    if (is_folder and not reading.leaves_files) or reading.format.name == MASKS:
         return reading
     return with_listed_splits(reading, contents, is_folder=is_folder)
 

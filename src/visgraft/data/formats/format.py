@@ -7,6 +7,7 @@ from typing import Any
 
 from visgraft.core.errors import ConfigError
 from visgraft.data.dataset import Dataset
+from visgraft.data.targets.legend import Unlabelled
 
 # By the name of the split. Data without splits is under None.
 Splits = dict[str | None, Dataset]
@@ -22,6 +23,7 @@ class DataOptions:
         task: None if the data is to tell it.
         names: The classes, tags or target columns of the model or the training data that this data must match.
         format: The name of the format that the user chose, perhaps with one of its variants after a colon.
+        unlabelled: The values, colours or classes of masks that stand for no class.
         prefer: Names of formats. The first that claims the path reads it unasked, as it did for an earlier run.
         version: That of the run whose data this is. For 1, a format reads as the first release did, right or wrong,
             and refuses nothing that it took then: the run's fingerprint holds that reading.
@@ -33,6 +35,7 @@ class DataOptions:
     label_column: ColumnOption = None
     split_column: str | None = None
     format: str | None = None
+    unlabelled: Unlabelled = None
     prefer: Sequence[str] = ()
     version: int = 2
 

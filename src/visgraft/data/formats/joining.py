@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from visgraft.core.errors import DataError
+from visgraft.core.errors import ConfigError, DataError, first_few
 from visgraft.data.dataset import Dataset, Paired
-from visgraft.data.formats.format import Splits
+from visgraft.data.formats.format import DataOptions, Splits
 from visgraft.data.targets.class_column import spelling_key
+from visgraft.data.targets.class_maps import ClassMaps
+from visgraft.data.targets.legend import NOTHING, unlabelled_words
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
 from visgraft.data.views import Joined, Prefixed, Relabelled
@@ -21,6 +23,23 @@ def for_task(dataset: Dataset, task: str | None) -> Dataset:
             "Give data for that task, or leave --task out."
         )
     return Paired(dataset, truth, notes=dataset.notes)
+
+
+def without_classes(splits: Splits, options: DataOptions) -> Splits:
+    """The splits, with the pixels of the classes that are called `unlabelled` made so."""
+    first = next((part for part in splits.values() if part.truth is not None), next(iter(splits.values())))
+    if first.task != ClassMaps.task:
+        raise ConfigError(f"data.unlabelled is set, but {first.source} is not read as masks. Leave the option out.")
+    words = set(map(spelling_key, unlabelled_words(options.unlabelled))) - {NOTHING}
+    kept = [name for name in first.classes if spelling_key(name) not in words]
+    if kept != first.classes:
+        return {split: Relabelled(part, kept) for split, part in splits.items()}
+    # Mask files have been read with the option, since it may also name values that have no class.
+    if words and not options.names and first.format not in ("masks", ""):
+        raise ConfigError(
+            f"data.unlabelled names no class of {first.source}. Give one of {first_few(map(repr, first.classes))}."
+        )
+    return splits
 
 
 def join_sources(sources: Sequence[tuple[str, Splits]], source: str) -> Splits:

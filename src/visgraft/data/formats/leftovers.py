@@ -3,11 +3,12 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from visgraft.core.errors import first_few
 from visgraft.data.dataset import Dataset
+from visgraft.data.targets.class_maps import ClassMaps
 
 NOT_IMAGES = "files that are not images"
 _PAPERWORK = re.compile(r"(?i)(^|/)(readme|licen[cs]e|copying|citation|notice|changelog)[^/]*$|\.(md|rst|pdf|bib)$")
@@ -30,9 +31,11 @@ def is_paperwork(file: str) -> bool:
     return _PAPERWORK.search(file) is not None
 
 
-def unused_images(root: Path, images: Sequence[str], parts: Iterable[Dataset]) -> list[str]:
+def unused_images(root: Path, images: Sequence[str], parts: Sequence[Dataset]) -> list[str]:
     """Those of the `images` under `root` that are no part's files."""
     used = {path for part in parts for paths in _spellings(root, part) for path in paths}
+    masks = (path for part in parts if isinstance(part.truth, ClassMaps) for path in part.truth.paths())
+    used.update(_plain(path.removeprefix(os.path.join(root, ""))) for path in masks)  # noqa: PTH118 - keeps the slash
     return [key for key in images if _plain(key) not in used]
 
 

@@ -37,16 +37,16 @@ class Contents:
         self.root = root
 
     @cached_property
-    def _listed(self) -> tuple[list[str], list[str]]:
+    def listed(self) -> tuple[list[str], list[str]]:
         return list_images(self.root)
 
     @property
     def images(self) -> list[str]:
-        return self._listed[0]
+        return self.listed[0]
 
     @cached_property
     def files(self) -> list[str]:
-        return [file for file in self._listed[1] if not is_paperwork(file)]
+        return [file for file in self.listed[1] if not is_paperwork(file)]
 
     @cached_property
     def texts(self) -> list[str]:

@@ -9,8 +9,9 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataFormat, DataOptions, Splits
 from visgraft.data.formats.joining import for_task, join_sources
 from visgraft.data.formats.leftovers import NOT_IMAGES
+from visgraft.data.formats.mentions import Contents
 from visgraft.data.formats.tree import MAX_DEPTH, Tree, split_folders, split_word
-from visgraft.data.images.listing import IMAGE_SUFFIXES, list_images, visible_entries
+from visgraft.data.images.listing import IMAGE_SUFFIXES, visible_entries
 from visgraft.data.splits import SPLITS
 
 _MOST_SEARCHED = 50
@@ -76,12 +77,12 @@ def read_below(path: Path, formats: Sequence[DataFormat], options: DataOptions, 
     return readings
 
 
-def read_searched(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> list[Reading]:
+def read_searched(contents: Contents, formats: Sequence[DataFormat], options: DataOptions) -> list[Reading]:
     """The readings of annotations that lie in no usual place."""
     if not (searches := [(each, each.search) for each in formats if each.search]):
         return []
-    images, files = list_images(path)
-    found = [(each, seen) for each, search in searches if files and (seen := search(path, images, files, options))]
+    path, (images, files) = contents.root, contents.listed
+    found = [(each, seen) for each, search in searches if (seen := search(path, images, files, options))]
     return [replace(_read(path, each, seen, options), is_of_siblings=True) for each, seen in found]
 
 

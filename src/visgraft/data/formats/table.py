@@ -21,9 +21,10 @@ from visgraft.data.formats.demo import demo_folder
 from visgraft.data.formats.folder.dataset import claims_folder, open_folder_splits
 from visgraft.data.formats.format import COLUMN_OPTIONS, ColumnOption, DataFormat, DataOptions, Splits
 from visgraft.data.formats.in_memory.samples import adapt
-from visgraft.data.formats.joining import for_task, join_sources
+from visgraft.data.formats.joining import for_task, join_sources, without_classes
 from visgraft.data.formats.label_table.format import claims_table, open_table_splits
 from visgraft.data.formats.label_table.in_folder import TABLE_SUFFIXES
+from visgraft.data.formats.masks.dataset import MASKS
 from visgraft.data.formats.shards.find import is_pattern
 from visgraft.data.formats.shards.format import PARQUET, WEBDATASET
 from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
@@ -36,6 +37,7 @@ from visgraft.data.splits import SPLITS
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.legend import Unlabelled
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
 
@@ -49,6 +51,7 @@ _OUTLINES = (Boxes.task, ClassMaps.task)
 # Every format is asked. Of two readings that give the same samples, the earlier is taken.
 FORMATS = [
     DataFormat("folder", "a folder of images", claims_folder, open_folder_splits, tasks=_CLASSES),
+    MASKS,
 
     DataFormat(
         "table", "a label table (.csv)", claims_table, open_table_splits, TABLE_SUFFIXES,
@@ -76,7 +79,7 @@ FORMATS = [
     WEBDATASET,
 ]  # fmt: skip
 
-_OPTIONS = ("format", *COLUMN_OPTIONS)
+_OPTIONS = ("format", "unlabelled", *COLUMN_OPTIONS)
 
 
 @contextmanager
@@ -92,7 +95,7 @@ def _without_collection() -> Iterator[None]:
 
 
 def read_splits(
-    data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption | PixelRules
+    data: Any, task: str | None = None, names: Sequence[str] = (), **columns: ColumnOption | PixelRules | Unlabelled
 ) -> Splits:
     """The splits that `data` itself names, in the order train, val, test. The rest is as in `DataOptions`."""
     rules = columns.pop("pixel_rules", None)
@@ -119,7 +122,8 @@ def read_splits(
     for truth in (dataset.truth for dataset in filled.values()):
         if isinstance(truth, Boxes) and options.version == 1:
             truth.keep_version(options.version)
-    return _with_one_survey({split: for_task(dataset, task) for split, dataset in filled.items()}, rules)
+    filled = {split: for_task(dataset, task) for split, dataset in filled.items()}
+    return _with_one_survey(filled if options.unlabelled is None else without_classes(filled, options), rules)
 
 
 def require_columns_used(options: Mapping[str, object], datasets: Iterable[Dataset | None]) -> None:

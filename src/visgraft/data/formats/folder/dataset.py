@@ -9,7 +9,6 @@ from visgraft.data.dataset import Paired
 from visgraft.data.formats.folder.copies import find_copies
 from visgraft.data.formats.folder.flat_split import listed_classes
 from visgraft.data.formats.folder.layout import VARIANTS, Layout, find_layout, leading, version_1_layout
-from visgraft.data.formats.folder.masks import find_mask
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.leftovers import NOT_IMAGES, is_paperwork, left_out
 from visgraft.data.formats.tree import Tree, split_word
@@ -56,12 +55,12 @@ def open_folder_splits(root: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         raise DataError(f"{root} holds no images.{found} Put the images of each class into a folder of its own.")
 
     try:
-        layout = _layout(root, tree, images, variant, options) if is_new else version_1_layout(root, tree)
+        layout = _layout(root, tree, variant, options) if is_new else version_1_layout(root, tree)
     except DataError:
         if not (is_new and "folder" in options.prefer):
             raise
         # The doubt is newer than the run, whose fingerprint tells whether this is still its data.
-        layout = _layout(root, tree, images, variant or "splits", options)
+        layout = _layout(root, tree, variant or "splits", options)
     labels = {split: _labels(folder) for split, folder in layout.items()}
     names = class_list(leading(layout).children)
     for split, folder in layout.items():
@@ -104,15 +103,9 @@ def _archive_advice(root: Path, archives: list[str]) -> str:
     return f"Give an archive itself, such as {root / by_split.get('train', archives[0])}{val}.{test}"
 
 
-def _layout(root: Path, tree: Tree, images: list[str], variant: str, options: DataOptions) -> Layout:
+def _layout(root: Path, tree: Tree, variant: str, options: DataOptions) -> Layout:
     """Raises where the folders may well mean something else than classes, unless a variant or a model says they do."""
     are_classes = bool(tree.children) and set(class_list(tree.children)) <= set(options.names)
-    if not variant and not are_classes and "folder" not in options.prefer and (pair := find_mask(root, images)):
-        raise DataError(
-            f"{root} holds photos with masks, such as {pair[0]} and {pair[1]}. That is data for segmentation, which "
-            "visgraft cannot train yet. To classify the photos, move the masks away. If they are no masks, pass "
-            "--format folder:splits."
-        )
     layout = find_layout(root, tree, variant, set(map(spelling_key, options.names)))
     top, way_out = leading(layout), f"--format folder:{'classes' if None in layout else 'splits'}"
     if not variant and (twice := spelt_twice(top.children)) and not set(twice) <= set(options.names):

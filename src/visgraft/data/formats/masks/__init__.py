@@ -1,0 +1,1 @@
+"""Photos that each have a mask: an image whose pixels are classes."""
