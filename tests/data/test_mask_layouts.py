@@ -122,6 +122,7 @@ def test_voc_gives_boxes_unless_masks_are_asked_for(tmp_path):
     for number in range(1, 10):
         save(tmp_path / f"Annotations/{number}.xml", BOX)
     assert open_dataset(tmp_path).task == "detect"
+    assert "--task segment" in open_dataset(tmp_path).notes[-1]
     splits = read_splits(tmp_path, "segment")
     assert [maps_of(part) for part in splits.values()] == [expected((1, 2)), expected((3,))]
     save(tmp_path / "ImageSets/Segmentation/val.txt", "3\n2\n")
@@ -142,6 +143,11 @@ def test_a_photo_without_a_mask_and_a_mask_without_a_photo_are_named(tmp_path):
     assert "4.jpg has no mask" in data.notes[1]
     with pytest.raises(DataError, match=r"4\.jpg has no mask"):
         data[3]
+
+
+def test_photos_alone_are_no_data_for_segmentation(tmp_path):
+    with pytest.raises(DataError, match=r"found no masks.*holds both"):
+        open_dataset(make_pairs(tmp_path) / "images", task="segment")
 
 
 def test_classes_of_photos_stay_classes(tmp_path):

@@ -1,13 +1,16 @@
+import io
 import pickle
 import random
 import shutil
 import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from archive_support import PACKINGS, pack
 from image_sets import make_classes, make_files
+from PIL import Image, ImageColor
 from shard_support import SHARDS, class_label, picture, targets, write_parquet
 
 from visgraft.core.errors import DataError
@@ -46,9 +49,12 @@ def test_targets_that_the_datasets_library_wrote(name, task, expected):
     assert fingerprint(open_dataset(SHARDS / f"{name}.parquet", task=task)) == fingerprint(data)
 
 
-def test_masks_are_refused_by_name():
-    with pytest.raises(DataError, match="'label', as masks for segmentation"):
-        open_dataset(SHARDS / "masks.parquet")
+def test_masks_that_the_datasets_library_wrote():
+    data = open_dataset(SHARDS / "masks.parquet")
+    stored = pq.read_table(SHARDS / "masks.parquet")["label"].to_pylist()
+    colours = np.array([ImageColor.getrgb(name) for name in data.classes])
+    for sample, cell in zip(data, stored, strict=True):
+        assert (colours[sample.class_map] == Image.open(io.BytesIO(cell["bytes"]))).all()
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,26 @@
 """Choosing among the formats that see their data at a path."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from visgraft.core.errors import ConfigError, DataError, first_few, suggest
-from visgraft.data.archives.path import locate
+from visgraft.data.archives.path import locate, through_archive
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import DataFormat, DataOptions
 from visgraft.data.formats.leftovers import left_out, untold, unused_images
 from visgraft.data.formats.listed_splits import with_listed_splits
+from visgraft.data.formats.masks.class_lists import is_class_list
 from visgraft.data.formats.mentions import Contents
 from visgraft.data.formats.other_labels import require_no_other_labels
 from visgraft.data.formats.reading import Reading, read_at, read_below, read_searched
 from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.mask_values import MAX_VALUES
 
 FOLDER, MASKS = "folder", "masks"
+_OF_MASKS = re.compile(r"(?i)(masks?|segmentation(s|class)?)(/|\.png$)")
 
 
 def choose_reading(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> Reading | None:
@@ -58,9 +62,10 @@ def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> 
     images, files = contents.images, contents.files
     unused = {each.format: unused_images(path, images, each.parts) for each in readings}
     # Masks that come with other labels, as VOC's do, are read only if they are asked for.
-    if options.task == ClassMaps.task or not _explain(readings, unused, images):
+    labels = [each for each in readings if not _is_of_a_class_list(each)]
+    if options.task == ClassMaps.task or not _explain(labels, unused, images):
         for each in read_searched(contents, masks, options):
-            readings.insert(0, each)
+            readings = [each, *labels]
             unused[each.format] = unused_images(path, images, each.parts)
     if not readings:
         return _as_folder(contents, folder, others, options)
@@ -79,6 +84,13 @@ def _one_of(path: Path, formats: Sequence[DataFormat], options: DataOptions) -> 
     return chosen
 
 
+def _is_of_a_class_list(reading: Reading) -> bool:
+    """Beside photos that are numbered, rows such as "1,road" look like a label table."""
+    return bool(reading.parts) and all(
+        len(each) <= MAX_VALUES and is_class_list(through_archive(each.source)) for each in reading.parts
+    )
+
+
 def _explain(readings: Sequence[Reading], unused: Mapping[DataFormat, list[str]], images: list[str]) -> bool:
     return any(not each.is_of_siblings and len(unused[each.format]) < len(images) for each in readings)
 
@@ -91,6 +103,11 @@ def _as_folder(
         if options.task not in (None, *reading.format.tasks):  # Its targets may be in a file that was not found.
             for each in read_at(contents.root, folder, replace(options, task=None)):
                 require_no_other_labels(each, contents, others, options)
+        if options.task == ClassMaps.task and contents.images:
+            raise DataError(
+                f"found no masks for the images of {contents.root}, such as {contents.images[0]}. Give a folder that "
+                "holds both, with each mask named like its photo, as images/1.jpg and masks/1.png are."
+            )
         reading = _sound(_divided(_sound(reading), contents, options))
         require_no_other_labels(reading, contents, others, options)
         return reading
@@ -149,6 +166,8 @@ def _account(path: Path, reading: Reading, images: list[str], files: list[str]) 
     told = " ".join({note for part in reading.splits.values() for note in part.notes})
     notes = left_out(path, f"images that are in no split of the {name} data", untold(images, told))
     notes += left_out(path, f"files that the format {name} does not read", untold(_unread(reading, files), told))
+    if reading.task != ClassMaps.task and (mask := next(filter(_OF_MASKS.search, images), None)):
+        notes.append(f"{path}: if images such as {mask} are masks to train on, pass --task {ClassMaps.task}.")
     for part in reading.splits.values():
         part.notes = [*part.notes, *notes]
 

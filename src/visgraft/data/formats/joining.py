@@ -12,6 +12,9 @@ from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
 from visgraft.data.views import Joined, Prefixed, Relabelled
 
+# These are read with data.unlabelled, since it may also name values that have no class.
+_OF_MASK_IMAGES = ("masks", "parquet", "webdataset", "")
+
 
 def for_task(dataset: Dataset, task: str | None) -> Dataset:
     """The dataset with its targets as `task` takes them."""
@@ -34,8 +37,7 @@ def without_classes(splits: Splits, options: DataOptions) -> Splits:
     kept = [name for name in first.classes if spelling_key(name) not in words]
     if kept != first.classes:
         return {split: Relabelled(part, kept) for split, part in splits.items()}
-    # Mask files have been read with the option, since it may also name values that have no class.
-    if words and not options.names and first.format not in ("masks", ""):
+    if words and not options.names and first.format not in _OF_MASK_IMAGES:
         raise ConfigError(
             f"data.unlabelled names no class of {first.source}. Give one of {first_few(map(repr, first.classes))}."
         )

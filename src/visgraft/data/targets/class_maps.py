@@ -147,6 +147,12 @@ class ClassMaps(Targets):
     def learnable(self) -> list[str]:
         return list(self.counts())
 
+    def require_names(self, known: Sequence[str], source: str, owner: str) -> None:
+        try:
+            super().require_names(known, source, owner)
+        except DataError as error:
+            raise DataError(f"{error} To ignore their pixels, name them in data.unlabelled or --unlabelled.") from None
+
     @cached_property
     def _as_tags(self) -> Tags:
         shown = [self.shown(index) for index in range(len(self))]

@@ -59,7 +59,9 @@ class _Coding:
         pairs = {pair for each in sound if each.colours for pair in zip(each.values, each.colours, strict=True)}
         colours = {colour for each in sound for colour in self._colours(each) if each.kind != "colour"}
         # Programs that shrink files give each its own palette, or none.
-        is_shuffled = len(pairs) > len(dict(pairs)) and len(dict(pairs)) <= len({colour for _, colour in pairs})
+        palettes = [each for each in sound if each.colours]
+        share_colours = len({colour for _, colour in pairs}) < sum(len(each.colours) for each in palettes)
+        is_shuffled = len(pairs) > len(dict(pairs)) and share_colours and all(each.is_trimmed for each in palettes)
         in_palettes, plain = (
             {grey for each in sound if each.kind in kinds for grey in self._greys(each) if grey}
             for kinds in (["palette"], ["grey", "bits"])
@@ -210,5 +212,6 @@ def _require_classes(source: str, values: set[int], masks: Sequence[tuple[int, .
         sign = "each counts from 1 without a gap" if are_counted else f"they have {len(values):,} different values"
         raise DataError(
             f"the masks of {source} seem to number objects, and not classes: {sign}. Pass --format masks:binary to "
-            "take all objects for one class, or --format masks:classes if the values are classes."
+            "take all objects for one class, or --format masks:classes if the values are classes. For shards, write "
+            "their format's name before the colon."
         )

@@ -36,6 +36,7 @@ class Seen(NamedTuple):
     Attributes:
         values: Ascending.
         colours: That of each value, for a palette.
+        is_trimmed: Whether the palette has no other colours, as after a program has made the file smaller.
         halves: 0, 255 or both, if the mask may be black and white with blurred edges: what it then has.
         blur: If it is no more than that, the message for where other masks have more classes.
     """
@@ -43,6 +44,7 @@ class Seen(NamedTuple):
     kind: Kind
     values: tuple[int, ...]
     colours: tuple[int, ...] = ()
+    is_trimmed: bool = False
     halves: tuple[int, ...] = ()
     blur: str = ""
 
@@ -114,7 +116,8 @@ def examine(mask: Mask, location: str, *, any_count: bool = False) -> Seen:
     """Raises if compression or resizing has mixed the classes. With `any_count`, each object may have a value."""
     found = np.unique(runs_of(mask.values)[0])
     colours = () if mask.palette is None else tuple(mask.palette[found].tolist())
-    seen = Seen(mask.kind, tuple(found.tolist()), colours)
+    is_trimmed = mask.palette is not None and found[-1] < len(found) and not mask.palette[len(found) :].any()
+    seen = Seen(mask.kind, tuple(found.tolist()), colours, bool(is_trimmed))
     cause = "lossy compression, such as JPEG's," if mask.is_lossy else "smooth resizing or an earlier JPEG"
     fault = f"the mask {location} has {len(found):,} different values: {cause} has mixed its classes. {_LOSSLESS}"
     is_grey = mask.kind == "grey" or (mask.kind == "palette" and colours == tuple(each * GREY for each in seen.values))

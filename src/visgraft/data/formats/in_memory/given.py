@@ -208,5 +208,5 @@ def _items(given: Given) -> tuple[Item, ...]:
 def _refusal(value: Any, location: str) -> DataError:
     return DataError(
         f"{location} has the label {value!r:.80}. Give a class number or a name, a list of tags, a multi-hot vector, "
-        "or numbers to predict; for boxes, return a Sample."
+        "numbers to predict, or a mask; for boxes, return a Sample."
     )

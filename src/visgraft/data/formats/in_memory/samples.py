@@ -1,4 +1,4 @@
-"""A user's own map-style dataset whose items are Samples, seen as one of ours."""
+"""A user's own map-style dataset whose items are Samples or (image, mask), seen as one of ours."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,19 +13,21 @@ from visgraft.core.pixel_rules import DEFAULT_RULES, PixelRules
 from visgraft.core.sample import Pixels, Sample, box_count
 from visgraft.data.formats.format import DataOptions
 from visgraft.data.formats.in_memory.given import Given, as_given, as_tag_numbers, numbered_classes
+from visgraft.data.formats.in_memory.maps import GivenMaps, as_map_sample, map_values
 from visgraft.data.formats.in_memory.pairs import AdaptedDataset, own_class_names, read_item
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.targets.annotation import AnnotationTable
 from visgraft.data.targets.boxes import Boxes, trainable_boxes
+from visgraft.data.targets.class_maps import ClassMap, ClassMaps
 
 # The field of a Sample that holds the targets of each task.
-_FIELDS = {"detect": "boxes", "classify": "label", "multilabel": "tags", "regress": "values"}
+_FIELDS = {"detect": "boxes", "classify": "label", "multilabel": "tags", "regress": "values", "segment": "class_map"}
 
 
 def adapt(items: Any, options: DataOptions) -> AdaptedDataset:
     """Wrap a map-style dataset, whichever kind of item it has."""
     with drawing():
-        has_samples = len(items) and isinstance(read_item(items, 0), Sample)
+        has_samples = len(items) and isinstance(as_map_sample(read_item(items, 0), 0), Sample)
     return (AdaptedSamples if has_samples else AdaptedDataset)(items, options)
 
 
@@ -35,7 +37,7 @@ class AdaptedSamples(AdaptedDataset):
     def _open(self, options: DataOptions) -> None:
         self._keys: list[str] = []
         self._sizes = np.zeros((len(self), 2), np.int64)
-        self._table = AnnotationTable()
+        self._table, self._maps = AnnotationTable(), GivenMaps(self._map_values, self.location)
         first_fields = _filled_fields(self._read(0, DEFAULT_RULES))
         self._field = self._choose_field(first_fields, options.task)
         given, box_labels = [], []
@@ -48,6 +50,8 @@ class AdaptedSamples(AdaptedDataset):
                 if self._field == "boxes":
                     box_labels.append(np.asarray(sample.box_labels))
                     self._add_boxes(sample, sample.boxes, self.location(index))
+                elif self._field == "class_map" and sample.class_map is not None:
+                    self._maps.add(sample.class_map)
                 elif self._field:
                     given.append(self._target(sample, index))
                 advance()
@@ -57,6 +61,9 @@ class AdaptedSamples(AdaptedDataset):
             self.classes = numbered_classes(extremes, self, own_class_names(self._items))
             self.truth = Boxes([(self._table, np.concatenate(box_labels))], self.classes)
             self.notes = self.truth.notes(self)
+        elif self._field == "class_map":
+            self.classes = self._maps.settle(own_class_names(self._items), options)
+            self.truth = ClassMaps.of(self._maps, self.classes)
         elif given:
             # A label may turn out to be of any kind, as in a pair.
             task = next(task for task, field in _FIELDS.items() if field == self._field)
@@ -78,7 +85,7 @@ class AdaptedSamples(AdaptedDataset):
         return self._keys[index]
 
     def original(self, index: int) -> object:
-        return read_item(self._items, index).image
+        return as_map_sample(read_item(self._items, index), index).image
 
     def image(self, index: int, min_side: int | None = None) -> Pixels:
         return self[index].image
@@ -96,6 +103,10 @@ class AdaptedSamples(AdaptedDataset):
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         sample = self._read(index, self.pixel_rules)
+        if self._field == "class_map" and sample.class_map is not None:
+            class_map = self._maps.numbered(sample.class_map, index)
+            return Sample(sample.key, sample.image, extras=sample.extras, class_map=class_map)
+        sample = replace(sample, class_map=None)
         if self._field == "boxes":
             return trainable_boxes(sample)
         if self.truth is None:
@@ -103,14 +114,23 @@ class AdaptedSamples(AdaptedDataset):
         self._check_label(index, self._target(sample, index))
         return self.truth.attach(index, replace(sample, label=None, tags=None, values=None), self)
 
+    def _map_values(self, index: int) -> ClassMap:
+        if (values := self._read(index, self.pixel_rules).class_map) is None:
+            raise DataError(f"{self.location(index)} has no mask, but had one when the dataset was opened.")
+        return values
+
     def _read(self, index: int, rules: PixelRules) -> Sample:
         """The item, with the types that `Sample` promises."""
-        item, place = read_item(self._items, index), self.location(index)
+        item, place = as_map_sample(read_item(self._items, index), index), self.location(index)
         if not isinstance(item, Sample):
-            raise DataError(f"{place} is a {type(item).__name__}, but item 0 is a Sample. Return Samples throughout.")
+            raise DataError(
+                f"{place} is a {type(item).__name__}, but item 0 is a Sample or has a mask. Return Samples throughout."
+            )
         sample = replace(item, key=str(item.key), image=as_pixels(item.image, place, rules=rules))
         if sample.boxes is not None:
             sample = _with_box_arrays(sample, place)
+        if sample.class_map is not None:
+            sample = replace(sample, class_map=map_values(sample.class_map, sample.image.shape[:2], place))
         box_count(sample)
         return sample
 

@@ -38,6 +38,13 @@ def find_class_list(root: Path, files: Sequence[str]) -> ClassList | None:
     return found[0] if found else None
 
 
+def is_class_list(file: Path) -> bool:
+    try:
+        return file.is_file() and find_class_list(file.parent, [file.name]) is not None
+    except DataError:
+        return False
+
+
 def _read(file: Path) -> ClassList | None:
     """None for a file of another kind, such as the labels of whole images."""
     rows = list(islice(_json_rows(file) if file.suffix.lower() == ".json" else _text_rows(file), MAX_CLASSES))
@@ -61,16 +68,18 @@ def _text_rows(file: Path) -> Iterator[Row]:
     lines = [(number, line) for number, line in lines if line and (line[0] != "#" or read_colour(line[:7]) is not None)]
     counts = {mark: sum(mark in line for _, line in lines) for mark in "\t;|:=,"}
     separator = max(counts, key=counts.__getitem__)
+    # As in "road 1". A name may end in a number too, but hardly all do, unless they are otherwise the same.
+    end_in_values = not counts[separator] and all(re.search(r"\s\d+$", line) for _, line in lines[1:])
+    end_in_values &= len({line.rstrip("0123456789 ") for _, line in lines}) == len(lines)
     for number, line in lines:
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise DataError(f"cannot read line {number} of {file}: {error}. Give a class on each line.") from error
-        # As in "64 128 64 Animal" and "road 1". A name may end in a number too, but hardly all do.
+        # As in "64 128 64 Animal".
         spaced = [piece for cell in cells for piece in re.split(r"^((?:-?\d+\s+)+)(?=\D)", cell.strip())[-2:]]
-        if not counts[separator] and len({each.rstrip("0123456789 ") for _, each in lines}) == len(lines):
-            ends = all(re.search(r"\s\d+$", each) for _, each in lines[1:])
-            spaced = re.split(r"\s+(?=[\d\s]+$)", line, maxsplit=1) if ends and len(spaced) == 1 else spaced
+        if end_in_values and len(spaced) == 1:
+            spaced = [name := line.rstrip("0123456789 "), line.removeprefix(name)]
         if any(cells := [cell.strip() for cell in spaced]):
             yield f"line {number}", cells
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.formats.delimited.layout import name_words
 from visgraft.data.formats.format import DataOptions
+from visgraft.data.formats.masks.rules import WORD, says_mask
 from visgraft.data.formats.shards.shard import Shard
+from visgraft.data.targets.class_maps import ClassMaps
 
 ROWS_TRIED = 200
 
@@ -29,6 +31,10 @@ def is_label_name(column: str) -> bool:
     return bool(_LABEL_NAME.fullmatch(last_name(column)))
 
 
+def is_mask_name(column: str) -> bool:
+    return any(map(says_mask, WORD.findall(column.lower())))
+
+
 def box_columns(shard: Shard) -> list[str]:
     """The columns with a list of boxes in each row."""
     return [
@@ -45,9 +51,8 @@ def named_columns(shard: Shard, names: str | Sequence[str]) -> list[str]:
         names = [names] if names in shard.columns else [name.strip() for name in names.split(",")]
     boxes = {column.rpartition(".")[0]: column for column in box_columns(shard)}
     spellings = {**boxes, **{column.casefold(): column for column in shard.columns}, **{c: c for c in shard.columns}}
+    spellings |= {name: name for name in shard.other_images}
     for name in names:
-        if name in shard.other_images:
-            raise _masks(shard)
         if name not in spellings and name.casefold() not in spellings:
             raise DataError(f"{shard.path} has no column {name!r}.{suggest(name, shard.columns)} {_listing(shard)}")
     return [spellings.get(name) or spellings[name.casefold()] for name in names]
@@ -57,6 +62,8 @@ def target_columns(shard: Shard, options: DataOptions, taken: Sequence[str], not
     """The columns of the targets, as the first shard shows them. Empty if it has only images."""
     if options.label_column:
         return named_columns(shard, options.label_column)
+    if options.task == ClassMaps.task and shard.other_images:
+        return [_mask_column(shard, options)]
     free = [column for column in shard.columns if column not in taken]
     if options.task == "regress" and options.names and set(options.names) <= set(free):
         return list(options.names)
@@ -78,7 +85,7 @@ def target_columns(shard: Shard, options: DataOptions, taken: Sequence[str], not
     if boxes and not chosen:
         return boxes[:1]
     if not chosen and shard.other_images:
-        raise _masks(shard)
+        return [_mask_column(shard, options)]
     if not chosen and (rest := [column for column in free if not _NEVER_A_TARGET.fullmatch(last_name(column))]):
         hint = " It has captions, which no task here can use." if any(_is_caption(shard, each) for each in rest) else ""
         raise DataError(
@@ -163,11 +170,14 @@ def _only(shard: Shard, columns: list[str]) -> str:
     return columns[0]
 
 
-def _masks(shard: Shard) -> DataError:
-    return DataError(
-        f"{shard.path} has a second image for each sample, {shard.other_images[0]!r}, as masks for segmentation are. "
-        "No task here takes an image as its target. If another column has labels, name it with the label_column option."
-    )
+def _mask_column(shard: Shard, options: DataOptions) -> str:
+    named = [each for each in shard.other_images if is_mask_name(each)]
+    if options.task != ClassMaps.task and (options.task or not named):
+        raise DataError(
+            f"{shard.path} has a second image for each sample, {shard.other_images[0]!r}. If that is a mask, pass "
+            f"--task {ClassMaps.task}. If another column has labels, name it with the label_column option."
+        )
+    return _only(shard, named or shard.other_images)
 
 
 def _listing(shard: Shard) -> str:

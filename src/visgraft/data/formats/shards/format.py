@@ -18,6 +18,7 @@ from visgraft.data.formats.label_table.in_folder import is_label_table
 from visgraft.data.formats.shards.cells import read_targets
 from visgraft.data.formats.shards.columns import box_columns, target_columns
 from visgraft.data.formats.shards.find import by_split, find_shards
+from visgraft.data.formats.shards.masks import read_shard_masks
 from visgraft.data.formats.shards.objects import read_boxes
 from visgraft.data.formats.shards.parquet import ParquetShard, holds_images
 from visgraft.data.formats.shards.shard import Shard, ShardImages, distinct_names
@@ -28,6 +29,7 @@ from visgraft.data.images.images import Images
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import SPLITS
 from visgraft.data.targets.labels import ClassLabels
+from visgraft.data.targets.legend import READINGS
 from visgraft.data.targets.targets import Targets
 
 _NAME_FILES = ("classnames.txt", "classes.txt", "class_names.txt")
@@ -63,7 +65,8 @@ class _Kind:
 
     def open(self, path: Path, options: DataOptions) -> Splits:
         found, notes = find_shards(path, self.suffix), list[str]()
-        order = options.variant(self.name, *CONVENTIONS)
+        variant = options.variant(self.name, *CONVENTIONS, *READINGS)
+        order, reading = ("", variant) if variant in READINGS else (variant, "")
         files = by_split(found, path, notes)
         shards = [(split, self.shard(file, options)) for split in (*SPLITS, None) for file in files.get(split, ())]
         if not (shards := [(split, shard) for split, shard in shards if len(shard)]):
@@ -74,8 +77,11 @@ class _Kind:
         taken, by_column = splits_in_columns(images, options) if len(files) == 1 or options.split_column else ([], [])
         splits = np.array(by_column) if by_column else splits
         columns = target_columns(first, options, taken, notes)
-        truth, labelled = None, np.zeros(0, np.intp)
-        if columns:
+        truth: Targets | None = None
+        labelled = np.zeros(0, np.intp)
+        if columns and columns[0] in first.other_images:
+            truth, labelled = read_shard_masks(images, columns[0], found.root, options, notes, reading)
+        elif columns:
             has_boxes = columns[0] in box_columns(first)
             truth, labelled = (
                 read_boxes(images, columns[0], self.name, order)
@@ -90,7 +96,9 @@ class _Kind:
 _PARQUET = _Kind("parquet", "Parquet", ".parquet", ParquetShard, holds_images)
 _WEBDATASET = _Kind("webdataset", "WebDataset", ".tar", TarShard, holds_samples)
 
-PARQUET = DataFormat(_PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.open, (".parquet",), has_columns=True)
+PARQUET = DataFormat(
+    _PARQUET.name, "Parquet files", _PARQUET.claims, _PARQUET.open, (".parquet", "id2label.json"), has_columns=True
+)
 WEBDATASET = DataFormat(
     _WEBDATASET.name,
     "WebDataset shards",

@@ -44,6 +44,7 @@ class ParquetShard(Shard):
         images = [name for name in columns if self._is_image(name, features) or _holds_images(columns[name], rows)]
         name = self._image_column(images, options.path_column)
         self._bytes, self.other_images = columns[name], [other for other in images if other != name]
+        self._others = {other: columns[other] for other in self.other_images}
         taken = {each + field for each in columns for field in ("", ".bytes", ".path")}
         self.columns = {each: _class_names(features.get(each)) for each in self._leaves if each not in taken}
         files = self.cells(f"{name}.path") if f"{name}.path" in self._leaves else [None] * rows
@@ -64,6 +65,9 @@ class ParquetShard(Shard):
             f"{self.location(index)} holds no image, and no path that leads to one. "
             "Write the data with the bytes of its images, as `push_to_hub` does."
         )
+
+    def other_image(self, name: str, index: int) -> bytes | None:
+        return self._others[name].read(index) if name in self._others else None
 
     def stamp(self, index: int) -> int:
         if linked := self._linked_file(index):
@@ -108,7 +112,7 @@ class ParquetShard(Shard):
         return name in features or {f"{name}.bytes", f"{name}.path"} <= self._leaves.keys()
 
     def _image_column(self, images: list[str], named: str | None) -> str:
-        usual = [name for name in images if name.lower() in ("image", "img")]
+        usual = [name for name in images if name.lower() in ("image", "img", "pixel_values")]
         if named in images or (named is None and len(usual or images) == 1):
             return named or (usual or images)[0]
         if not images:

@@ -49,6 +49,10 @@ class Shard(Images):
         return hash((*self.ranges.state, index)) & (2**63 - 1)
 
     @abstractmethod
+    def other_image(self, name: str, index: int) -> bytes | None:
+        """The bytes of one of `other_images`, or None if the sample lacks it."""
+
+    @abstractmethod
     def cells(self, column: str, limit: int | None = None) -> list[object]:
         """A column's cells, or its first `limit`. Declared classes come as names, and what it lacks as None."""
 
@@ -89,6 +93,10 @@ class ShardImages(Images):
     def full_name(self, index: int) -> str:
         number, row = self._locate(index)
         return f"{self.shards[number].path}/{self.shards[number].key(row)}"
+
+    def place(self, index: int) -> tuple[Shard, int]:
+        number, row = self._locate(index)
+        return self.shards[number], row
 
     def cells(self, column: str) -> list[object]:
         """A column of all shards."""

@@ -31,7 +31,7 @@ def splits_in_columns(images: ShardImages, options: DataOptions) -> tuple[list[s
     labels = [name for name in first.columns if is_label_name(name) or name == "txt"]
     if options.label_column:
         labels = named_columns(first, options.label_column)
-    label = list(map(names.index, labels))
+    label = [names.index(name) for name in labels if name in names]
     layout = Layout(",", 0, header, [len(names) - 1], label, [each for each in split if chosen or each not in label])
     tried = {column: _texts(first.cells(name, ROWS_TRIED)) for column, name in enumerate(first.columns)}
     head = _ShardCells(first.path, layout, [], tried, images)

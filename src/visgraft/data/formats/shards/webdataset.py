@@ -12,7 +12,7 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.data.archives.members import Member, archive_kind, list_members
 from visgraft.data.archives.ranges import FileRanges
 from visgraft.data.formats.format import DataOptions
-from visgraft.data.formats.shards.columns import is_label_name
+from visgraft.data.formats.shards.columns import is_label_name, is_mask_name
 from visgraft.data.formats.shards.shard import Shard
 from visgraft.data.images.decode import MAX_FILE_BYTES
 from visgraft.data.images.listing import IMAGE_SUFFIXES, is_litter
@@ -39,6 +39,9 @@ class TarShard(Shard):
         self._images = _spans(sample[field] for sample, field in chosen)
         fields = dict.fromkeys(other for sample, field in chosen for other in sample if other != field)
         self.other_images = [field for field in fields if _is_image(field)]
+        self._others = {
+            field: _spans(sample.get(field) for sample, _ in chosen) for field in self.other_images[:_SAMPLES_TRIED]
+        }
         labels = [field for field in fields if f".{field}".endswith(_LABEL_SUFFIXES)]
         self._labels = {field: _spans(sample.get(field) for sample, _ in chosen) for field in labels[:_SAMPLES_TRIED]}
         orphans = [
@@ -61,7 +64,13 @@ class TarShard(Shard):
         return f"{self.path}/{self.key(index)}"
 
     def encoded(self, index: int) -> bytes:
-        offset, size = self._images[2 * index : 2 * index + 2]
+        return self._read_image(self._images, index)
+
+    def other_image(self, name: str, index: int) -> bytes | None:
+        return (self._read_image(self._others[name], index) or None) if name in self._others else None
+
+    def _read_image(self, spans: "array[int]", index: int) -> bytes:
+        offset, size = spans[2 * index : 2 * index + 2]
         if size > MAX_FILE_BYTES:
             raise DataError(f"{self.location(index)} is larger than 1 GiB, the limit for an image. Downsize it.")
         return self.ranges.read(offset, size)
@@ -109,6 +118,8 @@ def holds_samples(path: Path, options: DataOptions) -> bool:
     is_flat = len({name.rpartition("/")[0] for name in images}) == 1
     try:
         shard = TarShard(path, options, members)
+        if any("." in field and is_mask_name(field) for field in shard.other_images):
+            return True
         for column in sorted(shard.columns, key=lambda column: column != "txt"):
             cells = [cell for cell in shard.cells(column, _SAMPLES_TRIED) if cell is not None]
             if column == "txt" and any(_YOLO_ROW.match(str(cell)[:200]) for cell in cells):
