@@ -130,6 +130,12 @@ def test_voc_gives_boxes_unless_masks_are_asked_for(tmp_path):
         open_dataset(tmp_path, task="segment")
 
 
+def test_a_table_may_give_the_splits(tmp_path):
+    rows = "".join(f"{n - 1},{'valid' if n == 2 else 'train'},images/{n}.jpg,masks/{n}.png\n" for n in (1, 2, 3))
+    save(make_pairs(tmp_path) / "metadata.csv", f"id,split,image_path,mask_path\n{rows}")
+    assert [maps_of(part) for part in read_splits(tmp_path).values()] == [expected((1, 3)), expected((2,))]
+
+
 def test_an_archive_is_read_in_place(tmp_path):
     save(make_pairs(tmp_path / "set") / "classes.txt", "soil\ncrop\nweed\n")
     data = open_dataset(shutil.make_archive(tmp_path / "set", "zip", tmp_path, "set"))

@@ -100,6 +100,9 @@ def test_a_list_that_does_not_fit_is_named(tmp_path):
     with pytest.raises(DataError, match=r"classes\.txt has 2 names.*`background`.*`void`"):
         open_dataset(tmp_path)
     assert maps_of(open_dataset(tmp_path, unlabelled=2)) == expected(classes=(0, 1, -1))
+    save(tmp_path / "classes.txt", "value,name\nn/a,soil\n1,crop\n2,weed\n")
+    with pytest.raises(DataError, match=r"line 2 of .*classes\.txt is not a class"):
+        open_dataset(tmp_path)
     save(tmp_path / "classes.txt", "0,soil\n1,crop\n")
     with pytest.raises(DataError, match=r"1\.png has 2, which .*classes\.txt does not list"):
         open_dataset(tmp_path)
@@ -181,6 +184,7 @@ def test_black_and_white_is_read_through_blur(tmp_path, kind):
     [
         ("jpg", class_map),
         ("jpg", drawn([0, 128, 255])),
+        ("jpg", drawn([0, 5, 255])),
         ("jpg", drawn(COLOURS)),
         ("png", photo),
         ("png", lambda number: photo(number)[..., 1]),

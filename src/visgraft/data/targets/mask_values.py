@@ -122,7 +122,12 @@ def examine(mask: Mask, location: str, *, any_count: bool = False) -> Seen:
     fault = f"the mask {location} has {len(found):,} different values: {cause} has mixed its classes. {_LOSSLESS}"
     is_grey = mask.kind == "grey" or (mask.kind == "palette" and colours == tuple(each * GREY for each in seen.values))
     between = np.count_nonzero((found > 31) & (found < 255))
-    if is_grey and 0 <= found[0] <= found[-1] < 256 and (between or mask.is_lossy) and _is_two_toned(mask.values):
+    if (
+        is_grey
+        and 0 <= found[0] <= found[-1] < 256
+        and (between or mask.is_lossy)
+        and _is_two_toned(mask.values.astype(np.uint8))
+    ):
         seen = seen._replace(halves=tuple(np.unique(halved(found)).tolist()))
         if mask.is_lossy or between > 2:
             return seen._replace(blur=fault)
@@ -142,7 +147,14 @@ def _is_two_toned(values: Values) -> bool:
     if 0 < values.max() < 128 or is_between.mean() > 0.4 or _all_around(_all_around(is_between)).any():
         return False
     solid = _solid(values)
-    return not ((solid > _DRIFT) & (solid < 255 - _DRIFT)).any()
+    if ((solid > _DRIFT) & (solid < 255 - _DRIFT)).any():
+        return False
+    # JPEG gives all even blocks of one value the same. Several dark ones are class numbers, beside 255 for unlabelled.
+    rows, columns = (side // 8 for side in values.shape)
+    blocks = values[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8)
+    highest = blocks.max(axis=1, initial=0).max(axis=2, initial=0)
+    dark = highest[(highest == blocks.min(axis=1, initial=255).min(axis=2, initial=255)) & (highest < 128)]
+    return len(dark) - int(np.bincount(dark, minlength=1).max()) <= 0.01 * len(dark)
 
 
 def _is_blurred(values: Values, found: Values) -> bool:

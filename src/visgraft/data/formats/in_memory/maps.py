@@ -38,7 +38,8 @@ def map_values(given: Any, size: Size, place: str) -> ClassMap:
     if values.shape not in (size, (1, *size), (*size, 1)):
         raise DataError(
             f"{place} has a mask of shape {values.shape} for an image of {size}. Give one class number for each pixel, "
-            "and no colours or one-hot planes; a label is a class number or a name, and tags or values are a flat vector."
+            "and no colours or one-hot planes. A label is a class number or a name, and "
+            "tags or values are a flat vector."
         )
     if values.dtype.kind not in "biuf" or not (values < MAX_CLASSES).all() or (values != values // 1).any():
         raise DataError(

@@ -17,7 +17,7 @@ _FILE = re.compile(
     r"(?i)(_?((class(es)?|labels?|colou?rs?|names?|dict|map(ping)?|list|seg|codes|legend|palette|id2label)[ _-]?)+)"
     r"\d*\.(txt|csv|tsv|json|names)"
 )
-_NUMBER = re.compile(r"-?\d{1,9}(\.0+)?")
+_NUMBER = re.compile(r"-?\d{1,9}(\.0+)?|\d(\.\d+)?[eE]\+?0?\d")
 _CHANNELS = ("r|red", "g|green", "b|blue")
 _VALUE = r"((pixel|gr[ae]y|class|label|mask) ?)?(value|id|idx|index|number|code)|pixel|gr[ae]y"
 _NAME = r"((class|label|category) ?)?names?|class(es)?|labels?|category|title"
@@ -57,6 +57,8 @@ def _read(file: Path) -> ClassList | None:
         has_extra = bool(names) and (names[0] == "__ignore__" or bool(_column(names[:1], r"(class )?names?|classes")))
         entries = [Entry(name) for name in names[has_extra:] if name]
     else:
+        # A row that has lost its number must not pass for the header.
+        first = next((at for at in range(first, 0, -1) if _column(rows[at - 1][1], f"{_NAME}|{_VALUE}")), first)
         header = rows[first - 1][1] if first else []
         entries = [_entry(f"{place} of {file}", cells, header) for place, cells in rows[first:]]
     is_of_classes = 2 * len({entry.name for entry in entries}) > len(entries)
@@ -78,6 +80,7 @@ def _text_rows(file: Path) -> Iterator[Row]:
             raise DataError(f"cannot read line {number} of {file}: {error}. Give a class on each line.") from error
         # As in "64 128 64 Animal".
         spaced = [piece for cell in cells for piece in re.split(r"^((?:-?\d+\s+)+)(?=\D)", cell.strip())[-2:]]
+        spaced = cells if counts[separator] and separator != "\t" else spaced
         if end_in_values and len(spaced) == 1:
             spaced = [name := line.rstrip("0123456789 "), line.removeprefix(name)]
         if any(cells := [cell.strip() for cell in spaced]):

@@ -49,7 +49,7 @@ def find_examples(root: Path, keys: Sequence[str], *, are_expected: bool) -> dic
     if are_expected:
         return examples
     masks = {example.mask for some in found for _, example in some}
-    show_something = 2 * sum((seen := look(mask)) is not None and seen.values > 1 for mask in masks) >= len(masks) > 1
+    show_something = sum((seen := look(mask)) is not None and seen.values > 1 for mask in masks) > 1
     is_common = sum(map(bool, found)) >= 0.4 * len(probes)
     return examples if is_common and (show_something or any(rule.is_spelt_out for rule in examples)) else {}
 

@@ -3,15 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from visgraft.core.errors import DataError, first_few
+from visgraft.data.formats.delimited.layout import usual_columns
 from visgraft.data.formats.masks.rules import WORD, says_mask, says_photo
 from visgraft.data.formats.split_files import read_lines
 from visgraft.data.formats.tree import split_word
-from visgraft.data.splits import SPLITS
+from visgraft.data.splits import SPLITS, split_name
 
-_LIST = re.compile(r"(?i)(train|val|valid|validation|test|trainval)(_?(list|set|ids|files))?\.(txt|lst)")
+_LIST = re.compile(r"(?i)(train|val|valid|validation|test|trainval)(_?(list|set|ids|files))?\.(txt|lst|csv)")
 
 
 def splits_by_folder(photos: Sequence[str], masks: Mapping[str, str]) -> dict[str, str | None]:
@@ -42,7 +44,8 @@ def splits_by_list(root: Path, files: Sequence[str], photos: Sequence[str]) -> t
     # VOC has other lists for its other tasks.
     lists = [file for file in lists if "/segmentation/" in f"/{file.lower()}"] or lists
     by_stem = defaultdict(list)
-    for photo in photos if lists else ():
+    tables = [file for file in files if file.lower().endswith((".csv", ".tsv"))]
+    for photo in photos if lists or tables else ():
         by_stem[PurePosixPath(photo).stem].append(photo)
     listed: dict[str, tuple[str, set[str]]] = {}
     for file in lists:
@@ -59,6 +62,8 @@ def splits_by_list(root: Path, files: Sequence[str], photos: Sequence[str]) -> t
             )
         if listed.setdefault(split, (file, named))[1] != named:
             raise DataError(f"{root} has several lists of {split} images: {listed[split][0]} and {file}. Keep one.")
+    for file in () if listed else tables:
+        listed = listed or {split: (file, named) for split, named in _in_column(root / file, by_stem).items()}
     if (both := listed.pop("trainval", None)) and "train" not in listed:
         listed["train"] = both[0], both[1] - listed.get("val", ("", set()))[1]
     split_of: dict[str, str] = {}
@@ -69,12 +74,26 @@ def splits_by_list(root: Path, files: Sequence[str], photos: Sequence[str]) -> t
                 "Remove them from one of the lists."
             )
         split_of |= dict.fromkeys(listed[split][1], split)
-    return split_of, [file for file, _ in listed.values()]
+    return split_of, sorted({file for file, _ in listed.values()})
+
+
+def _in_column(table: Path, by_stem: Mapping[str, list[str]]) -> dict[str, set[str]]:
+    """The photos of each split, from a table that has a column of splits."""
+    found, column = defaultdict(set), None
+    for _, line in read_lines(table):
+        cells = [cell.strip('" ') for cell in re.split("[,;\t]", line)]
+        if column is None:
+            column = next(iter(usual_columns(cells, "split")), None)
+        elif column < len(cells) and (split := split_name(cells[column])):
+            # A file's name is surer than an id, which may be the number of the row.
+            photos = (_photo(cell, by_stem) for cell in sorted(filter(None, cells), key=lambda cell: "." not in cell))
+            found[split].update(islice(filter(None, photos), 1))
+    return found
 
 
 def _photo(line: str, by_stem: Mapping[str, list[str]]) -> str | None:
     """A line starts with a stem, a file's name or a path."""
-    for cell in (line, re.split("[,;\t]", line)[0], line.split()[0]):
+    for cell in (line, re.split("[,;\t]", line)[0], *line.split()[:1]):
         path = PurePosixPath(cell.replace("\\", "/").strip('" '))
         found = by_stem.get(path.name) or by_stem.get(path.stem) or []
         if len(found) > 1:
