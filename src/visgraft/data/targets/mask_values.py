@@ -126,7 +126,7 @@ def examine(mask: Mask, location: str, *, any_count: bool = False) -> Seen:
         is_grey
         and 0 <= found[0] <= found[-1] < 256
         and (between or mask.is_lossy)
-        and _is_two_toned(mask.values.astype(np.uint8))
+        and _is_two_toned(mask.values.astype(np.uint8), is_lossy=mask.is_lossy)
     ):
         seen = seen._replace(halves=tuple(np.unique(halved(found)).tolist()))
         if mask.is_lossy or between > 2:
@@ -141,20 +141,25 @@ def examine(mask: Mask, location: str, *, any_count: bool = False) -> Seen:
     return seen
 
 
-def _is_two_toned(values: Values) -> bool:
+def _is_two_toned(values: Values, *, is_lossy: bool) -> bool:
     """Whether the mask is black and white but for its edges."""
     is_between = (values > _RIPPLE) & (values < 255 - _RIPPLE)
     if 0 < values.max() < 128 or is_between.mean() > 0.4 or _all_around(_all_around(is_between)).any():
         return False
     solid = _solid(values)
-    if ((solid > _DRIFT) & (solid < 255 - _DRIFT)).any():
-        return False
-    # JPEG gives all even blocks of one value the same. Several dark ones are class numbers, beside 255 for unlabelled.
+    return not ((solid > _DRIFT) & (solid < 255 - _DRIFT)).any() and not _has_dark_classes(values, is_lossy=is_lossy)
+
+
+def _has_dark_classes(values: Values, *, is_lossy: bool) -> bool:
+    """Whether what looks black is class numbers. JPEG makes all of its black blocks even, and gives them one value."""
     rows, columns = (side // 8 for side in values.shape)
     blocks = values[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8)
     highest = blocks.max(axis=1, initial=0).max(axis=2, initial=0)
-    dark = highest[(highest == blocks.min(axis=1, initial=255).min(axis=2, initial=255)) & (highest < 128)]
-    return len(dark) - int(np.bincount(dark, minlength=1).max()) <= 0.01 * len(dark)
+    is_dark, is_even = highest < _RIPPLE, highest == blocks.min(axis=1, initial=255).min(axis=2, initial=255)
+    even = highest[is_dark & is_even]
+    # A smooth edge may just touch a block.
+    is_uneven = is_lossy and np.count_nonzero(is_dark & ~is_even) > 0.1 * np.count_nonzero(is_dark)
+    return bool(is_uneven or np.bincount(even, minlength=1).max() < 0.99 * len(even))
 
 
 def _is_blurred(values: Values, found: Values) -> bool:

@@ -79,7 +79,8 @@ def splits_by_list(root: Path, files: Sequence[str], photos: Sequence[str]) -> t
 
 def _in_column(table: Path, by_stem: Mapping[str, list[str]]) -> dict[str, set[str]]:
     """The photos of each split, from a table that has a column of splits."""
-    found, column = defaultdict(set), None
+    found: dict[str, set[str]] = defaultdict(set)
+    column = None
     for _, line in read_lines(table):
         cells = [cell.strip('" ') for cell in re.split("[,;\t]", line)]
         if column is None:
