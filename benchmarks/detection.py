@@ -1,11 +1,14 @@
-"""Detection against plain transformers.
+"""Detection against plain transformers, and our own detector against DETR.
 
-    python benchmarks/detection.py train DATA/bccd [--together]
+    python benchmarks/detection.py train DATA/bccd [--together] [--keep DIR]
+    python benchmarks/detection.py everyday DATA/coco
+    python benchmarks/detection.py predict DATA/bccd/JPEGImages --keep DIR
     python benchmarks/detection.py evaluate DATA/coco/annotations/instances_val2017.json
 
-`train` runs visgraft's defaults and a plain recipe (frozen backbone, 288x384, 6 epochs, no augmentation) on a VOC
-folder's train and val lists. Each is a fresh process, timed from start to end. `--together` runs the two at once,
-on one thread each. `evaluate` scores the pretrained model both ways.
+`train` runs visgraft's defaults and a plain DETR recipe (frozen backbone, 288x384, 6 epochs, no augmentation) on the
+train and val splits. Each is a fresh process, timed from start to end. `--together` runs the two at once, on one thread
+each. `everyday` sets the defaults beside our own fine-tune of DETR. `predict` times the run that `train` left in
+`--keep` beside DETR at 480 pixels. `evaluate` scores the pretrained DETR both ways.
 """
 
 import argparse
@@ -20,6 +23,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from measure import medians, show
 
 MODEL = "facebook/detr-resnet-50"
 PLAIN_BATCH = 4
@@ -138,19 +143,38 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
         )
 
 
+def everyday(arguments: argparse.Namespace, folder: Path) -> None:
+    for name, more in (("defaults", []), ("fine-tune", ["--model", f"hf:{MODEL}"])):
+        out = folder / name
+        _, seconds = timed(["-m", "visgraft", "train", arguments.data, "--out", out, "--seed", arguments.seed, *more])
+        metrics = json.loads((out / "summary.json").read_bytes())["metrics"]
+        print(f"{name:9} AP {metrics['ap']:.3f}  AP50 {metrics['ap50']:.3f}  {seconds:.0f} s", flush=True)
+
+
+def predict(arguments: argparse.Namespace, folder: Path) -> None:
+    import visgraft
+
+    photos = sorted(arguments.data.glob("*.jpg"))[:40]
+    predictors = {"DETR": visgraft.load(f"hf:{MODEL}", image_size=arguments.image_size), "ours": visgraft.load(folder)}
+    contenders = {name: lambda _, each=each: each.predict(photos) for name, each in predictors.items()}
+    show("An image, from its file to its boxes", medians(contenders, 1), "DETR", per=len(photos))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("job", choices=["train", "evaluate"])
+    parser.add_argument("job", choices=["train", "everyday", "predict", "evaluate"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--together", action="store_true", help="run both at once, on one thread each")
     parser.add_argument("--plain-only", action="store_true", help="print the plain recipe's metrics as JSON")
     parser.add_argument("--epochs", type=int, help="for both, in place of their own")
-    parser.add_argument("--image-size", type=int, default=480, help="for evaluate")
+    parser.add_argument("--image-size", type=int, default=480, help="for evaluate and predict")
+    parser.add_argument("--keep", type=Path, help="the folder of visgraft's run")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if not arguments.plain_only:
         with tempfile.TemporaryDirectory() as folder:
-            compare(arguments, Path(folder, "run"))
+            job = {"everyday": everyday, "predict": predict}.get(arguments.job, compare)
+            job(arguments, arguments.keep or Path(folder, "run"))
     elif arguments.job == "train":
         print(
             json.dumps(plain_train(arguments.data, 6 if arguments.epochs is None else arguments.epochs, arguments.seed))

@@ -8,7 +8,8 @@ from visgraft.core.figures import counted, figure
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a model file or hf:org/name.")]
 TaskName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="classify, multilabel, regress or detect. Default: told from DATA.")
+    str | None,
+    typer.Option(metavar="NAME", help="classify, multilabel, regress, detect or segment. Default: told from DATA."),
 ]
 Unlabelled = Annotated[
     list[str] | None,
@@ -21,7 +22,7 @@ BatchSize = Annotated[int, typer.Option(metavar="N", help="Images a batch.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Loader threads. Default: one for each core.")]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
 ImageSize = Annotated[
-    str | None, typer.Option(metavar="N|HxW", help="The input's side, or as 96x288; a detector's shorter side.")
+    str | None, typer.Option(metavar="N|HxW", help="The input's side, or as 96x288; DETR's shorter side.")
 ]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the model file import the code that it names.")]
 Overwrite = Annotated[

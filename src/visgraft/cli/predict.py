@@ -12,15 +12,18 @@ def predict(
     model: Model,
     images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A .csv or .json file. Default: CSV on standard output.")
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="A .csv or .json file, or a folder for masks. Default: CSV on standard output."
+        ),
     ] = None,
     top_k: Annotated[int, typer.Option(metavar="K", help="How many labels to give for each image.")] = 1,
     threshold: Annotated[
         float | None,
-        typer.Option(metavar="X", help="The least confidence for a box or a tag. Default: 0.5, or each tag's own."),
+        typer.Option(metavar="X", help="The least confidence for a box or a tag. Default: the model's own."),
     ] = None,
     draw: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save each image there with a detector's boxes drawn.")
+        Path | None, typer.Option(metavar="DIR", help="Save each image there with its boxes or its mask drawn.")
     ] = None,
     image_size: ImageSize = None,
     batch_size: BatchSize = 32,
@@ -30,11 +33,12 @@ def predict(
     trust_code: TrustCode = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Give each image its label, tags, values or boxes."""
-    from visgraft.inference.output import predictions_file
+    """Give each image its label, tags, values, boxes or mask."""
+    from visgraft.inference.output import is_table, predictions_file
     from visgraft.inference.predictor import load
 
-    predictions_file(out, overwrite)  # A refusal should not wait for the model.
+    if out and is_table(out):
+        predictions_file(out, overwrite)  # A refusal should not wait for the model.
     load(model, device=device, image_size=image_size, trust_code=trust_code).write(
         images, out, draw=draw, top_k=top_k, threshold=threshold, batch_size=batch_size, workers=workers,
         on_error="skip" if skip_damaged else "raise", overwrite=overwrite,

@@ -42,7 +42,7 @@ def train(
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Fine-tune a model on labels, tags, values or boxes. The same command again continues it."""
+    """Fine-tune a model on labels, tags, values, boxes or masks. The same command again continues it."""
     started = time.monotonic()
     from visgraft.core.console import printable
     from visgraft.core.world import current_world

@@ -140,6 +140,7 @@ class Config(_Section):
     epochs: Whole | None = None
     batch_size: Count | None = None
     image_size: Annotated[int | list[int], BeforeValidator(image_size_of)] | None = None
+    tile_size: Annotated[int | list[int], BeforeValidator(image_size_of)] | None = None
     framing: Literal["whole", "crop"] | None = None
     early_size: Side | None = None
     early_epochs: Whole | None = None

@@ -49,7 +49,7 @@ class GivenImages(Dataset):
     def leave_out_drawings(self, folder: Path) -> None:
         """The pictures that `predict` has drawn in `folder` are not inputs, unless there is nothing else."""
         place = folder.resolve()
-        drawn = {path for path in self.paths() if Path(path).parent.resolve() == place}
+        drawn = {path for path in self.paths() if Path(path).parent.resolve().is_relative_to(place)}
         drawn = {path for path in drawn if has_receipt(Path(path), "predict")}
         self._items = [item for item in self._items if not (isinstance(item, str) and item in drawn)] or self._items
 

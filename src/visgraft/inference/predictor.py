@@ -20,7 +20,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.screening import screen
 from visgraft.inference.held_out import evaluation_data
 from visgraft.inference.images import GivenImages
-from visgraft.inference.output import pictures_in, predictions_file, write_results
+from visgraft.inference.output import files_in, is_table, pictures_in, predictions_file, write_results
 from visgraft.loading.loader import Loader
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec
@@ -41,7 +41,7 @@ def load(
 ) -> "Predictor":
     """Open a run folder, a model file or "hf:org/name".
 
-    `image_size` replaces the model's own: a side or (height, width), or a detector's shorter side.
+    `image_size` replaces the model's own: a side or (height, width), or the shorter side for DETR's kind.
     A file that names code of its own, such as "package.module:factory", opens only with `trust_code`.
     """
     chosen = pick_device(device)
@@ -91,8 +91,7 @@ class Predictor:
 
         Args:
             top_k: How many labels a classifier gives.
-            threshold: The least confidence at which a detector gives a box, 0.5 by default, or at which a tag is
-                given, by default each tag's own.
+            threshold: The least confidence at which a box or a tag is given. By default the model's own.
             on_error: "skip" leaves out damaged files.
         """
         options = self._options(top_k, threshold)
@@ -112,17 +111,25 @@ class Predictor:
     ) -> None:
         """Write the results of `stream` to a .csv or .json file, atomically, or as CSV to standard output.
 
-        With `draw`, a detector also saves each image file in that folder, with its boxes.
+        For a segmenter, any other `out` is a folder, which gets a PNG for each image.
+        With `draw`, each image is also saved in that folder, with its boxes or its mask.
         Without `overwrite`, only earlier predictions and pictures that nobody has changed are replaced.
         """
         columns = self._presenter.columns(self._options(top_k, threshold, draws=draw is not None))
         given = GivenImages(images, self.spec.pixel_rules)
-        if draw is not None:
-            given.leave_out_drawings(expanded(draw))
-        output = predictions_file(out, overwrite, given.paths())
-        save_pictures = None if draw is None else pictures_in(expanded(draw), self._presenter, given, overwrite)
+        folder = out if "files" in self._presenter.predict_options and out is not None and not is_table(out) else None
+        savers = [(save, expanded(path)) for save, path in ((files_in, folder), (pictures_in, draw)) if path]
+        for _, path in savers:
+            given.leave_out_drawings(path)
+        output = None if folder else predictions_file(out, overwrite, given.paths())
+        steps = [save(path, self._presenter, given, overwrite) for save, path in savers]
         results = self.stream(given, top_k=top_k, threshold=threshold, **options)
-        write_results(save_pictures(results) if save_pictures else results, columns, output)
+        for step in steps:
+            results = step(results)
+        if folder:
+            log.info("Wrote %s to %s.", counted(sum(1 for _ in results), "mask"), folder)
+        else:
+            write_results(results, columns, output)
 
     def evaluate(
         self,
@@ -166,11 +173,11 @@ class Predictor:
         if on_error != "raise":
             dataset, _ = screen(dataset, on_error, workers=workers)
         rank, processes = (world.rank, world.size) if world else (0, 1)
-        if self._task.pads:  # It sees one image at a time, so a larger batch would only hold padding.
+        if self._task.is_dense:  # It sees one image at a time, so a larger batch would only hold padding.
             batch_size = min(whole_number("batch_size", batch_size, 1), processes)
         return Loader(
             dataset, self._objective.framing.pipeline(), batch_size, shuffle=False, workers=workers, cache="off",
-            pin_memory=self._device.type == "cuda", rank=rank, world_size=processes, pad=self._task.pads,
+            pin_memory=self._device.type == "cuda", rank=rank, world_size=processes, pad=self._task.is_dense,
         )  # fmt: skip
 
     def _results(self, loader: Loader, options: PredictOptions) -> Iterator[Result]:

@@ -1,37 +1,33 @@
 """Build a model by name and graft weights onto it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any
 
 from torch import nn
 
-from visgraft.core.console import log
-from visgraft.core.errors import ModelError, WeightsError
+from visgraft.core.errors import ModelError
 from visgraft.core.files import PathLike
-from visgraft.core.urls import is_url
 from visgraft.models import detector_head
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
+from visgraft.models.dense.provider import backbone_of
 from visgraft.models.examples import Examples, as_inputs
 from visgraft.models.head import head_names
-from visgraft.models.licenses import license_of, warn_of_license
+from visgraft.models.licenses import warn_of_license
 from visgraft.models.output_scale import OutputScale
 from visgraft.models.outputs import give_units
-from visgraft.models.pooling import OWN_HEAD, Pooling, without_pooling
-from visgraft.models.provider import Options, Size
-from visgraft.models.providers import PROVIDERS, construct, provider_of
-from visgraft.models.published import describe_published, published_preprocessing, task_of
+from visgraft.models.pooling import OWN_HEAD
+from visgraft.models.provider import Size
+from visgraft.models.providers import construct, provider_of
+from visgraft.models.published import task_of
+from visgraft.models.resolving import given_options, load_again, load_blueprint, resolve
 from visgraft.models.spec import ModelSpec, Preprocessing, describe_fault
 from visgraft.weights.checkpoint import Checkpoint
-from visgraft.weights.download import DownloadError
 from visgraft.weights.load import load_weights
 from visgraft.weights.plan import WeightPlan
-from visgraft.weights.read import Source, open_checkpoint
-from visgraft.weights.sources import is_hub_id, locate
+from visgraft.weights.read import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +40,7 @@ class Graft:
         name, options: Rebuild the model without the network.
         classes: What the outputs stand for, where the head came from weights that name their classes.
         license: That of the weights, if they or their publisher state one.
+        backbone: The model that `plan` is for, where `module` was built around its weights.
     """
 
     module: nn.Module
@@ -53,6 +50,7 @@ class Graft:
     options: dict[str, Any]
     classes: list[str] | None = None
     license: str | None = None
+    backbone: nn.Module | None = None
 
 
 def build_model(
@@ -84,10 +82,10 @@ def build_model(
     """
     if out_indices is not None and not features_only:
         raise ModelError("out_indices chooses among feature maps. Pass features_only=True with it.")
-    given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
-    blueprint = _resolve(name, weights, given | (OWN_HEAD if features_only else {}), trust_code, load_options)
+    given = given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
+    blueprint = resolve(name, weights, given | (OWN_HEAD if features_only else {}), trust_code, load_options)
     module = construct(blueprint.name, blueprint.options)
-    plan = _load(module, blueprint, own=weights is True, load_options=load_options)
+    plan = load_blueprint(module, blueprint, own=weights is True, load_options=load_options)
     warn_of_license(blueprint.license, name if plan is None else plan.source)
     if features_only:
         return _features(module, blueprint, out_indices)
@@ -125,11 +123,12 @@ def graft_model(
         earlier: The plan of the same graft, made before. It is carried out again if it fits, and nothing is checked.
         reframe: Gives the preprocessing to build for, in place of the one that the model and its weights come with.
     """
-    given = _given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
-    blueprint = _resolve(name, weights, given, trust_code, load_options)
+    given = given_options(options, num_classes=num_classes, in_channels=in_channels, image_size=image_size)
+    blueprint = resolve(name, weights, given, trust_code, load_options)
     provider = provider_of(blueprint.name)
-    if provider.finds_boxes:
-        raise ModelError(f"{name} is a detector, where a classifier is due. It trains only on data with boxes.")
+    if provider.finds_boxes or backbone_of(blueprint.name):
+        kind, truth = ("segmenter", "masks") if blueprint.task == "segment" else ("detector", "boxes")
+        raise ModelError(f"{name} is a {kind}, where a classifier is due. It trains only on data with {truth}.")
     preprocessing = provider.preprocessing(blueprint, given.get("image_size", given.get("img_size")))
     if reframe is not None:
         preprocessing = reframe(blueprint, preprocessing)
@@ -146,8 +145,8 @@ def graft_model(
         load_options["skip"] = [*([skip] if isinstance(skip, str) else skip), *head_names(module)]
     if examples is not None and channels == 3:
         load_options["images"] = partial(as_inputs, examples, preprocessing)
-    plan = _load_again(module, blueprint, earlier, own=weights is True)
-    plan = plan or _load(module, blueprint, own=weights is True, load_options=load_options)
+    plan = load_again(module, blueprint, earlier, own=weights is True)
+    plan = plan or load_blueprint(module, blueprint, own=weights is True, load_options=load_options)
     classes = blueprint.classes if weights is True and not (own_classes or picks_rows or new_head) else None
     preprocessing = with_channels(preprocessing, channels)
     return Graft(module, plan, preprocessing, blueprint.name, blueprint.options, classes, blueprint.license)
@@ -165,17 +164,12 @@ def graft_detector(
     earlier: WeightPlan | None = None,
     **load_options: Any,
 ) -> Graft:
-    """As `graft_model`, for a detector. `image_size` is the shorter side.
+    """As `graft_model`, for a name whose provider `finds_boxes`. `image_size` is the shorter side.
 
     A class that the model already knows by name keeps its row of the head.
     """
-    blueprint = _resolve(name, weights, {}, trust_code, load_options)
+    blueprint = resolve(name, weights, {}, trust_code, load_options)
     provider = provider_of(blueprint.name)
-    if not provider.finds_boxes:
-        raise ModelError(
-            f"the data has boxes, but {name} is not a detector. "
-            "Leave out --model, or name a detector from transformers, such as hf:facebook/detr-resnet-50."
-        )
     settings = blueprint.options | provider.fine_tuning_options(blueprint.name) | dict(options or {})
     blueprint = replace(blueprint, options=settings | {"num_classes": len(classes)})
     preprocessing = provider.preprocessing(blueprint, image_size)
@@ -196,17 +190,13 @@ def _load_detector(
         return None
     spec = ModelSpec.from_metadata(checkpoint.metadata, checkpoint.name)
     old = spec.classes if spec else blueprint.classes if own else None
-    rows = load_options.pop("keep_classes", None) or detector_head.matching_rows(old or [], classes)
-    if len(rows) != len(classes):
-        raise WeightsError(
-            f"keep_classes names {len(rows)} rows, but the data has {len(classes)} classes. Give one each."
-        )
-    tensors = detector_head.with_new_classes(checkpoint.tensors, rows, no_object=module.has_no_object_class)
+    rows = detector_head.kept_rows(old or [], classes, load_options.pop("keep_classes", None))
+    names = detector_head.class_tensors(checkpoint.tensors)
+    tensors = detector_head.with_new_classes(checkpoint.tensors, names, rows, no_object=module.has_no_object_class)
     # With a new head these are no longer the tensors that the config describes.
     checkpoint = replace(checkpoint, tensors=tensors, read_config=dict)
     plan = load_weights(module, provider_of(blueprint.name).with_present_names(module, checkpoint), **load_options)
-    note = f"The class head is new; {len(rows) - rows.count(None)} of its {len(rows)} classes keep an old row."
-    return replace(plan, notes=(*plan.notes, note), transformed=True)
+    return replace(plan, notes=(*plan.notes, detector_head.note_on(rows)), transformed=True)
 
 
 def _output_scale(blueprint: Blueprint, rows: Sequence[int] | None) -> OutputScale | None:
@@ -216,97 +206,6 @@ def _output_scale(blueprint: Blueprint, rows: Sequence[int] | None) -> OutputSca
         return None
     columns = astuple(spec.output_scale)
     return OutputScale(*(tuple(column[row] for row in rows or range(len(column))) for column in columns))
-
-
-def _given_options(options: Mapping[str, Any] | None, **common: Any) -> dict[str, Any]:
-    given = dict(options or {}) | {key: value for key, value in common.items() if value is not None}
-    for key, least in (("num_classes", 0), ("in_channels", 1)):
-        if key in given and (not isinstance(given[key], int) or given[key] < least):
-            raise ModelError(f"{key} is {given[key]!r}. Give a whole number of {least} or more.")
-    return given
-
-
-def _resolve(
-    name: PathLike, weights: bool | Source, given: dict[str, Any], trust_code: bool, load_options: dict[str, Any]
-) -> Blueprint:
-    """The blueprint with the user's options and the opened weights. Takes `checksum` out of `load_options`."""
-    reading = {"ema": load_options.get("ema", False), "checksum": load_options.pop("checksum", None)}
-    blueprint = _describe(name, own_weights=weights is True, trust_code=trust_code)
-    given = provider_of(blueprint.name).with_common_names(given)
-    options = blueprint.options | given
-    blueprint = replace(blueprint, options=options if Pooling.from_options(options) else without_pooling(options))
-    if weights is True:
-        own = _open_own_weights(blueprint, reading)
-        own = own and _with_shape(own, blueprint.preprocessing)
-        return replace(blueprint, weights=own, license=license_of(own, blueprint.license) if own else None)
-    if weights is False or weights is None:
-        return replace(blueprint, weights=None, license=None)
-    location = locate(weights) if isinstance(weights, str | os.PathLike) and not is_url(weights) else None
-    checkpoint = open_checkpoint(location or weights, **reading)
-    try:
-        published = published_preprocessing(location, checkpoint)
-    except ModelError as error:
-        log.warning("%s The model's own preprocessing stands in.", error)
-        published = {}
-    checkpoint, known = _with_shape(checkpoint, published), blueprint.preprocessing | published
-    return replace(blueprint, weights=checkpoint, preprocessing=known, license=license_of(checkpoint))
-
-
-def _with_shape(checkpoint: Checkpoint, known: Mapping[str, Any]) -> Checkpoint:
-    """A detector's sizes are only bounds."""
-    if "size" not in known or known.get("crop_mode") in ("bounded", "within", "none"):
-        return checkpoint
-    return replace(checkpoint, aspect=known["size"][1] / known["size"][0])
-
-
-def _describe(name: PathLike, *, own_weights: bool, trust_code: bool) -> Blueprint:
-    if not isinstance(name, str | os.PathLike):
-        raise ModelError(f"a model's name is text, not a {type(name).__name__}. For a module, use load_weights.")
-    text = os.fspath(name)
-    # A folder that happens to be called resnet18 must not change what that name means. "./resnet18" is the folder.
-    is_known_word = isinstance(name, str) and not set(text) & set(":/\\") and any(each.owns(text) for each in PROVIDERS)
-    exists = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (these never raise)
-    if is_known_word or not (exists or is_hub_id(text)):
-        return provider_of(text).describe(text)
-    location = locate(text)
-    # Only our own files keep their description inside the weights.
-    needed = own_weights or "config.json" not in location.files
-    checkpoint = open_checkpoint(location) if needed else Checkpoint({}, "mapping", text)
-    return replace(describe_published(location, checkpoint, trust_code=trust_code), weights=location)
-
-
-def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Checkpoint | None:
-    if blueprint.weights is not None:
-        try:
-            return open_checkpoint(blueprint.weights, **reading)
-        except DownloadError as error:
-            raise DownloadError(
-                f"{error} Give that with --weights FILE, or start from random weights with "
-                "--set model.pretrained=false (weights=FILE or weights=False in Python)."
-            ) from error
-    if provider_of(blueprint.name).may_load_weights:
-        log.warning("no pretrained weights are known for %s; it starts as its factory made it.", blueprint.name)
-        return None
-    raise ModelError(
-        f"{blueprint.name} has no pretrained weights. Give some with --weights SOURCE, "
-        "or start from random ones with --set model.pretrained=false (weights=False in Python)."
-    )
-
-
-def _load(module: nn.Module, blueprint: Blueprint, *, own: bool, load_options: Options) -> WeightPlan | None:
-    checkpoint, provider = blueprint.weights, provider_of(blueprint.name)
-    if not isinstance(checkpoint, Checkpoint):
-        return None
-    if own:
-        return provider.load_own(module, blueprint, checkpoint, load_options)
-    return load_weights(module, provider.with_present_names(module, checkpoint), **load_options)
-
-
-def _load_again(module: nn.Module, blueprint: Blueprint, earlier: WeightPlan | None, *, own: bool) -> WeightPlan | None:
-    with suppress(WeightsError):
-        if earlier is not None and _load(module, blueprint, own=own, load_options={"plan": earlier}):
-            return earlier
-    return None
 
 
 def _features(module: nn.Module, blueprint: Blueprint, out_indices: Sequence[int] | None) -> nn.Module:

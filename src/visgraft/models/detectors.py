@@ -10,7 +10,7 @@ as shares of each image's width and height, not clipped.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from visgraft.core.errors import ModelError
 from visgraft.core.extras import require_extra
 from visgraft.models import timm_models
 from visgraft.models.blueprint import Blueprint
+from visgraft.models.detector_head import class_loss
 from visgraft.models.detector_numerics import keep_boxes_in_float32, repeatable_kernels
 from visgraft.models.detector_processors import read_processor, resized
 from visgraft.models.first_release import is_first_release
@@ -51,6 +52,8 @@ _BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "swi
 
 class TransformersDetector(nn.Module):
     """Takes images and gives scores and boxes. `model` is the model from transformers."""
+
+    takes_padding = True
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -85,10 +88,8 @@ class TransformersDetector(nn.Module):
         with repeatable_kernels(images):
             output = self.model(**inputs)
 
-        logits = output.logits.float()
-        centres, sides = output.pred_boxes.float().split(2, dim=-1)
+        logits, boxes = output.logits.float(), _corners(output.pred_boxes)
         scores = logits.softmax(dim=-1)[..., :-1] if self.has_no_object_class else logits.sigmoid()
-        boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
         if padding_mask is not None and measures_padding:
             boxes = boxes * (_extents(images, None) / _extents(images, padding_mask))[:, None]
         return (scores, boxes) if targets is None else (scores, boxes, self._loss_sums(output, targets))
@@ -124,6 +125,31 @@ class TransformersDetector(nn.Module):
         return torch.stack([over_queries * weight, (output.loss - over_queries) * boxes]).float()
 
 
+class QueryDetector(TransformersDetector):
+    """DETR, whose one class layer can also train alone, from the queries that `encode` gave for unpadded images."""
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        output = self.model(pixel_values=images)
+        # A cache has half the precision, so the boxes come in two parts.
+        boxes = _corners(output.pred_boxes)
+        rounded = boxes.bfloat16().float()
+        return [output.last_hidden_state, rounded, boxes - rounded]
+
+    def forward(
+        self,
+        images: Tensor,
+        padding_mask: Tensor | None = None,
+        targets: list[dict[str, Any]] | None = None,
+        features: Sequence[Tensor] | None = None,
+    ) -> tuple[Tensor, ...]:
+        if features is None or targets is None:
+            return super().forward(images, padding_mask, targets)
+        logits = self.model.class_labels_classifier(features[0]).float()
+        boxes, frames = features[1].float() + features[2].float(), _extents(images, padding_mask)
+        loss = class_loss(logits, boxes * frames[:, None], targets, self.model.config.eos_coefficient)
+        return logits.softmax(dim=-1)[..., :-1], boxes, torch.stack([loss, torch.zeros_like(loss)])
+
+
 class TransformersDetectors(ModelProvider):
     """Owns the names and repositories of the detectors' model types."""
 
@@ -150,7 +176,7 @@ class TransformersDetectors(ModelProvider):
         for parameter_name, parameter in model.named_parameters():
             if "backbone" in parameter_name.split("."):
                 parameter.requires_grad_()
-        return TransformersDetector(model)
+        return (QueryDetector if name == f"{PREFIX}detr" else TransformersDetector)(model)
 
     def describe(self, name: str) -> Blueprint:
         return Blueprint(name, task=_TASK)
@@ -246,6 +272,11 @@ def _copied(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else value
 
 
+def _corners(boxes: Tensor) -> Tensor:
+    centres, sides = boxes.float().split(2, dim=-1)
+    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+
+
 def _extents(images: Tensor, padding_mask: Tensor | None) -> Tensor:
     """(count, 4): each image's width, height, width, height."""
     if padding_mask is None:
@@ -260,7 +291,7 @@ def _as_label(target: Mapping[str, Any], frame: Tensor) -> dict[str, Tensor]:
 
 
 def _config_class(name: str) -> Any:
-    require_extra("detect", name, "transformers", error=ModelError)
+    require_extra("detect", name, "transformers", "scipy", error=ModelError)
     from transformers import CONFIG_MAPPING
 
     if name.removeprefix(PREFIX) not in CONFIG_MAPPING:

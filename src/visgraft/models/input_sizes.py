@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -61,6 +62,22 @@ def size_of_shape(blueprint: Blueprint, square: Size, aspect: float) -> Size:
             if height != width and all(_takes(blueprint, size, channels, shapes) for size in sizes):
                 return height, width
     return square
+
+
+def nearest_taken(blueprint: Blueprint, wanted: Size) -> Size:
+    """The size near `wanted` that the model's maps cover exactly, or its own if it or its weights take no other."""
+    own = tuple(blueprint.preprocessing.get("size") or (224, 224))
+    with torch.random.fork_rng(devices=[]):
+        module = _blank_model(blueprint, own := (own[0], own[1]))
+        channels, multiple, shapes = input_channels(module, own), size_multiple(module, (224, 224)), _shapes(module)
+        del module
+        side = round(math.sqrt(math.prod(wanted)))
+        # Windows of 7 or 8 cells must divide the maps of some models, and others take only squares.
+        for sides, step in product((wanted, (side, side)), (multiple, 2 * multiple, 7 * multiple, 8 * multiple)):
+            height, width = (max(round(each / step), 1) * step for each in sides)
+            if _takes(blueprint, (height, width), channels, shapes):
+                return height, width
+    return own
 
 
 def _takes(blueprint: Blueprint, size: Size, channels: int, shapes: Mapping[str, torch.Size]) -> bool:

@@ -3,6 +3,7 @@
 from torch import nn
 
 from visgraft.core.errors import ModelError, VisgraftError, suggest
+from visgraft.models.dense.provider import DenseModels
 from visgraft.models.detectors import TransformersDetectors
 from visgraft.models.factories import Factories
 from visgraft.models.pooling import Pooling, without_pooling
@@ -11,8 +12,9 @@ from visgraft.models.spec import describe_fault
 from visgraft.models.timm_models import TimmModels
 from visgraft.models.transformers_models import TransformersModels
 
+DENSE = DenseModels(lambda backbone: provider_of(backbone))
 # The first that owns a name, or that can describe a repository, gets it.
-PROVIDERS: list[ModelProvider] = [Factories(), TransformersDetectors(), TransformersModels(), TimmModels()]
+PROVIDERS: list[ModelProvider] = [DENSE, Factories(), TransformersDetectors(), TransformersModels(), TimmModels()]
 
 
 def provider_of(name: str) -> ModelProvider:

@@ -1,16 +1,17 @@
-"""Pictures with boxes drawn on them."""
+"""Pictures with boxes or masks drawn on them."""
 
 import colorsys
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from visgraft.core.rng import derive_seed
 from visgraft.core.sample import Pixels
 
 _LONGEST_CAPTION = 40
+_GOLDEN_SHARE = 0.381966
 
 
 def draw_boxes(pixels: Pixels, boxes: ArrayLike, names: Sequence[str], scores: ArrayLike | None = None) -> Image.Image:
@@ -31,6 +32,28 @@ def draw_boxes(pixels: Pixels, boxes: ArrayLike, names: Sequence[str], scores: A
         left, top = max(0, min(left, picture.width - width - line)), max(0, top - height - line)
         canvas.rectangle((left, top, left + width + line, top + height + line), fill=colour)
         canvas.text((left + line, top), caption, "black", font)
+    return picture
+
+
+def palette(count: int) -> NDArray[np.uint8]:
+    """A colour for each class: black for the first, and then hues that lie far from their neighbours'."""
+    steps = np.arange(count) - 1
+    shades = zip(steps * _GOLDEN_SHARE % 1, 0.9 - 0.3 * (steps // 2 % 2), 1 - 0.3 * (steps // 4 % 2), strict=True)
+    colours = np.array([colorsys.hsv_to_rgb(*each) for each in shades]).reshape(-1, 3) * (steps >= 0)[:, None]
+    return (255 * colours).round().astype(np.uint8)
+
+
+def draw_class_map(pixels: Pixels, class_map: NDArray[np.integer], names: Sequence[str]) -> Image.Image:
+    """A copy of the image tinted by each pixel's class, with the names of the largest. Unlabelled pixels turn white."""
+    colours = np.vstack([palette(len(names)), np.full((1, 3), 255, np.uint8)])
+    picture = Image.blend(Image.fromarray(np.array(pixels)), Image.fromarray(colours[class_map]), 0.5)
+    canvas, height = ImageDraw.Draw(picture), max(11, round(max(picture.size) / 45))
+    counts, font = np.bincount(class_map[class_map >= 0]), ImageFont.load_default(height - 1)
+    largest = [label for label in np.argsort(-counts, kind="stable").tolist() if counts[label]]
+    for row, label in enumerate(largest[: picture.height // height // 2]):
+        caption, top = " ".join(names[label].split())[:_LONGEST_CAPTION], row * height
+        canvas.rectangle((0, top, canvas.textlength(caption, font) + 3, top + height), tuple(colours[label].tolist()))
+        canvas.text((2, top), caption, "black" if label else "white", font)
     return picture
 
 

@@ -1,8 +1,8 @@
 """Runs a model over a dataset, on one process or many."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,31 +13,43 @@ from visgraft.core.batch import Batch
 from visgraft.core.console import progress
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
-from visgraft.loading.loader import Loader
+from visgraft.data.sampler import Sampler
 from visgraft.models.folding import folded
 from visgraft.tasks.task import Arrays, Evaluation, Objective, Part
 
 
+class Samples(Protocol):
+    """A `Loader`, or what stands in for one."""
+
+    dataset: Dataset
+    sampler: Sampler
+
+    def __len__(self) -> int: ...
+
+    def epoch(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]: ...
+
+
 @torch.no_grad()
 def evaluate(
-    objective: Objective[Any], model: nn.Module, loader: Loader, device: torch.device, world: World | None = None
+    objective: Objective[Any], model: nn.Module, loader: Samples, device: torch.device, world: World | None = None
 ) -> Evaluation:
     """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
     model.eval()
+    dataset = loader.dataset
     with folded(objective.foldable(model, device)):
         scored = [
-            (indices, objective.score(objective.outputs(model, batch), batch))
+            (indices, objective.score(objective.outputs(model, batch), objective.with_truth(batch, dataset, indices)))
             for indices, batch in unpadded_batches(loader, device, "Evaluating")
         ]
     # Copying waits for the device, so it is left to the end.
     own = [(indices, {name: values.cpu().numpy() for name, values in part.items()}) for indices, part in scored]
     if world is None:
-        return objective.summarise(own, loader.dataset)
+        return objective.summarise(own, dataset)
     parts = of_all_ranks(own, world)
-    return world.on_main(lambda: objective.summarise(parts, loader.dataset))
+    return world.on_main(lambda: objective.summarise(parts, dataset))
 
 
-def unpadded_batches(loader: Loader, device: torch.device, title: str) -> Iterator[tuple[NDArray[np.intp], Batch]]:
+def unpadded_batches(loader: Samples, device: torch.device, title: str) -> Iterator[tuple[NDArray[np.intp], Batch]]:
     """This rank's batches on `device`, with their samples' indices, under a progress bar.
 
     Padding changes a model's output a little, and no image may depend on those beside it, so padded ones come singly.
@@ -57,7 +69,10 @@ def unpadded(batch: Batch, position: int) -> Batch:
     """One sample of a batch, at its own size."""
     sample = batch.part(position, len(batch))
     height, width = sample.sizes[0].tolist()
-    return replace(sample, images=sample.images[:, :, :height, :width].clone(), padding_mask=None)
+    class_maps = None if sample.class_maps is None else sample.class_maps[:, :height, :width]
+    return replace(
+        sample, images=sample.images[:, :, :height, :width].clone(), class_maps=class_maps, padding_mask=None
+    )
 
 
 def of_all_ranks(own: Sequence[Part], world: World) -> list[Part]:

@@ -34,7 +34,7 @@ def checked_size(given: object) -> int | tuple[int, int]:
 
 @dataclass(frozen=True)
 class Framing:
-    """`pads` is the task's. `channels` and the memory `layout` are those that the model takes."""
+    """With `pads`, batches are padded. `channels` and the memory `layout` are those that the model takes."""
 
     preprocessing: Preprocessing
     pads: bool = False

@@ -41,8 +41,9 @@ class ScoreRecipe(Recipe):
     """`starts_small` suits random crops, which enlarge their subject, and so lose little at a smaller size."""
 
     starts_small = False
+    unusable: Sequence[str] = ("tile_size",)
 
-    def choose_model(self, request: Request, world: World, has_own_weights: bool) -> Request:
+    def choose_model(self, request: Request, train: Dataset, world: World, has_own_weights: bool) -> Request:
         settings = request.settings
         if settings.model.name is None and settings.model.pretrained:
             side = _CPU_IMAGE_SIZE if _is_cpu_recipe(settings, world) else 224

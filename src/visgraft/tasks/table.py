@@ -5,9 +5,10 @@ from visgraft.tasks.classify.task import CLASSIFY
 from visgraft.tasks.detect.task import DETECT
 from visgraft.tasks.multilabel.task import MULTILABEL
 from visgraft.tasks.regress.task import REGRESS
+from visgraft.tasks.segment.task import SEGMENT
 from visgraft.tasks.task import Task
 
-TASKS = {task.name: task for task in (CLASSIFY, MULTILABEL, REGRESS, DETECT)}
+TASKS = {task.name: task for task in (CLASSIFY, MULTILABEL, REGRESS, DETECT, SEGMENT)}
 
 
 def task_named(name: str, origin: str = "the task") -> Task:

@@ -82,8 +82,8 @@ class Recipe(ABC):
     unusable: Sequence[str] = ()
 
     @abstractmethod
-    def choose_model(self, request: Request, world: World, has_own_weights: bool) -> Request:
-        """Fill in what must be known before the model is built."""
+    def choose_model(self, request: Request, train: Dataset, world: World, has_own_weights: bool) -> Request:
+        """Fill in what must be known before the model is built. With `has_own_weights` it fetches none."""
 
     @abstractmethod
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
@@ -100,11 +100,14 @@ class Recipe(ABC):
     def default_augment(self, preprocessing: Preprocessing) -> list[str | dict[str, object]]:
         return list(self.augment)
 
-    def preprocessing(self, request: Request, train: Dataset) -> Preprocessing:
-        """That of a new run, as far as it can be known without fetching weights."""
+    def training_view(self, request: Request, train: Dataset) -> tuple[Dataset, Preprocessing]:
+        """What a new run would train on, as far as it can be known without fetching weights."""
+        return train, self._weightless(request, train).preprocessing
+
+    def _weightless(self, request: Request, train: Dataset) -> Graft:
         settings = request.settings
         options = {"weights": False, "image_size": settings.image_size, "options": settings.model.options}
-        return self.graft(settings, train.classes, {**options, **self.input_options(request, train)}).preprocessing
+        return self.graft(settings, train.classes, {**options, **self.input_options(request, train)})
 
 
 class Objective(ABC, Generic[Outputs]):
@@ -118,6 +121,14 @@ class Objective(ABC, Generic[Outputs]):
 
     def prepare(self, model: nn.Module, settings: Config, train: Dataset) -> None:
         """Set up the loss before training, and refuse a model that it cannot train."""
+
+    def training_data(self, train: Dataset) -> Dataset:
+        """What the steps are taken on, in `training_framing`. It may be parts of the images, under their keys."""
+        return train
+
+    @property
+    def training_framing(self) -> Framing:
+        return self.framing
 
     @abstractmethod
     def outputs(self, model: nn.Module, batch: Batch) -> Outputs: ...
@@ -133,6 +144,10 @@ class Objective(ABC, Generic[Outputs]):
     @abstractmethod
     def blank_batch(self, empty: Batch) -> Batch:
         """One sample for a rank that has none in a step."""
+
+    def with_truth(self, batch: Batch, dataset: Dataset, indices: NDArray[np.intp]) -> Batch:
+        """For `score`, where that needs more of the truth than a loader gives."""
+        return batch
 
     @abstractmethod
     def score(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
@@ -168,6 +183,11 @@ class Objective(ABC, Generic[Outputs]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take back what `state_dict` gave."""
+
+
+def blank_features(empty: Batch) -> list[Tensor] | None:
+    """For `Objective.blank_batch`."""
+    return empty.features and [each.new_zeros(1, *each.shape[1:]) for each in empty.features]
 
 
 @dataclass(frozen=True)
@@ -210,14 +230,16 @@ class Presenter(ABC, Generic[Outputs]):
     """Shows a model's outputs to people and to other programs.
 
     Attributes:
-        predict_options: Those of `top_k`, `threshold` and `draw` that apply.
+        predict_options: Those of `top_k`, `threshold` and `draw` that apply. With `files`, each result has a `file`.
         noun: What one of `spec.classes` is called, and several.
         unit: What `Targets.counts` counts.
+        drawn: What `picture` shows, for the names of its files.
     """
 
     predict_options: frozenset[str] = frozenset()
     noun = ("class", "classes")
     unit = "images"
+    drawn = ""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -242,6 +264,14 @@ class Presenter(ABC, Generic[Outputs]):
     def picture(self, result: Result, pixels: Pixels) -> Image.Image:
         """The image with its result drawn on it, for `draw`."""
         raise NotImplementedError
+
+    def file(self, result: Result) -> Image.Image:
+        """The result itself, as a picture that is saved as a PNG."""
+        raise NotImplementedError
+
+    def settled(self, predictions: Arrays, val: Dataset) -> ModelSpec:
+        """`spec` with what is chosen on the final validation. None of its metrics may depend on that."""
+        return self.spec
 
     @abstractmethod
     def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
@@ -270,7 +300,7 @@ class Task:
     Attributes:
         name: As in `Dataset.task`, `ModelSpec.task` and `--task`.
         metrics: Those that each validation logs. The first chooses the best model.
-        pads: Images keep their shape, so batches are padded and evaluation takes one image at a time.
+        is_dense: The truth moves with the pixels, so evaluation takes one image at a time and knows its size.
         may_select_by_loss: The losses of any two models can be compared.
         auditor: For `data audit`, which refuses a task that has none.
     """
@@ -280,7 +310,7 @@ class Task:
     recipe: Recipe
     objective: Callable[[ModelSpec, nn.Module, Framing], Objective[Any]]
     presenter: Callable[[ModelSpec], Presenter[Any]]
-    pads: bool = False
+    is_dense: bool = False
     may_select_by_loss: bool = True
     auditor: Auditor | None = None
 
@@ -292,7 +322,8 @@ class Task:
         return self.metrics[0] if name is None else known[name.lower().removeprefix("val_")]
 
     def framing(self, spec: ModelSpec, model: nn.Module, layout: str = "nchw") -> Framing:
-        return Framing(spec.preprocessing, self.pads, input_channels(model, spec.preprocessing.size), layout)
+        pads = self.is_dense and (spec.preprocessing.keeps_shape or getattr(model, "takes_padding", False))
+        return Framing(spec.preprocessing, pads, input_channels(model, spec.preprocessing.size), layout)
 
     def refuse_unusable(self, settings: Config) -> None:
         """Raise if a setting is on that would do nothing."""

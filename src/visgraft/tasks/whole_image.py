@@ -19,7 +19,7 @@ from visgraft.tasks.task import GraftOptions
 class WholeImageRecipe(ScoreRecipe):
     """No default op crops: a crop can cut off a tag, or change a count."""
 
-    unusable: Sequence[str] = ("optim.label_smoothing", "optim.class_weights")
+    unusable: Sequence[str] = ("tile_size", "optim.label_smoothing", "optim.class_weights")
 
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
         settings = settings.model_copy(update={"framing": settings.framing or "whole"})

@@ -17,11 +17,18 @@ from visgraft.core.files import cache_folder, write_errors
 from visgraft.core.rng import permutation
 from visgraft.core.world import World
 from visgraft.data.sampler import Sampler
-from visgraft.loading.cache import disk_folder
+from visgraft.loading.cache import disk_folder, memory_budget
 
 # For each process. Whether a run uses the cache changes its result, so the bound is the same on every machine.
 MOST_BYTES = 8 << 30
 _TYPE = torch.bfloat16
+
+
+def cache_memory(mode: str, gib: float | None) -> int:
+    """The bytes that a cache may take there. The settings for decoded images hold for it too."""
+    if mode in ("disk", "off"):
+        return 0
+    return memory_budget() if gib is None else int(gib * 2**30)
 
 
 class Activations:

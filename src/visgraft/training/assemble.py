@@ -82,9 +82,8 @@ def spec_of(grafted: Graft, inputs: Inputs) -> ModelSpec:
 def prepared(spec: ModelSpec, model: nn.Module, config: Config, inputs: Inputs, world: World) -> Objective[Any]:
     """Moves `model` to the device, tries it on an image, and gives what trains it."""
     objective = inputs.task.objective(spec, model, inputs.task.framing(spec, model, place(model, world.device)))
-    require_fit(
-        model, objective, [Loaders(config, inputs, world).in_order(inputs.val, objective.framing, "off")], world
-    )
+    loader = Loaders(config, inputs, world).in_order(inputs.val, objective.training_framing, "off")
+    require_fit(model, objective, [loader], world)
     objective.prepare(model, config, inputs.train)
     if config.tensorboard:
         require_tensorboard()
@@ -108,7 +107,12 @@ class Loaders:
 
     def training(self, dataset: Dataset, framing: Framing) -> Loader:
         config, device = self.config, self.world.device if self.config.data.offload else "cpu"
-        options = {"drop_last": config.drop_last, "group_by_aspect": framing.pads, "device": device}
+        options = {
+            "drop_last": config.drop_last,
+            "group_by_aspect": framing.pads,
+            "pad": framing.pads,
+            "device": device,
+        }
         loader = self._loader(dataset, framing, config.augment or (), 1, config.data.cache, **options)
         if self.inputs.epoch_length and dataset is self.inputs.train:
             loader.sampler.set_epoch_length(self.inputs.epoch_length)
@@ -116,8 +120,8 @@ class Loaders:
 
     def in_order(self, dataset: Dataset, framing: Framing, cache: str | None = None) -> Loader:
         # Accumulation is for batches that do not fit in memory, so evaluation keeps to the same pieces.
-        pieces = self.config.optim.accumulate
-        return self._loader(dataset, framing, (), pieces, cache or self.config.data.cache, shuffle=False)
+        pieces, cache = self.config.optim.accumulate, cache or self.config.data.cache
+        return self._loader(dataset, framing, (), pieces, cache, shuffle=False, pad=self.inputs.task.is_dense)
 
     def _loader(self, dataset: Dataset, framing: Framing, ops: Ops, pieces: int, cache: str, **options: Any) -> Loader:
         config, world, gib = self.config, self.world, self.config.data.cache_gib
@@ -126,7 +130,7 @@ class Loaders:
         return Loader(
             dataset, framing.pipeline(ops), -(-(config.batch_size or BATCH_SIZE) // pieces), world.seed,
             workers=config.workers, cache=cache, cache_bytes=budget, rank=world.rank, world_size=world.size,
-            pin_memory=world.device.type == "cuda", pad=framing.pads, **options,
+            pin_memory=world.device.type == "cuda", **options,
         )  # fmt: skip
 
 

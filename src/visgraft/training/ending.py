@@ -9,10 +9,11 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.views import Subset
 from visgraft.loading.loader import Loader
 from visgraft.tasks.evaluate import unpadded_batches
+from visgraft.tasks.table import task_named
 from visgraft.tasks.task import Objective
 from visgraft.training.clock import Clock
 
-_IMAGES = 8
+_IMAGES, _DENSE_IMAGES = 8, 2
 # Writing the model file, the checkpoints and the report, and leaving Python.
 _SECONDS, _BYTES_A_SECOND = 1.5, 50e6
 
@@ -21,8 +22,9 @@ def seconds_to_validate(model: nn.Module, objective: Objective[Any], val: Datase
     """From the time of a few images. It is 0 without a time limit."""
     if clock.limit is None:
         return 0.0
-    some, framing = Subset(val, range(min(len(val), _IMAGES))), objective.framing
-    loader = Loader(some, framing.pipeline(), len(some), shuffle=False, cache="off", pad=framing.pads)
+    is_dense, framing = task_named(objective.spec.task).is_dense, objective.framing
+    some = Subset(val, range(min(len(val), _DENSE_IMAGES if is_dense else _IMAGES)))
+    loader = Loader(some, framing.pipeline(), len(some), shuffle=False, cache="off", pad=is_dense)
 
     @torch.no_grad()
     def run() -> None:

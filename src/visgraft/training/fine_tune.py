@@ -37,11 +37,11 @@ class FineTune(Program):
         self._world = world = clock.world
         freezing = FreezeSchedule(self._model, config.model)
         self._objective = objective = prepared(spec_of(grafted, inputs), self._model, config, inputs, world)
-        framing, self._loaders = objective.framing, Loaders(config, inputs, world)
+        framing, self._loaders = objective.training_framing, Loaders(config, inputs, world)
         self._early_framing = framing if config.early_size is None else framing.at_side(config.early_size)
-        train = self._loaders.training(inputs.train, framing)
+        train = self._loaders.training(objective.training_data(inputs.train), framing)
         early = train.with_pipeline(self._early_framing.pipeline(config.augment or ()))
-        self._val = self._loaders.in_order(inputs.val, framing)
+        self._val = self._loaders.in_order(inputs.val, objective.framing)
         require_fit(self._model, objective, [early, train], world)
         self._head = self._head_to_fit() if config.model.fit_head else None
 

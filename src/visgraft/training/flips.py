@@ -30,7 +30,7 @@ _CLEAR = 2.5
 def with_tested_flip(request: Request, grafted: Graft, inputs: Inputs, world: World) -> Request:
     """For a new run of one schedule. A ladder tests the flip only if it comes to a stage that would use it."""
     config = request.settings
-    if "augment" in request.given or not config.epochs or inputs.task.pads or FLIP not in (config.augment or ()):
+    if "augment" in request.given or not config.epochs or inputs.task.is_dense or FLIP not in (config.augment or ()):
         return request
     objective = prepared(spec_of(grafted, inputs), grafted.module, config, inputs, world)
     if allows_a_flip(grafted.module, objective, inputs.train, world, config.workers):

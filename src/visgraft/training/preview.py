@@ -45,15 +45,15 @@ def write_preview(request: Request, path: Path, count: int, *, overwrite: bool =
     )
     task, seed = task_named(dataset.task), settings.seed or 0
     request = request.with_defaults({"task": task.name})
-    request = task.recipe.choose_model(request, setup(seed, settings.device), has_own_weights=False)
-    settings, preprocessing = request.settings, task.recipe.preprocessing(request, dataset)
-    framing = Framing(preprocessing, task.pads, channels=len(preprocessing.mean))
+    request = task.recipe.choose_model(request, dataset, setup(seed, settings.device), has_own_weights=True)
+    settings, (dataset, preprocessing) = request.settings, task.recipe.training_view(request, dataset)
+    framing = Framing(preprocessing, preprocessing.keeps_shape, channels=len(preprocessing.mean))
     augment = task.recipe.default_augment(preprocessing) if settings.augment is None else settings.augment
     ops = framing.pipeline(augment).ops
     mean, std = map(np.array, framing.normalisation)
     pipeline = Pipeline([*ops, Normalize(-mean / std, 1 / (255 * std))])
 
-    loader = Loader(dataset, pipeline, min(count, len(dataset)), seed, workers=0, cache="off", pad=task.pads)
+    loader = Loader(dataset, pipeline, min(count, len(dataset)), seed, workers=0, cache="off", pad=framing.pads)
     with closing(loader.epoch(0)) as batches:
         batch = next(batches)
     presenter = task.presenter(ModelSpec(model=str(settings.model.name), task=task.name, classes=dataset.classes))

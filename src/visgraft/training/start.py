@@ -109,10 +109,10 @@ def description(grafted: Graft, inputs: Inputs) -> dict[str, object]:
 
 def model_fingerprints(grafted: Graft) -> dict[str, str]:
     """Of the tensors that were copied. Those that were drawn or computed may round otherwise on another machine."""
-    made: set[str] = set()
+    module, made = grafted.module if grafted.backbone is None else grafted.backbone, set[str]()
     if grafted.plan is not None:
         made = {*grafted.plan.initialised, *(each.target for each in grafted.plan.entries if each.is_computed)}
-    loaded = {name: value for name, value in grafted.module.state_dict().items() if name not in made}
+    loaded = {name: value for name, value in module.state_dict().items() if name not in made}
     scaling = {name: torch.tensor(getattr(grafted.preprocessing, name)).float() for name in ("mean", "std")}
     return {"weights": fingerprint_tensors(loaded), "normalisation": fingerprint_tensors(scaling)}
 

@@ -40,6 +40,7 @@ from visgraft.training.fine_tune import FineTune
 from visgraft.training.flips import with_tested_flip
 from visgraft.training.inputs import Inputs, open_inputs
 from visgraft.training.ladder.climb import Ladder
+from visgraft.training.ladder.dense import DenseLadder
 from visgraft.training.plan import OtherInputsError, OtherSettingsError, RunPlan
 from visgraft.training.program import Outcome, Program
 from visgraft.training.reporting import write_run_report
@@ -102,11 +103,11 @@ def train(
 
     Args:
         data, val: Whatever `open_dataset` takes.
-        task: "classify", "multilabel", "regress" or "detect". By default it is told from the data.
+        task: "classify", "multilabel", "regress", "detect" or "segment". By default it is told from the data.
         format: Such as "folder" or "coco", where the data can be read in several ways.
         weights: A path, URL, "hf:org/name" or mapping of tensors; True for the model's own, False for none.
         time_limit: Seconds, or text such as "10m". The run is planned to end by then.
-        image_size: A side, or (height, width). For a detector, the shorter side.
+        image_size: A side, or (height, width). For a detector from transformers, the shorter side.
         config: A YAML or JSON file, or a mapping. Arguments override it, and `overrides` override both.
         overrides: Any setting by its dotted name, such as "optim.clip=1".
         trust_code: Let a model file that is given as `model` import the code that it names.
@@ -186,7 +187,7 @@ def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[d
     task = inputs.task
     request = request.with_defaults({"task": task.name})
     task.refuse_unusable(request.settings)
-    request = task.recipe.choose_model(request, world, has_own_weights=job.tensors is not None)
+    request = task.recipe.choose_model(request, inputs.train, world, has_own_weights=job.tensors is not None)
     grafted = first_model(request, job.tensors, inputs, job.trust_code)
     fingerprints = inputs.fingerprints | model_fingerprints(grafted)
     request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
@@ -234,6 +235,8 @@ def _program(config: Config, grafted: Graft, inputs: Inputs, job: _Job, world: W
     clock = Clock(config.time_limit, job.started, world)
     if not config.stages:
         return FineTune(config, grafted, inputs, clock)
+    if inputs.task.is_dense:
+        return DenseLadder(config, grafted, inputs, clock)
     return Ladder(config, grafted, inputs, clock, partial(resized_model, config, job.tensors, inputs, job.trust_code))
 
 
@@ -309,8 +312,10 @@ def _open_folder(
 
 
 def _write_results(folder: Path, plan: RunPlan, outcome: Outcome, inputs: Inputs, grafted: Graft, seed: int) -> None:
+    require_no_divergence(folder, outcome.model.step)
+    if (spec := inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)) != outcome.spec:
+        outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
     model = outcome.model
-    require_no_divergence(folder, model.step)
     for caution in inputs.task.presenter(outcome.spec).cautions(outcome.metrics, inputs.val):
         log.warning("%s", caution)
     write_model(model.weights, model.metadata, folder / MODEL_FILE)

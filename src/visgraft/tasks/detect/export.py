@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+_LEAST_ALIKE, _ALIKE = 0.8, 1e-4
+
 
 class Traceable(nn.Module):
     def __init__(self, detector: nn.Module) -> None:
@@ -44,3 +46,15 @@ def in_order_of(wanted: Sequence[Tensor], found: Sequence[Tensor]) -> list[Tenso
     distances = torch.cdist(torch.cat(list(wanted), dim=2), torch.cat(list(found), dim=2), p=1).nan_to_num(1e9, 1e9)
     order = torch.stack([torch.from_numpy(linear_sum_assignment(each)[1]) for each in distances.numpy()])
     return [output.take_along_dim(order[..., None], dim=1) for output in found]
+
+
+def nearest_to(wanted: Sequence[Tensor], found: Sequence[Tensor]) -> list[Tensor]:
+    """For final boxes. Rounding decides which of two equal ones suppresses the other, so a few rows may be missing."""
+    mine, theirs = (torch.cat(list(each), dim=2) for each in (wanted, found))
+    distances, order = torch.cdist(mine, theirs, p=float("inf")).min(dim=2)
+    # Rows that are left over have no score, and their boxes mean nothing.
+    is_used = wanted[0].amax(dim=2) > 0
+    is_odd = distances > _ALIKE
+    is_excused = ~is_used | (is_odd & ((~is_odd & is_used).sum() >= _LEAST_ALIKE * is_used.sum()))
+    nearest = (output.take_along_dim(order[..., None], dim=1) for output in found)
+    return [torch.where(is_excused[..., None], own, other) for own, other in zip(wanted, nearest, strict=True)]

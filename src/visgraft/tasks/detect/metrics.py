@@ -11,8 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.console import progress
-from visgraft.core.errors import ModelError
-from visgraft.core.extras import require_extra
 from visgraft.data.targets.annotation import Annotation
 
 Row = dict[str, Any]
@@ -24,11 +22,6 @@ MOST_LVIS_DETECTIONS = 300
 # Where each figure lies among COCO's ten overlap thresholds, 0.5 to 0.95.
 _THRESHOLDS = {"ap": slice(None), "ap50": slice(0, 1), "ap75": slice(5, 6)}
 _OTHER_IMAGES = -1
-
-
-def require_detect_extra() -> None:
-    """Raise now, and not at the first validation."""
-    require_extra("detect", "detection", "pycocotools", "scipy", error=ModelError)
 
 
 def most_detections(truths: Sequence[Annotation]) -> int:

@@ -18,9 +18,10 @@ from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import Boxes, upright_annotation
 from visgraft.models.detector_head import Detector
 from visgraft.models.spec import ModelSpec
-from visgraft.tasks.detect.metrics import MOST_LVIS_DETECTIONS, average_precision, most_detections, require_detect_extra
+from visgraft.tasks.detect.metrics import MOST_LVIS_DETECTIONS, average_precision, most_detections
+from visgraft.tasks.detect.tiling import Tiles
 from visgraft.tasks.framing import Framing
-from visgraft.tasks.task import Evaluation, Objective, Part
+from visgraft.tasks.task import Evaluation, Objective, Part, blank_features
 
 _FOUND = ("boxes", "box_labels", "confidences")
 
@@ -46,7 +47,6 @@ class Queries:
 class Detection(Objective[Queries]):
     def __init__(self, spec: ModelSpec, model: nn.Module, framing: Framing) -> None:
         super().__init__(spec, model, framing)
-        require_detect_extra()
         self._detector = cast(Detector, model)
         self._detector.pad_size = framing.preprocessing.pad_size
 
@@ -57,9 +57,19 @@ class Detection(Objective[Queries]):
                 "for its attention (grid_sample). Leave that setting out, or use --device cpu or a model such as DETR."
             )
 
+    def training_data(self, train: Dataset) -> Dataset:
+        tile = self.spec.options.get("tile_size")
+        return Tiles(train, self.framing.preprocessing.size, tile) if tile else train
+
+    @property
+    def training_framing(self) -> Framing:
+        tile = self.spec.options.get("tile_size")
+        return self.framing.at_size((tile[0], tile[1])) if tile else self.framing
+
     def outputs(self, model: nn.Module, batch: Batch) -> Queries:
         targets = batch.targets if batch.targets and "boxes" in batch.targets[0] else None
-        scores, boxes, *sums = model(batch.images, batch.padding_mask, targets)
+        cached = {} if batch.features is None else {"features": batch.features}
+        scores, boxes, *sums = model(batch.images, batch.padding_mask, targets, **cached)
         return Queries(scores, boxes, sums[0] if sums else None, self._detector.has_no_object_class)
 
     def totals(self, batch: Batch, global_count: int, world: World) -> tuple[float, ...]:
@@ -71,9 +81,11 @@ class Detection(Objective[Queries]):
         return outputs.loss_sums[0] / totals[0] + outputs.loss_sums[1] / totals[1]
 
     def blank_batch(self, empty: Batch) -> Batch:
-        images = torch.zeros_like(self.framing.example(empty.images.device), dtype=empty.images.dtype)
+        images = torch.zeros_like(self.training_framing.example(empty.images.device), dtype=empty.images.dtype)
         target = {"boxes": images.new_zeros(0, 4), "labels": empty.sizes.new_zeros(0)}
-        return replace(empty, images=images, keys=[""], targets=[target], padding_mask=None)
+        return replace(
+            empty, images=images, keys=[""], targets=[target], padding_mask=None, features=blank_features(empty)
+        )
 
     def score(self, outputs: Queries, batch: Batch) -> dict[str, Tensor]:
         assert batch.targets is not None and outputs.loss_sums is not None
@@ -88,8 +100,10 @@ class Detection(Objective[Queries]):
         if isinstance(dataset.truth, Boxes):
             truths = [dataset.truth.as_scored(index, truth) for index, truth in enumerate(truths)]
         most = most_detections(truths)
-        predictions = {name: np.concatenate([each[name][:most] for each in images]) for name in _FOUND}
-        counts = [len(each["confidences"][:most]) for each in images]
+        # Our detector fills its rows up with zeros.
+        counts = [np.count_nonzero(each["confidences"][:most]) for each in images]
+        kept = list(zip(images, counts, strict=True))
+        predictions = {name: np.concatenate([each[name][:count] for each, count in kept]) for name in _FOUND}
         predictions["image_indices"] = np.repeat(range(len(images)), counts)
         totals = self._detector.normalisers(len(images), sum(int(each["box_count"]) for each in images))
         loss = (np.sum([each["loss_sums"] for each in images], axis=0, dtype=np.float64) / np.array(totals)).sum()

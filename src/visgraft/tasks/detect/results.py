@@ -9,15 +9,18 @@ from torch import nn
 from visgraft.core.batch import Batch
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
+from visgraft.models.dense.provider import backbone_of
 from visgraft.models.detector_head import Detector
+from visgraft.models.spec import ModelSpec
 from visgraft.report.draw import draw_boxes
 from visgraft.report.markup import Html
-from visgraft.tasks.detect.export import Traceable, in_order_of
-from visgraft.tasks.detect.metrics import require_detect_extra
+from visgraft.tasks.detect.export import Traceable, in_order_of, nearest_to
 from visgraft.tasks.detect.objective import Queries
 from visgraft.tasks.detect.report import detector_sections
+from visgraft.tasks.detect.verdicts import best_threshold
 from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter, Result
 
+# For a model that stores none.
 _DEFAULT_THRESHOLD = 0.5
 
 
@@ -54,14 +57,24 @@ class Detections:
 
 class DetectPresenter(Presenter[Queries]):
     predict_options = frozenset({"threshold", "draw"})
-    unit = "boxes"
+    unit = drawn = "boxes"
+
+    @property
+    def _threshold(self) -> float:
+        return self.spec.thresholds[0] if self.spec.thresholds else _DEFAULT_THRESHOLD
+
+    def settled(self, predictions: Arrays, val: Dataset) -> ModelSpec:
+        # A run of the first release ends with the file that it would have ended with.
+        threshold = None if self.spec.pixel_rules.revision == 1 else best_threshold(predictions, val)
+        return self.spec if threshold is None else replace(self.spec, thresholds=(threshold,) * len(self.spec.classes))
 
     def results(self, outputs: Queries, batch: Batch, options: PredictOptions) -> list[Detections]:
         assert batch.targets is not None
         self.require_finite(outputs.scores)
         height, width = batch.targets[0]["original_size"]
         found = {name: values.cpu() for name, values in outputs.ranked((height, width)).items()}
-        sure = found["confidences"].double() >= (_DEFAULT_THRESHOLD if options.threshold is None else options.threshold)
+        least = self._threshold if options.threshold is None else options.threshold
+        sure = (found["confidences"].double() >= least) & (found["confidences"] > 0)
         rows = zip(*(found[name][sure].tolist() for name in ("box_labels", "confidences", "boxes")), strict=True)
         boxes = [Box(self.spec.classes[label], confidence, tuple(box)) for label, confidence, box in rows]
         return [Detections(batch.keys[0], width, height, boxes)]
@@ -83,13 +96,21 @@ class DetectPresenter(Presenter[Queries]):
         return draw_boxes(pixels, target["boxes"].numpy(), names), target.get("text", sample.keys[0])
 
     def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
-        return detector_sections(metrics, predictions, val)
+        return detector_sections(metrics, predictions, val, self._threshold)
 
     def exported(self, model: nn.Module) -> ExportGraph:
+        metadata = {"threshold": str(self._threshold)}
+        if backbone_of(self.spec.model):
+            words = (
+                "These are final boxes, the likeliest first. Output `scores`: (batch, box, class), with at most one "
+                "class above 0 in a row. Output `boxes`: (batch, box, 4), x1, y1, x2, y2 as shares of the image's "
+                "width and height. Keep those whose score reaches the metadata's `threshold`."
+            )
+            return ExportGraph(model, ("scores", "boxes"), words, metadata, in_order_of=nearest_to)
         words = (
             "Output `scores`: (batch, query, class), probabilities. Output `boxes`: (batch, query, 4), "
             "x1, y1, x2, y2 as shares of the image's width and height, not clipped. Do not pad the images."
         )
-        require_detect_extra()
         cast(Detector, model).pad_size = self.spec.preprocessing.pad_size
-        return ExportGraph(Traceable(model), ("scores", "boxes"), words, in_order_of=in_order_of)
+        metadata = metadata if self.spec.thresholds else {}
+        return ExportGraph(Traceable(model), ("scores", "boxes"), words, metadata, in_order_of=in_order_of)

@@ -5,4 +5,4 @@ from visgraft.tasks.detect.recipe import DetectRecipe
 from visgraft.tasks.detect.results import DetectPresenter
 from visgraft.tasks.task import Metric, Task
 
-DETECT = Task("detect", (Metric("ap"), Metric("ap50")), DetectRecipe(), Detection, DetectPresenter, pads=True)
+DETECT = Task("detect", (Metric("ap"), Metric("ap50")), DetectRecipe(), Detection, DetectPresenter, is_dense=True)

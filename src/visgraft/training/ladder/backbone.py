@@ -11,11 +11,10 @@ from torch import Tensor
 from visgraft.config.schema import Config
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
-from visgraft.loading.cache import memory_budget
 from visgraft.models.stages import list_stages, stage_layers
 from visgraft.models.tail import Tail, find_tail
 from visgraft.tasks.tuning import frozen_for_last_blocks
-from visgraft.training.activations import Activations
+from visgraft.training.activations import Activations, cache_memory
 from visgraft.training.assemble import Loaders
 from visgraft.training.features import Features
 from visgraft.training.inputs import Inputs
@@ -48,7 +47,8 @@ class Backbone:
         loader = Loaders(self.config, self.inputs, world).in_order(self.sample, built.objective.framing, "off")
         with ExitStack() as hooks:
             if found := self._tail(built):
-                cache = self._caches[built.size] = Activations(len(self.sample), found[2], self._memory())
+                memory = cache_memory(self.config.data.cache, self.config.data.cache_gib)
+                cache = self._caches[built.size] = Activations(len(self.sample), found[2], memory)
                 seen = hooks.enter_context(found[1].recording())
             tick = watch and watch(len(loader))
 
@@ -83,10 +83,3 @@ class Backbone:
         cut = next((at for at, stage in enumerate(stage_layers(model)) if frozen.isdisjoint(stage[0].parameters())), 0)
         found = cut and find_tail(model, cut, built.objective.framing.example(self.world.device))
         return (cut, *found) if found and Activations.fit(len(self.sample), found[1]) else None
-
-    def _memory(self) -> int:
-        """The bytes that the cache may take there. The settings for decoded images hold for it too."""
-        data = self.config.data
-        if data.cache in ("disk", "off"):
-            return 0
-        return memory_budget() if data.cache_gib is None else int(data.cache_gib * 2**30)

@@ -1,7 +1,5 @@
 """Runs the stages in turn, and keeps the best model. The validation images have no say until it is chosen."""
 
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,14 +11,13 @@ from torch import Tensor
 from visgraft.config.request import with_values
 from visgraft.config.schema import Config
 from visgraft.core.console import log
-from visgraft.core.figures import figure
 from visgraft.data.views import Subset
 from visgraft.models.build import Graft
 from visgraft.runs.run import Run
-from visgraft.tasks.evaluate import evaluate, truth_rows
+from visgraft.tasks.evaluate import truth_rows
 from visgraft.tasks.task import Objective
 from visgraft.tasks.tuning import last_stage_settings, stage_settings
-from visgraft.training.assemble import Loaders, prepared, spec_of
+from visgraft.training.assemble import Loaders
 from visgraft.training.clock import Clock
 from visgraft.training.ending import seconds_to_validate, seconds_to_write
 from visgraft.training.flips import FLIP, allows_a_flip
@@ -30,29 +27,22 @@ from visgraft.training.ladder.backbone import Backbone
 from visgraft.training.ladder.budget import NO_TIME, Budget
 from visgraft.training.ladder.figures import Folds, is_better, measure, scored
 from visgraft.training.ladder.heads import Heads
-from visgraft.training.ladder.models import Built, Models, Regraft, Variant, copied, other_size
+from visgraft.training.ladder.models import Built, Regraft, Variant, other_size
 from visgraft.training.ladder.rules import WORDS, Standing, Trial, shift_of
-from visgraft.training.ladder.state import LadderState
+from visgraft.training.ladder.staged import Staged
 from visgraft.training.ladder.tuning import Stage, on_the_fold, tuning_loop
-from visgraft.training.loop import Loop, figures_of
+from visgraft.training.loop import Loop
 from visgraft.training.metrics_writer import MetricsWriter
 from visgraft.training.optimizers import build_optimizer
-from visgraft.training.program import Outcome, Program
 
 # A smaller share of the images is not worth a stage of its own.
 _LEAST_SHARE_HELD_OUT = 0.05
 
 
-class Ladder(Program):
+class Ladder(Staged):
     def __init__(self, config: Config, grafted: Graft, inputs: Inputs, clock: Clock, regraft: Regraft) -> None:
-        assert config.stages
-        self.config, self._inputs, self._clock, self._world, self._regraft = config, inputs, clock, clock.world, regraft
-        self._metric = inputs.task.metric(config.select_by)
-        self._sample = manageable_part(inputs.train, self._world.seed)
-        spec = spec_of(grafted, inputs)
-        first, data = copied(grafted.module.state_dict()), inputs.fingerprints["train"]
-        self._state = LadderState(first, [*config.stages[1:]], Variant(spec.to_metadata()), data)
-        self._untrained = Built(grafted.module, prepared(spec, grafted.module, config, inputs, self._world))
+        super().__init__(config, grafted, inputs, clock)
+        self._regraft, self._sample = regraft, manageable_part(inputs.train, self._world.seed)
         self._backbone = Backbone(config, inputs, self._sample, self._world)
         self._budget = Budget(clock, self._state, len(self._sample))
         # A mistake in a later stage's settings must show now.
@@ -60,23 +50,8 @@ class Ladder(Program):
         self._untrained.objective.framing.pipeline(self._ops(self._untrained))
         build_optimizer(grafted.module, tuning.optim)
 
-    @property
-    def extent(self) -> str:
-        return "the head, then more while it pays," if self._state.ahead else "the head"
-
-    def finish(self, run: Run, on_resume: Callable[[int], bool]) -> Outcome:
-        state = self._state
-        step = run.resume(ladder=state)
-        self._models = Models(self.config, self._inputs, self._world, state.first)
-        on_resume(step)
-        self._has_new_data = state.data != self._inputs.fingerprints["train"]
-        if state.trials:
-            log.info("Continuing from step %d, after %s.", step, WORDS[state.trials[-1].stage])
-            self._clock.go_on_from(state.seconds.get("spent", 0.0))
-        with closing(MetricsWriter(run, self._world, self.config.tensorboard, step)) as writer:
-            with closing(self._backbone):
-                self._climb(run, writer)
-            return self._outcome(writer)
+    def close(self) -> None:
+        self._backbone.close()
 
     def _climb(self, run: Run, writer: MetricsWriter) -> None:
         state = self._state
@@ -286,49 +261,3 @@ class Ladder(Program):
         own = [each.own_on_fold for each in state.trials if each.own_on_fold and each.size == state.frozen.size]
         is_kept = is_better(merits, self._standing(True).best.on_fold or ())
         return replace(trial, is_kept=is_kept, figure=value, on_fold=merits, shift=shift_of(merits, own[-1]))
-
-    def _record(self, trial: Trial, writer: MetricsWriter | None = None) -> None:
-        self._state.trials.append(trial)
-        if trial.figure is None:
-            return
-        if writer:
-            writer.note(trial.step, stage=trial.stage, **{f"held_out_{self._metric.name}": trial.figure})
-        verdict = (
-            "" if trial.stage == "head" else ", which is better" if trial.is_kept else ", which is not clearly better"
-        )
-        pooling = "" if trial.pooling == "own" else " and features of earlier stages"
-        log.info(
-            "With %s%s: %s %s on held-out training images%s.",
-            WORDS[trial.stage], pooling, self._metric.name, figure(trial.figure), verdict,
-        )  # fmt: skip
-
-    def _save(self, run: Run, loop: Loop | None = None) -> bool:
-        state = self._state
-        assert state.best
-        state.loop, state.seconds["spent"] = loop.state_dict() if loop else None, self._clock.spent()
-        step = loop.span.first + loop.done if loop else state.step
-        return run.save(step, ladder=state, **self._models.saved(state.best).as_state())
-
-    def _outcome(self, writer: MetricsWriter) -> Outcome:
-        state, untrained = self._state, self._untrained
-        assert state.best
-        # The last blocks may have been passed over at one size, and tuned at the other.
-        tried = {each.stage for each in state.trials}
-        passed = {name: objection for name, objection in state.passed.items() if name not in tried}
-        for objection in dict.fromkeys(passed.values()):
-            stages = [WORDS[name] for name, each in passed.items() if each == objection]
-            log.info("Not trying %s: %s.", " or ".join(stages), objection)
-        is_alike = state.best.spec.options == Variant(untrained.objective.spec.to_metadata()).spec.options
-        built = self._models.build(state.best, untrained.model if is_alike else None)
-        loader = Loaders(self.config, self._inputs, self._world).in_order(
-            self._inputs.val, built.objective.framing, "off"
-        )
-        evaluation = evaluate(built.objective, built.model, loader, self._world.device, self._world)
-        writer.note(state.step, **figures_of(evaluation, self._inputs.task.metrics, "val", "Final model"))
-        for note in evaluation.notes:
-            log.warning("%s", note)
-        details = {"stages": [each.in_summary() for each in state.trials], "not_tried": passed}
-        return Outcome(
-            self._models.saved(state.best), built.objective.spec, evaluation.metrics, evaluation.predictions,
-            state.step, details=details,
-        )  # fmt: skip

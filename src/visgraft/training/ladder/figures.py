@@ -40,12 +40,12 @@ class Folds:
     is_held_out: NDArray[np.bool_]
 
     @classmethod
-    def draw(cls, sample: Dataset, groups: NDArray[np.int64], seed: int) -> Self:
-        """Whole groups are held out, and no more than its share of any class."""
+    def draw(cls, sample: Dataset, groups: NDArray[np.int64], seed: int, most: float = _LARGEST_SHARE) -> Self:
+        """Whole groups are held out, at `most` that share of the images, and no more than its share of any class."""
         assert sample.truth is not None
         strata = sample.truth.strata()
         strata = np.zeros(len(sample), np.int64) if strata is None else np.unique(strata, return_inverse=True)[1]
-        share = min(max(_FOLD_SHARE, _USUAL_FOLD / len(sample)), _LARGEST_SHARE, _LARGEST_FOLD / len(sample))
+        share = min(max(_FOLD_SHARE, _USUAL_FOLD / len(sample)), most, _LARGEST_FOLD / len(sample))
         sizes, unheld, due = np.bincount(groups), np.bincount(strata), np.bincount(strata) * share
         is_held, room = np.zeros(len(sample), bool), round(share * len(sample))
         order = permutation(seed, 0, len(sample), "fold")

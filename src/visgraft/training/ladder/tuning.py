@@ -43,6 +43,7 @@ class Stage:
     settings: Mapping[str, object]
     cut: int | None
     first_step: int
+    steps: int = 0
 
 
 def tuning_loop(

@@ -1,0 +1,122 @@
+"""An anchor-free detector on any backbone: each point of one fine map gives a box, as in FCOS (Tian et al., 2019).
+
+    scores, boxes = module(images)
+
+These are final boxes, from the likeliest down. `scores` is (count, boxes, classes), with one class above 0 in a row,
+or none in the rows that are left over. `boxes` is (count, boxes, 4): x1, y1, x2, y2 as shares of the image.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from visgraft.models.dense.box_loss import loss_sums
+from visgraft.models.dense.neck import DenseModel, block
+from visgraft.models.dense.suppression import Found, suppressed
+from visgraft.models.dense.tiles import Size, joined_across_seams, tile_corners
+
+MOST_BOXES = 1000
+_CANDIDATES = 3000
+_WIDTH, _STRIDE = 64, 8
+# Nearly every point is background, and a head that starts so is spared large first gradients.
+_FIRST_LOGIT, _FIRST_REACH, _LONGEST_REACH = -5.0, 1.0, 6.0
+
+
+class DenseDetector(DenseModel):
+    """With a `tile` size, a larger input is seen in tiles, and once more shrunk to a tile for its large objects."""
+
+    has_no_object_class = False
+    is_repeatable_on_cuda = True
+    pad_size: Size | None = None
+
+    def __init__(
+        self, backbone: Any, classes: int, inputs: int, prefers_channels_last: bool, tile: Size | None = None
+    ) -> None:
+        super().__init__(backbone, inputs, _WIDTH, _STRIDE, prefers_channels_last)
+        self.tile = tile
+        self.tower = block(_WIDTH, _WIDTH)
+        self.reach = nn.Conv2d(_WIDTH, 4, 1)
+        self.head = nn.Conv2d(_WIDTH, classes, 1)
+        for layer, bias in ((self.head, _FIRST_LOGIT), (self.reach, _FIRST_REACH)):
+            nn.init.normal_(layer.weight, std=0.02)
+            nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
+
+    def forward(
+        self,
+        images: Tensor,
+        padding_mask: Tensor | None = None,
+        targets: list[dict[str, Any]] | None = None,
+        features: Sequence[Tensor] | None = None,
+    ) -> tuple[Tensor, ...]:
+        """With a `Batch`'s targets there is a third result, the loss. In training there are then no boxes."""
+        if self.tile and images.shape[2:] != self.tile and not self.training:
+            found, sums = self._in_tiles(images, self.tile, targets)
+        else:
+            logits, boxes, sums = self._dense(images, targets, features)
+            if self.training and sums is not None:
+                return logits[:, :0], boxes[:, :0], sums
+            found = _candidates(logits, boxes)
+        found = suppressed(found).likeliest(MOST_BOXES)
+        is_own = found.labels[..., None] == torch.arange(self.head.out_channels, device=images.device)
+        return found.scores[..., None] * is_own, found.boxes, *([] if sums is None else [sums])
+
+    def normalisers(self, image_count: int, box_count: int) -> tuple[float, float]:
+        return (max(box_count, image_count, 1),) * 2
+
+    def _dense(
+        self, images: Tensor, targets: list[dict[str, Any]] | None, features: Sequence[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Each point's logits and box in shares, and the loss."""
+        fine, (height, width) = self.tower(self.fine_map(images, features)), images.shape[2:]
+        # In half precision a box would be off by whole pixels.
+        with torch.autocast(images.device.type, enabled=False):
+            fine = fine.float()
+            logits, reach = (layer(fine).flatten(2).transpose(1, 2) for layer in (self.head, self.reach))
+            rows, columns = ((torch.arange(side, device=fine.device) + 0.5) / side for side in fine.shape[2:])
+            points = torch.stack(torch.meshgrid(columns * width, rows * height, indexing="xy"), dim=2).flatten(0, 1)
+            reach = reach.clamp(max=_LONGEST_REACH).exp() * _STRIDE
+            boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=2)
+            sums = None if targets is None else loss_sums(logits.contiguous(), boxes, points, targets)
+            shares = torch.stack([boxes[..., 0::2] / width, boxes[..., 1::2] / height], dim=3).flatten(2)
+        return logits, shares, sums
+
+    def _in_tiles(
+        self, images: Tensor, tile: Size, targets: list[dict[str, Any]] | None
+    ) -> tuple[Found, Tensor | None]:
+        """One tile at a time, so that memory does not grow with their number. The loss is that of the tiles."""
+        height, width = images.shape[2:]
+        parts, views, sums = [], [], []
+        frames = [(left, top, left + tile[1], top + tile[0]) for top, left in tile_corners((height, width), tile)]
+        for frame in [*frames, (0, 0, width, height)]:
+            left, top, right, bottom = frame
+            pixels = images[:, :, top:bottom, left:right]
+            is_tile = pixels.shape[2:] == tile
+            logits, boxes, loss = self._dense(
+                pixels if is_tile else F.interpolate(pixels, tile, mode="bilinear", antialias=True),
+                [_cut_to(frame, each) for each in targets] if targets and is_tile else None,
+            )
+            part = suppressed(_candidates(logits, boxes)).likeliest(MOST_BOXES // 3)
+            view = boxes.new_tensor([left / width, top / height, right / width, bottom / height])
+            parts.append(part._replace(boxes=view[:2].repeat(2) + part.boxes * (view[2:] - view[:2]).repeat(2)))
+            views.append(view.expand_as(part.boxes))
+            sums += [] if loss is None else [loss]
+        every = Found(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
+        own_views = every._replace(boxes=torch.cat(views, dim=1)).likeliest(MOST_BOXES).boxes
+        return joined_across_seams(every.likeliest(MOST_BOXES), own_views), sum(sums[1:], sums[0]) if sums else None
+
+
+def _candidates(logits: Tensor, boxes: Tensor) -> Found:
+    """A point may offer its box for several classes."""
+    scores, cells = logits.flatten(1).topk(min(_CANDIDATES, logits.shape[1] * logits.shape[2]), dim=1)
+    points = (cells // logits.shape[2])[..., None]
+    return Found(boxes.take_along_dim(points, dim=1).clamp(0, 1), scores.sigmoid(), cells % logits.shape[2])
+
+
+def _cut_to(frame: tuple[int, int, int, int], target: dict[str, Any]) -> dict[str, Any]:
+    corner, sides = target["boxes"].new_tensor([frame[:2] * 2, (frame[2] - frame[0], frame[3] - frame[1]) * 2])
+    boxes = (target["boxes"] - corner).clamp(min=0).minimum(sides)
+    is_shown = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    return {"boxes": boxes[is_shown], "labels": target["labels"][is_shown]}

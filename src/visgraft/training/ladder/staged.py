@@ -1,0 +1,108 @@
+"""What every ladder does: go on from its checkpoint, save, note each trial, and validate the model that is left."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import closing
+
+from visgraft.config.schema import Config
+from visgraft.core.console import log
+from visgraft.core.figures import figure
+from visgraft.models.build import Graft
+from visgraft.runs.run import Run
+from visgraft.runs.saved_model import SavedModel
+from visgraft.tasks.evaluate import evaluate
+from visgraft.training.assemble import Loaders, prepared, spec_of
+from visgraft.training.clock import Clock
+from visgraft.training.inputs import Inputs
+from visgraft.training.ladder.models import Built, Models, Variant, copied
+from visgraft.training.ladder.rules import WORDS, Trial
+from visgraft.training.ladder.state import LadderState
+from visgraft.training.loop import Loop, figures_of
+from visgraft.training.metrics_writer import MetricsWriter
+from visgraft.training.program import Outcome, Program
+
+
+class Staged(Program):
+    def __init__(self, config: Config, grafted: Graft, inputs: Inputs, clock: Clock) -> None:
+        assert config.stages
+        self.config, self._inputs, self._clock, self._world = config, inputs, clock, clock.world
+        self._metric = inputs.task.metric(config.select_by)
+        spec = spec_of(grafted, inputs)
+        first, data = copied(grafted.module.state_dict()), inputs.fingerprints["train"]
+        self._state = LadderState(first, [*config.stages[1:]], Variant(spec.to_metadata()), data)
+        self._untrained = Built(grafted.module, prepared(spec, grafted.module, config, inputs, self._world))
+
+    @abstractmethod
+    def _climb(self, run: Run, writer: MetricsWriter) -> None:
+        """Until `best` is the model to end with."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees the caches."""
+
+    @property
+    def extent(self) -> str:
+        return "the head, then more while it pays," if self._state.ahead else "the head"
+
+    def finish(self, run: Run, on_resume: Callable[[int], bool]) -> Outcome:
+        state = self._state
+        step = run.resume(ladder=state)
+        self._models = Models(self.config, self._inputs, self._world, state.first)
+        on_resume(step)
+        self._has_new_data = state.data != self._inputs.fingerprints["train"]
+        if state.trials:
+            log.info("Continuing from step %d, after %s.", step, WORDS[state.trials[-1].stage])
+            self._clock.go_on_from(state.seconds.get("spent", 0.0))
+        with closing(MetricsWriter(run, self._world, self.config.tensorboard, step)) as writer:
+            with closing(self):
+                self._climb(run, writer)
+            return self._outcome(writer)
+
+    def _record(self, trial: Trial, writer: MetricsWriter | None = None) -> None:
+        self._state.trials.append(trial)
+        if trial.figure is None:
+            return
+        if writer:
+            writer.note(trial.step, stage=trial.stage, **{f"held_out_{self._metric.name}": trial.figure})
+        verdict = (
+            "" if trial.stage == "head" else ", which is better" if trial.is_kept else ", which is not clearly better"
+        )
+        pooling = "" if trial.pooling == "own" else " and features of earlier stages"
+        log.info(
+            "With %s%s: %s %s on held-out training images%s.",
+            WORDS[trial.stage], pooling, self._metric.name, figure(trial.figure), verdict,
+        )  # fmt: skip
+
+    def _save(self, run: Run, loop: Loop | None = None) -> bool:
+        state = self._state
+        state.loop, state.seconds["spent"] = loop.state_dict() if loop else None, self._clock.spent()
+        step = loop.span.first + loop.done if loop else state.step
+        return run.save(step, ladder=state, **self._so_far(loop).as_state())
+
+    def _so_far(self, loop: Loop | None) -> SavedModel:
+        assert self._state.best
+        return self._models.saved(self._state.best)
+
+    def _outcome(self, writer: MetricsWriter) -> Outcome:
+        state, untrained = self._state, self._untrained
+        assert state.best
+        # The last blocks may have been passed over at one size, and tuned at the other.
+        tried = {each.stage for each in state.trials}
+        passed = {name: objection for name, objection in state.passed.items() if name not in tried}
+        for objection in dict.fromkeys(passed.values()):
+            stages = [WORDS[name] for name, each in passed.items() if each == objection]
+            log.info("Not trying %s: %s.", " or ".join(stages), objection)
+        is_alike = state.best.spec.options == Variant(untrained.objective.spec.to_metadata()).spec.options
+        built = self._models.build(state.best, untrained.model if is_alike else None)
+        loader = Loaders(self.config, self._inputs, self._world).in_order(
+            self._inputs.val, built.objective.framing, "off"
+        )
+        evaluation = evaluate(built.objective, built.model, loader, self._world.device, self._world)
+        writer.note(state.step, **figures_of(evaluation, self._inputs.task.metrics, "val", "Final model"))
+        for note in evaluation.notes:
+            log.warning("%s", note)
+        details = {"stages": [each.in_summary() for each in state.trials], "not_tried": passed}
+        return Outcome(
+            self._models.saved(state.best), built.objective.spec, evaluation.metrics, evaluation.predictions,
+            state.step, details=details,
+        )  # fmt: skip
