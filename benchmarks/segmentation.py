@@ -58,12 +58,16 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(options.seeds):
             out, settings = Path(scratch, str(seed)), [f"--set=data.unlabelled={value}" for value in unlabelled]
-            seconds, _, _ = timed_process("-m", "visgraft", "train", options.data, "--seed", seed, "--out", out, *settings)
+            seconds, _, _ = timed_process(
+                "-m", "visgraft", "train", options.data, "--seed", seed, "--out", out, *settings
+            )
             runs.append((json.loads((out / "summary.json").read_text())["metrics"]["miou"], seconds))
     miou, seconds = map(statistics.mean, zip(*runs, strict=True))
     print(f"visgraft: mIoU {miou:.3f} in {seconds:.0f} s", flush=True)
     their_seconds, _, printed = timed_process("-c", U_NET, options.data, *unlabelled)
-    print(f"U-Net: mIoU {float(printed.split()[-1]):.3f} in {their_seconds:.0f} s, {their_seconds / seconds:.1f}x as long")
+    print(
+        f"U-Net: mIoU {float(printed.split()[-1]):.3f} in {their_seconds:.0f} s, {their_seconds / seconds:.1f}x as long"
+    )
 
 
 if __name__ == "__main__":

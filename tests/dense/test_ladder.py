@@ -29,11 +29,11 @@ def stages(folder):
 def test_a_head_learns_on_a_frozen_backbone(task, trained, jobs):
     result = trained(task)
     assert result.metrics["ap50" if task == "detect" else "miou"] > 0.8
-    assert stages(result.folder) == ["head"] and "too few images" in summary_of(result.folder)["not_tried"]["all_layers"]
+    assert (
+        stages(result.folder) == ["head"] and "too few images" in summary_of(result.folder)["not_tried"]["all_layers"]
+    )
     start, end = load_file(jobs[task].weights), weights_of(result.folder)
     assert torch.equal(end["backbone.model.blocks.3.mlp.fc1.weight"], start["blocks.3.mlp.fc1.weight"])
-
-
 
 
 def test_the_backbone_runs_once_for_a_head(task, jobs, briefly, tmp_path, monkeypatch):
@@ -136,7 +136,9 @@ def test_steps_on_a_device_never_wait(task, jobs, briefly, tmp_path):
         result = jobs[task].but(*BOTH, *more).train(tmp_path)
     assert device.waits("Stepper.step") == {} and stages(tmp_path) == ["head", "all_layers", "all_images"]
     first = next(iter(result.metrics))
-    assert visgraft.load(tmp_path, device="cpu").evaluate(jobs[task].data)[first] == pytest.approx(result.metrics[first])
+    assert visgraft.load(tmp_path, device="cpu").evaluate(jobs[task].data)[first] == pytest.approx(
+        result.metrics[first]
+    )
 
 
 @pytest.mark.parametrize("given", ["model", "weights"])

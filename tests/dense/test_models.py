@@ -43,7 +43,7 @@ def test_a_model_without_maps_is_refused_with_names_that_have_them(monkeypatch):
     def flat(num_classes=0):
         return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 5))
 
-    monkeypatch.setitem(MODELS._entries, "flat", flat)
+    monkeypatch.setitem(MODELS._factories, "flat", flat)
     with pytest.raises(ModelError, match=r"flat gives no feature maps.*resnet50"):
         graft_dense("flat", task="detect", classes="a", image_size=(64, 64), weights=False)
 
@@ -99,7 +99,9 @@ def test_the_pieces_of_an_object_become_one_box_and_its_neighbours_stay():
 def test_a_map_is_the_same_however_many_classes_are_resized_at_once(monkeypatch):
     logits = torch.randn(1, 7, 5, 6, generator=torch.Generator().manual_seed(0))
     monkeypatch.setattr(objective, "_VALUES_AT_ONCE", 2 * 33 * 47)
-    assert torch.equal(class_map(logits, (33, 47)).long(), F.interpolate(logits, (33, 47), mode="bilinear")[0].argmax(0))
+    assert torch.equal(
+        class_map(logits, (33, 47)).long(), F.interpolate(logits, (33, 47), mode="bilinear")[0].argmax(0)
+    )
 
 
 def test_the_loss_of_masks_is_cross_entropy_and_soft_iou_over_the_labelled_pixels():

@@ -28,7 +28,7 @@ STAGES = ("head", "all_layers")
 BACKBONE = "backbone"
 SMALLEST_SIDE = 224
 _BATCH_SIZE, _FEW_IMAGES = 4, 200
-_HEAD_RATE, _TUNING_RATE = 4e-3, 1e-3
+_HEAD_RATE, _TUNING_RATE = 1e-2, 2e-3
 # The images that a stage aims to show, and its fewest and most epochs.
 _HEAD_BUDGET, _FINE_TUNE_BUDGET = (2000, 3, 60), (4000, 3, 40)
 # The pixels that the first round of tuning shows the backbone.
@@ -82,9 +82,11 @@ class DenseRecipe(Recipe):
             "batch_size": self.batch_size(len(train), world),
             "model.fit_head": False,
             "model.batchnorm": "hold" if is_pretrained else "update",
-            "optim.weight_decay": weight_decay_for(settings.optim, 0.05),
+            "optim.name": "muon",
             "optim.clip": 1.0,
         })  # fmt: skip
+        settings = request.settings
+        request = request.with_defaults({"optim.weight_decay": weight_decay_for(settings.optim, 0.05)})
         if stages := self.stages(request, is_pretrained):
             return request.with_defaults({"stages": stages})
         assert request.settings.batch_size

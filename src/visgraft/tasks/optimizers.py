@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from visgraft.config.schema import OptimSettings
 from visgraft.core.plugins import registry_for
 from visgraft.core.registry import Registry
+from visgraft.tasks.muon import Muon
 
 OPTIMIZERS = Registry("optimizer")
 
@@ -23,6 +24,11 @@ Groups = Sequence[dict[str, Any]]
 @OPTIMIZERS.register
 def adamw(groups: Groups, lr: float, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> Optimizer:
     return torch.optim.AdamW(groups, lr, (betas[0], betas[1]), eps, fused=True)
+
+
+@OPTIMIZERS.register
+def muon(groups: Groups, lr: float, momentum: float = 0.9, widest: int = 128) -> Optimizer:
+    return Muon(groups, lr, momentum, widest)
 
 
 @OPTIMIZERS.register
@@ -43,7 +49,7 @@ def weight_decay_for(settings: OptimSettings, decoupled: float) -> float:
         return settings.weight_decay
     if is_sgd(settings):
         return _SGD_DECAY
-    return decoupled if settings.name == "adamw" or _is_decoupled(settings) else 0.0
+    return decoupled if settings.name in ("adamw", "muon") or _is_decoupled(settings) else 0.0
 
 
 def _is_decoupled(settings: OptimSettings) -> bool:

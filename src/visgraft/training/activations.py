@@ -68,7 +68,7 @@ class Activations:
         for index, row in zip(indices.tolist(), rows, strict=True):
             self._file.seek(index * self._row_bytes)
             row[:] = np.frombuffer(self._file.read(self._row_bytes), np.uint8)
-        return torch.from_numpy(rows).view(_TYPE).view(len(indices), *self.shape)
+        return torch.from_numpy(rows.view(np.int16)).view(_TYPE).view(len(indices), *self.shape)
 
 
 class ActivationLoader:

@@ -58,7 +58,7 @@ class Judge:
         require_something_to_learn(checked.dataset)
         inputs = Inputs((checked, checked), is_divided=False)
         request = request.with_defaults({"task": task.name, "cpu_bf16": settings.model.pretrained})
-        request = task.recipe.choose_model(request, world, has_own_weights=False)
+        request = task.recipe.choose_model(request, checked.dataset, world, has_own_weights=False)
         grafted = first_model(request, None, inputs, trust_code)
         use_bf16(request.settings, world)
         objective = prepared(spec_of(grafted, inputs), grafted.module, request.settings, inputs, world)

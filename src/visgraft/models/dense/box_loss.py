@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import box_iou, generalized_box_iou_loss
+from torchvision.ops import box_iou
 
 _POINTS_A_BOX = 10
 _OVERLAP_POWER = 6
@@ -29,8 +29,21 @@ def loss_sums(logits: Tensor, boxes: Tensor, points: Tensor, targets: Sequence[M
             found.append(boxes[position].index_select(0, taken.flatten()))
             truth.append(target["boxes"].repeat_interleave(taken.shape[1], dim=0))
             weights.append(quality.flatten())
-    over_boxes = generalized_box_iou_loss(torch.cat(found), torch.cat(truth)) @ torch.cat(weights)
+    over_boxes = giou_loss(torch.cat(found), torch.cat(truth)) @ torch.cat(weights)
     return torch.stack([F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum"), _BOX_WEIGHT * over_boxes])
+
+
+def giou_loss(found: Tensor, truth: Tensor) -> Tensor:
+    """torchvision's indexes with a mask, which waits for the device."""
+    inner, outer = torch.minimum(found, truth), torch.maximum(found, truth)
+    sides = (
+        inner[:, 2:] - outer[:, :2],
+        outer[:, 2:] - inner[:, :2],
+        *(each[:, 2:] - each[:, :2] for each in (found, truth)),
+    )
+    shared, hull, first, second = (each[:, 0].clamp(min=0) * each[:, 1].clamp(min=0) + _TINY for each in sides)
+    union = first + second - shared
+    return 2 - shared / union - union / hull
 
 
 @torch.no_grad()

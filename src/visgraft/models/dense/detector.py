@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from visgraft.models.dense.box_loss import loss_sums
 from visgraft.models.dense.neck import DenseModel, block
-from visgraft.models.dense.suppression import Found, suppressed
+from visgraft.models.dense.suppression import Found, boxes_at, suppressed
 from visgraft.models.dense.tiles import Size, joined_across_seams, tile_corners
 
 MOST_BOXES = 1000
@@ -111,8 +111,7 @@ class DenseDetector(DenseModel):
 def _candidates(logits: Tensor, boxes: Tensor) -> Found:
     """A point may offer its box for several classes."""
     scores, cells = logits.flatten(1).topk(min(_CANDIDATES, logits.shape[1] * logits.shape[2]), dim=1)
-    points = (cells // logits.shape[2])[..., None]
-    return Found(boxes.take_along_dim(points, dim=1).clamp(0, 1), scores.sigmoid(), cells % logits.shape[2])
+    return Found(boxes_at(boxes, cells // logits.shape[2]).clamp(0, 1), scores.sigmoid(), cells % logits.shape[2])
 
 
 def _cut_to(frame: tuple[int, int, int, int], target: dict[str, Any]) -> dict[str, Any]:

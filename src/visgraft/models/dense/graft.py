@@ -64,8 +64,8 @@ def graft_dense(
 
     if stored := _dense_spec(blueprint):
         module = DENSE.around(classifier, dense_name, whole)
-        plan = _load_ours(module, blueprint, stored, task, classes, load_options)
-        return Graft(module, plan, preprocessing, dense_name, whole, license=blueprint.license)
+        own_plan = _load_ours(module, blueprint, stored, task, classes, load_options)
+        return Graft(module, own_plan, preprocessing, dense_name, whole, license=blueprint.license)
     if "keep_classes" in load_options:
         raise ConfigError(f"keep_classes picks rows of a head, but {name} is only the backbone here. Leave it out.")
     if examples is not None and channels == 3:

@@ -18,7 +18,12 @@ class Found(NamedTuple):
 
     def likeliest(self, count: int) -> Self:
         scores, order = self.scores.topk(min(count, self.scores.shape[1]), dim=1)
-        return type(self)(self.boxes.take_along_dim(order[..., None], dim=1), scores, self.labels.gather(1, order))
+        return type(self)(boxes_at(self.boxes, order), scores, self.labels.gather(1, order))
+
+
+def boxes_at(boxes: Tensor, places: Tensor) -> Tensor:
+    """`take_along_dim` would fix the batch size of an export."""
+    return boxes.gather(1, places[..., None].expand(-1, -1, 4))
 
 
 def suppressed(found: Found) -> Found:
