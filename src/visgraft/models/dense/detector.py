@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from visgraft.models.dense.box_loss import loss_sums
 from visgraft.models.dense.neck import DenseModel, block
 from visgraft.models.dense.suppression import Found, boxes_at, suppressed
-from visgraft.models.dense.tiles import Size, joined_across_seams, tile_corners
+from visgraft.models.dense.tiles import Size, joined_across_seams, least_overlap, tile_corners
 
 MOST_BOXES = 1000
 _CANDIDATES = 3000
@@ -105,7 +105,8 @@ class DenseDetector(DenseModel):
             sums += [] if loss is None else [loss]
         every = Found(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
         own_views = every._replace(boxes=torch.cat(views, dim=1)).likeliest(MOST_BOXES).boxes
-        return joined_across_seams(every.likeliest(MOST_BOXES), own_views), sum(sums[1:], sums[0]) if sums else None
+        joined = joined_across_seams(every.likeliest(MOST_BOXES), own_views, least_overlap((height, width), tile))
+        return joined, sum(sums[1:], sums[0]) if sums else None
 
 
 def _candidates(logits: Tensor, boxes: Tensor) -> Found:
