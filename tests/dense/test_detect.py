@@ -122,16 +122,15 @@ class Default:
 
     def train(self, out):
         settings = ["image_size=64", "seed=0", "device=cpu", "stages=[head]", "checkpoint.every_steps=20"]
-        return visgraft.train(self.data, out=out, overrides=settings)
+        return visgraft.train(self.data, val=self.data, out=out, overrides=settings)
 
 
 def test_a_detector_that_finds_the_boxes_gets_only_a_class_head(detr, tmp_path):
     data = draw_scenes(tmp_path / "data", 12, sizes=[(80, 120)])
     rewrite_boxes(data, lambda *_: [30, 20, 60, 40])
     Default(data).train(tmp_path / "run")
-    assert (
-        visgraft.load(tmp_path / "run").spec.model == "transformers/detr" and climbed(tmp_path / "run")[0][0] == "head"
-    )
+    assert visgraft.load(tmp_path / "run").spec.model == "transformers/detr"
+    assert climbed(tmp_path / "run")[0][0] == "head"
     before, after = detr.state_dict(), weights_of(tmp_path / "run")
     changed = [name for name in before if not torch.equal(before[name], after[f"model.{name}"])]
     assert changed == ["class_labels_classifier.weight", "class_labels_classifier.bias"]

@@ -29,9 +29,8 @@ def stages(folder):
 def test_a_head_learns_on_a_frozen_backbone(task, trained, jobs):
     result = trained(task)
     assert result.metrics["ap50" if task == "detect" else "miou"] > 0.8
-    assert (
-        stages(result.folder) == ["head"] and "too few images" in summary_of(result.folder)["not_tried"]["all_layers"]
-    )
+    assert stages(result.folder) == ["head"]
+    assert "too few images" in summary_of(result.folder)["not_tried"]["all_layers"]
     start, end = load_file(jobs[task].weights), weights_of(result.folder)
     assert torch.equal(end["backbone.model.blocks.3.mlp.fc1.weight"], start["blocks.3.mlp.fc1.weight"])
 

@@ -1,5 +1,7 @@
 """The neck and heads: any backbone, the loss, final boxes and tiles."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,15 +9,16 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, generalized_box_iou_loss
 
 from visgraft.core.errors import ModelError
 from visgraft.models import MODELS
-from visgraft.models.dense.box_loss import loss_sums
+from visgraft.models.dense.box_loss import giou_loss, loss_sums
 from visgraft.models.dense.graft import graft_dense
 from visgraft.models.dense.suppression import Found, suppressed
-from visgraft.models.dense.tiles import joined_across_seams, tile_corners
+from visgraft.models.dense.tiles import joined_across_seams, least_overlap, tile_corners
 from visgraft.models.providers import construct
+from visgraft.tasks.optimizers import muon
 from visgraft.tasks.segment import objective
 from visgraft.tasks.segment.objective import class_map, image_losses
 
@@ -88,10 +91,11 @@ def test_the_pieces_of_an_object_become_one_box_and_its_neighbours_stay():
     first, second, third = [0, 0, 0.4, 1], [0.3, 0, 0.7, 1], [0.6, 0, 1, 1]
     rows = [
         ([0.2, 0.1, 0.4, 0.2], first, 0), ([0.3, 0.1, 0.7, 0.2], second, 0), ([0.6, 0.1, 0.8, 0.2], third, 0),
-        ([0.32, 0.21, 0.5, 0.3], second, 0), ([0.3, 0.1, 0.5, 0.2], second, 1),
+        ([0.32, 0.21, 0.5, 0.3], second, 0), ([0.3, 0.1, 0.5, 0.2], second, 1), ([0.38, 0.22, 0.4, 0.26], first, 0),
     ]  # fmt: skip
     boxes, views, labels = (torch.tensor([each]) for each in zip(*rows, strict=True))
-    found = suppressed(joined_across_seams(Found(boxes, torch.tensor([[0.9, 0.8, 0.7, 0.9, 0.9]]), labels), views))
+    scores = torch.tensor([[0.9, 0.8, 0.7, 0.9, 0.9, 0.9]])
+    found = suppressed(joined_across_seams(Found(boxes, scores, labels), views, least_overlap((40, 100), (40, 40))))
     expected = torch.tensor([[0.2, 0.1, 0.8, 0.2], rows[3][0], rows[4][0]])
     torch.testing.assert_close(found.boxes[found.scores > 0], expected)
 
@@ -113,3 +117,23 @@ def test_the_loss_of_masks_is_cross_entropy_and_soft_iou_over_the_labelled_pixel
     overlaps = (given[:3] * wanted).sum(1) / (given[:3] + wanted - given[:3] * wanted).sum(1)
     expected = F.cross_entropy(full, maps[:1], ignore_index=-1) + 1 - overlaps.mean()
     torch.testing.assert_close(image_losses(logits, maps), torch.stack([expected, torch.tensor(0.0)]))
+
+
+@given(st.integers(0, 1000))
+def test_the_box_loss_is_torchvisions(seed):
+    corners = torch.rand(2, 20, 2, 2, generator=torch.Generator().manual_seed(seed)).sort(dim=2).values.flatten(2) * 99
+    torch.testing.assert_close(giou_loss(*corners), generalized_box_iou_loss(*corners))
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8), (200, 200)])
+def test_muon_steps_as_torchs_does_and_leaves_wide_matrices_to_adamw(shape):
+    torch.manual_seed(0)
+    ours, theirs = (nn.Parameter(torch.zeros(shape)) for _ in range(2))
+    torchs = partial(torch.optim.Muon, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    oracle = (torchs if 8 in shape else torch.optim.AdamW)([theirs], 0.1, weight_decay=0.1)
+    optimizers = muon([{"params": [ours], "weight_decay": 0.1}], 0.1), oracle
+    for gradient in torch.randn(3, *shape):
+        ours.grad, theirs.grad = gradient, gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
