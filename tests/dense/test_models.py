@@ -14,6 +14,7 @@ from torchvision.ops import batched_nms, generalized_box_iou_loss
 from visgraft.core.errors import ModelError
 from visgraft.models import MODELS
 from visgraft.models.dense.box_loss import giou_loss, loss_sums
+from visgraft.models.dense.edges import sampled
 from visgraft.models.dense.graft import graft_dense
 from visgraft.models.dense.suppression import Found, suppressed
 from visgraft.models.dense.tiles import joined_across_seams, least_overlap, tile_corners
@@ -58,7 +59,7 @@ def test_suppression_is_torchvisions_for_each_image_and_class(seed):
     boxes = torch.cat([near / 5, near / 5 + 0.3 + sides / 2], dim=2)
     found = Found(boxes, torch.rand(2, 60, generator=generator), torch.randint(3, (2, 60), generator=generator) * 16)
     for scores, *own in zip(suppressed(found).scores, *found, strict=True):
-        assert scores.nonzero()[:, 0].tolist() == sorted(batched_nms(*own, 0.6).tolist())
+        assert scores.nonzero()[:, 0].tolist() == sorted(batched_nms(*own, 0.55).tolist())
 
 
 def test_the_loss_teaches_even_a_box_that_holds_no_point_and_adds_up_over_images():
@@ -117,6 +118,14 @@ def test_the_loss_of_masks_is_cross_entropy_and_soft_iou_over_the_labelled_pixel
     overlaps = (given[:3] * wanted).sum(1) / (given[:3] + wanted - given[:3] * wanted).sum(1)
     expected = F.cross_entropy(full, maps[:1], ignore_index=-1) + 1 - overlaps.mean()
     torch.testing.assert_close(image_losses(logits, maps), torch.stack([expected, torch.tensor(0.0)]))
+
+
+@given(st.integers(0, 1000))
+def test_maps_are_sampled_as_by_grid_sample(seed):
+    generator = torch.Generator().manual_seed(seed)
+    maps, grid = torch.randn(2, 3, 4, 5, generator=generator), torch.randn(2, 6, 7, 2, generator=generator)
+    found = sampled(maps, torch.arange(2).view(2, 1, 1), *((grid + 1) / 2).unbind(3))
+    torch.testing.assert_close(found.permute(0, 3, 1, 2), F.grid_sample(maps, grid, align_corners=False))
 
 
 @given(st.integers(0, 1000))

@@ -28,7 +28,7 @@ STAGES = ("head", "all_layers")
 BACKBONE = "backbone"
 SMALLEST_SIDE = 224
 _BATCH_SIZE, _FEW_IMAGES = 4, 200
-_HEAD_RATE, _TUNING_RATE = 1e-2, 2e-3
+_HEAD_RATE, _TUNING_RATE = 1.5e-2, 3e-3
 # The images that a stage aims to show, and its fewest and most epochs.
 _HEAD_BUDGET, _FINE_TUNE_BUDGET = (2000, 3, 60), (4000, 3, 40)
 # The pixels that the first round of tuning shows the backbone.

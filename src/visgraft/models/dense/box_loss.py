@@ -1,6 +1,6 @@
 """The loss of a dense detector, with the task-aligned assignment of TOOD (Feng et al., 2021)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,37 +11,48 @@ from torchvision.ops import box_iou
 _POINTS_A_BOX = 10
 _OVERLAP_POWER = 6
 _BOX_WEIGHT = 4.0
-_FLATTER = 1.0
+# The box of every so many of those points gets the second look, and that loss has this weight.
+_LOOKED_AT_EVERY, _SECOND_WEIGHT = 4, 12.0
 _TINY = 1e-12
 
 
-def loss_sums(logits: Tensor, boxes: Tensor, points: Tensor, targets: Sequence[Mapping[str, Any]]) -> Tensor:
+def loss_sums(
+    logits: Tensor,
+    boxes: Tensor,
+    points: Tensor,
+    targets: Sequence[Mapping[str, Any]],
+    refined: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
     """The sums over classes and over boxes. Nothing here waits for the device.
 
     `logits` is (images, points, classes), `boxes` (images, points, 4) and `points` (points, 2), in pixels.
+    `refined` takes boxes and the numbers of their images.
     """
-    wanted, found, truth, weights = torch.zeros_like(logits), [boxes[0, :0]], [boxes[0, :0].detach()], [points[:0, 0]]
+    wanted, most = torch.zeros_like(logits), min(_POINTS_A_BOX, len(points))
+    places, qualities = [points.new_zeros(0, most, dtype=torch.int64)], [points.new_zeros(0, most)]
     for position, target in enumerate(targets):
         if len(target["labels"]):
             taken, quality = _assign(logits[position], boxes[position], points, target["boxes"], target["labels"])
             cells = taken * logits.shape[2] + target["labels"][:, None]
             wanted[position].view(-1).scatter_reduce_(0, cells.flatten(), quality.flatten(), "amax")
-            found.append(boxes[position].index_select(0, taken.flatten()))
-            truth.append(target["boxes"].repeat_interleave(taken.shape[1], dim=0))
-            weights.append(quality.flatten())
-    over_boxes = giou_loss(torch.cat(found), torch.cat(truth)) @ torch.cat(weights)
-    return torch.stack([F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum"), _BOX_WEIGHT * over_boxes])
+            places.append(taken + position * len(points))
+            qualities.append(quality)
+    taken, quality = torch.cat(places), torch.cat(qualities)
+    found = boxes.flatten(0, 1).index_select(0, taken.flatten()).view(-1, most, 4)
+    truth = torch.cat([target["boxes"] for target in targets])[:, None]
+    some, their_taken, their_quality = (each[:, ::_LOOKED_AT_EVERY] for each in (found.detach(), taken, quality))
+    again = refined(some.flatten(0, 1), their_taken.flatten() // len(points)).view(some.shape)
+    first, second = (giou_loss(found, truth) * quality).sum(), (giou_loss(again, truth) * their_quality).sum()
+    over_classes = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+    return torch.stack([over_classes, _BOX_WEIGHT * first + _SECOND_WEIGHT * second])
 
 
 def giou_loss(found: Tensor, truth: Tensor) -> Tensor:
     """torchvision's indexes with a mask, which waits for the device."""
     inner, outer = torch.minimum(found, truth), torch.maximum(found, truth)
-    sides = (
-        inner[:, 2:] - outer[:, :2],
-        outer[:, 2:] - inner[:, :2],
-        *(each[:, 2:] - each[:, :2] for each in (found, truth)),
-    )
-    shared, hull, first, second = (each[:, 0].clamp(min=0) * each[:, 1].clamp(min=0) + _TINY for each in sides)
+    frames = (outer, inner), (inner, outer), (found, found), (truth, truth)
+    sides = ((far[..., 2:] - near[..., :2]).clamp(min=0) for near, far in frames)
+    shared, hull, first, second = (each[..., 0] * each[..., 1] + _TINY for each in sides)
     union = first + second - shared
     return 2 - shared / union - union / hull
 
@@ -63,4 +74,4 @@ def _assign(logits: Tensor, found: Tensor, points: Tensor, boxes: Tensor, labels
     claims = overlaps.new_zeros(len(points)).scatter_reduce_(0, taken.flatten(), overlaps.flatten(), "amax")
     is_owned = overlaps >= claims[taken]
     # The floor lets a box be learnt that nothing overlaps yet.
-    return taken, (fitness / fitness[:, :1]) ** _FLATTER * overlaps[:, :1].clamp(min=0.2) * is_owned
+    return taken, (fitness / fitness[:, :1]).sqrt() * overlaps[:, :1].clamp(min=0.2) * is_owned

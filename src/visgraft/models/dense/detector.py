@@ -7,6 +7,7 @@ or none in the rows that are left over. `boxes` is (count, boxes, 4): x1, y1, x2
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,12 +15,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from visgraft.models.dense.box_loss import loss_sums
+from visgraft.models.dense.edges import Edges
 from visgraft.models.dense.neck import DenseModel, block
 from visgraft.models.dense.suppression import Found, boxes_at, suppressed
 from visgraft.models.dense.tiles import Size, joined_across_seams, least_overlap, tile_corners
 
 MOST_BOXES = 1000
-_CANDIDATES = 3000
+_CANDIDATES, _BOXES_A_VIEW = 3000, 400
+_JITTER = 0.05
 _WIDTH, _STRIDE = 64, 8
 # Nearly every point is background, and a head that starts so is spared large first gradients.
 _FIRST_LOGIT, _FIRST_REACH, _LONGEST_REACH = -5.0, 1.0, 6.0
@@ -39,6 +42,7 @@ class DenseDetector(DenseModel):
         self.tile = tile
         self.tower = block(_WIDTH, _WIDTH)
         self.reach = nn.Conv2d(_WIDTH, 4, 1)
+        self.edges = Edges(_WIDTH)
         self.head = nn.Conv2d(_WIDTH, classes, 1)
         for layer, bias in ((self.head, _FIRST_LOGIT), (self.reach, _FIRST_REACH)):
             nn.init.normal_(layer.weight, std=0.02)
@@ -55,21 +59,16 @@ class DenseDetector(DenseModel):
         if self.tile and images.shape[2:] != self.tile and not self.training:
             found, sums = self._in_tiles(images, self.tile, targets)
         else:
-            logits, boxes, sums = self._dense(images, targets, features)
-            if self.training and sums is not None:
-                return logits[:, :0], boxes[:, :0], sums
-            found = _candidates(logits, boxes)
-        found = suppressed(found).likeliest(MOST_BOXES)
+            found, sums = self._in_one_view(images, targets, features)
         is_own = found.labels[..., None] == torch.arange(self.head.out_channels, device=images.device)
         return found.scores[..., None] * is_own, found.boxes, *([] if sums is None else [sums])
 
     def normalisers(self, image_count: int, box_count: int) -> tuple[float, float]:
         return (max(box_count, image_count, 1),) * 2
 
-    def _dense(
+    def _in_one_view(
         self, images: Tensor, targets: list[dict[str, Any]] | None, features: Sequence[Tensor] | None = None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Each point's logits and box in shares, and the loss."""
+    ) -> tuple[Found, Tensor | None]:
         fine, (height, width) = self.tower(self.fine_map(images, features)), images.shape[2:]
         # In half precision a box would be off by whole pixels.
         with torch.autocast(images.device.type, enabled=False):
@@ -79,9 +78,22 @@ class DenseDetector(DenseModel):
             points = torch.stack(torch.meshgrid(columns * width, rows * height, indexing="xy"), dim=2).flatten(0, 1)
             reach = reach.clamp(max=_LONGEST_REACH).exp() * _STRIDE
             boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=2)
-            sums = None if targets is None else loss_sums(logits.contiguous(), boxes, points, targets)
-            shares = torch.stack([boxes[..., 0::2] / width, boxes[..., 1::2] / height], dim=3).flatten(2)
-        return logits, shares, sums
+            refined = partial(self._refined, self.edges.narrow(fine), (height, width))
+            sums = None if targets is None else loss_sums(logits.contiguous(), boxes, points, targets, refined)
+            if self.training and sums is not None:
+                return Found(boxes[:, :0], logits[:, :0, 0], logits[:, :0, 0].long()), sums
+            scale = boxes.new_tensor([width, height] * 2)
+            found = suppressed(_candidates(logits, boxes / scale)).likeliest(_BOXES_A_VIEW)
+            owners = torch.arange(images.shape[0], device=images.device)[:, None].expand_as(found.scores).flatten()
+            final = refined(refined((found.boxes * scale).flatten(0, 1), owners), owners).view_as(found.boxes) / scale
+            # Two boxes that were moved to the same edges are now one object.
+            return suppressed(found._replace(boxes=_in_order(final.clamp(0, 1)))).likeliest(_BOXES_A_VIEW), sums
+
+    def _refined(self, narrowed: Tensor, size: Size, boxes: Tensor, owners: Tensor) -> Tensor:
+        if self.training:
+            # On the training images the first boxes soon become better than on any others.
+            boxes = boxes + torch.randn_like(boxes) * _JITTER * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
+        return self.edges(narrowed, boxes, owners, size)
 
     def _in_tiles(
         self, images: Tensor, tile: Size, targets: list[dict[str, Any]] | None
@@ -94,25 +106,29 @@ class DenseDetector(DenseModel):
             left, top, right, bottom = frame
             pixels = images[:, :, top:bottom, left:right]
             is_tile = pixels.shape[2:] == tile
-            logits, boxes, loss = self._dense(
+            part, loss = self._in_one_view(
                 pixels if is_tile else F.interpolate(pixels, tile, mode="bilinear", antialias=True),
                 [_cut_to(frame, each) for each in targets] if targets and is_tile else None,
             )
-            part = suppressed(_candidates(logits, boxes)).likeliest(MOST_BOXES // 3)
-            view = boxes.new_tensor([left / width, top / height, right / width, bottom / height])
+            view = part.boxes.new_tensor([left / width, top / height, right / width, bottom / height])
             parts.append(part._replace(boxes=view[:2].repeat(2) + part.boxes * (view[2:] - view[:2]).repeat(2)))
             views.append(view.expand_as(part.boxes))
             sums += [] if loss is None else [loss]
         every = Found(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
         own_views = every._replace(boxes=torch.cat(views, dim=1)).likeliest(MOST_BOXES).boxes
         joined = joined_across_seams(every.likeliest(MOST_BOXES), own_views, least_overlap((height, width), tile))
-        return joined, sum(sums[1:], sums[0]) if sums else None
+        return suppressed(joined).likeliest(MOST_BOXES), sum(sums[1:], sums[0]) if sums else None
 
 
 def _candidates(logits: Tensor, boxes: Tensor) -> Found:
     """A point may offer its box for several classes."""
     scores, cells = logits.flatten(1).topk(min(_CANDIDATES, logits.shape[1] * logits.shape[2]), dim=1)
     return Found(boxes_at(boxes, cells // logits.shape[2]).clamp(0, 1), scores.sigmoid(), cells % logits.shape[2])
+
+
+def _in_order(boxes: Tensor) -> Tensor:
+    """The edges of a tiny box may have been moved past each other."""
+    return torch.cat([boxes[..., :2].minimum(boxes[..., 2:]), boxes[..., :2].maximum(boxes[..., 2:])], dim=-1)
 
 
 def _cut_to(frame: tuple[int, int, int, int], target: dict[str, Any]) -> dict[str, Any]:

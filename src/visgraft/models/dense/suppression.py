@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
-_OVERLAP = 0.6
+_OVERLAP = 0.55
 
 
 class Found(NamedTuple):

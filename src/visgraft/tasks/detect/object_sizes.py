@@ -16,7 +16,7 @@ from visgraft.tasks.dense_recipe import SMALLEST_SIDE, shaped, typical_side
 _SAMPLE = 256
 # The objects that count as small, and in pixels: the side that suits them, that in tiles, and that of a speck.
 _SMALL = 0.25
-_SUITS, _IN_TILES, _SPECK = 36, 16, 8
+_SUITS, _IN_TILES, _SPECK = 21, 16, 8
 _LARGEST_SIDE, _ON_AN_ACCELERATOR = 448, 672
 _TILE, _MOST_TILES_A_SIDE = 336, 9
 
@@ -45,14 +45,19 @@ def warn_of_specks(train: Dataset, preprocessing: Preprocessing) -> None:
 
 
 def _small_share(train: Dataset) -> float:
-    """The side of a small object, as a share of its image's."""
-    shares = [np.zeros(0)]
+    """The side of a small object, as a share of its image's. Every class counts alike in AP, however rare it is."""
+    shares, labels = [np.zeros(0)], [np.zeros(0)]
     for index in permutation(0, 0, len(train), "object sizes")[:_SAMPLE].tolist():
         # A preview has not checked its images, and may never come to this one.
         with suppress(DataError):
             truth = train.annotation(index)
             pixels = 1 if truth.in_shares else math.prod(truth.size or train.image_size(index))
-            sides = (truth.boxes[:, 2:] - truth.boxes[:, :2])[~truth.crowd]
-            shares.append(np.sqrt(sides[(sides > 0).all(axis=1)].prod(axis=1) / pixels))
-    every = np.concatenate(shares)
-    return float(np.quantile(every, _SMALL)) if len(every) else _SUITS / _LARGEST_SIDE
+            sides = truth.boxes[:, 2:] - truth.boxes[:, :2]
+            counts = ~truth.crowd & (sides > 0).all(axis=1)
+            shares.append(np.sqrt(sides[counts].prod(axis=1) / pixels))
+            labels.append(truth.box_labels[counts])
+    every, classes = np.concatenate(shares), np.concatenate(labels)
+    if not len(every):
+        return _SUITS / _LARGEST_SIDE
+    medians = [np.median(every[classes == each]) for each in np.unique(classes)]
+    return float(min(np.quantile(each, _SMALL, method="lower") for each in (every, medians)))
