@@ -15,6 +15,7 @@ from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError
 from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
+from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.screening import screen
@@ -183,6 +184,6 @@ class Predictor:
     def _results(self, loader: Loader, options: PredictOptions) -> Iterator[Result]:
         self.module.eval()
         for _, batch in unpadded_batches(loader, self._device, "Predicting"):
-            with torch.no_grad():
+            with torch.no_grad(), quick_products(self._device):
                 results = self._presenter.results(self._objective.outputs(self.module, batch), batch, options)
             yield from results

@@ -11,6 +11,7 @@ from torch import nn
 
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
+from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.sampler import Sampler
@@ -36,7 +37,7 @@ def evaluate(
     """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
     model.eval()
     dataset = loader.dataset
-    with folded(objective.foldable(model, device)):
+    with folded(objective.foldable(model, device)), quick_products(device):
         scored = [
             (indices, objective.score(objective.outputs(model, batch), objective.with_truth(batch, dataset, indices)))
             for indices, batch in unpadded_batches(loader, device, "Evaluating")

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from visgraft.core.products import quick_products
 from visgraft.data.dataset import Dataset
 from visgraft.data.views import Subset
 from visgraft.loading.loader import Loader
@@ -29,7 +30,8 @@ def seconds_to_validate(model: nn.Module, objective: Objective[Any], val: Datase
     @torch.no_grad()
     def run() -> None:
         for _, batch in unpadded_batches(loader, clock.world.device, "Timing"):
-            objective.outputs(model.eval(), batch)
+            with quick_products(clock.world.device):
+                objective.outputs(model.eval(), batch)
 
     return min(clock.seconds_of(run) for _ in range(2)) / len(some) * len(val) / clock.world.size
 

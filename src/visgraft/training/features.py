@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from visgraft.core.console import progress
 from visgraft.core.errors import ModelError, RunError
+from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.loading.loader import Loader
 from visgraft.models.folding import folded
@@ -68,6 +69,7 @@ def gather_features(
         folded(objective.foldable(model.eval(), world.device)),
         torch.no_grad(),
         world.autocast(),
+        quick_products(world.device),
         progress("Running the backbone", len(loader)) as advance,
     ):
         for indices, batch in zip(loader.sampler.batches(0), loader.epoch(0), strict=True):

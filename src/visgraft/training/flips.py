@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from visgraft.config.request import Request
 from visgraft.core.console import log
+from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.loading.loader import Loader
@@ -66,7 +67,7 @@ def _thumbnails(images: Tensor) -> Tensor:
 
 def _evidence(view: Callable[[Tensor], Tensor], loader: Loader, world: World) -> float:
     own = []
-    with world.autocast():
+    with world.autocast(), quick_products(world.device):
         for indices, batch in unpadded_batches(loader, world.device, "Testing a flip"):
             pairs = torch.stack([view(batch.images), view(batch.images.flip(-1))], dim=1)
             own.append((indices, {"pairs": pairs.float().cpu().nan_to_num(0, 0, 0).numpy()}))

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
+from visgraft.core.products import quick_products
 from visgraft.core.rng import derive_seed
 from visgraft.core.world import World
 from visgraft.models.folding import Pair, folded
@@ -139,7 +140,9 @@ class Stepper:
                 layer.training = False
         forward = self._forward
         with forward.no_sync() if isinstance(forward, DistributedDataParallel) and not synchronise else nullcontext():
-            with folded(self._folds), self._world.autocast():
+            # The compiler picks its own kernels, and a head on cached features has no large products.
+            products = nullcontext() if self._compiles or part.features else quick_products(self._world.device)
+            with folded(self._folds), self._world.autocast(), products:
                 loss = self._objective.loss(self._objective.outputs(forward, part), part, totals) * share
             # DDP averages over ranks where a sum is due.
             self._scaler.scale(loss * self._world.size).backward()

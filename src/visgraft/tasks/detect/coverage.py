@@ -9,6 +9,7 @@ from torchvision.ops import box_iou
 from visgraft.config.schema import Config
 from visgraft.core.console import log, muted
 from visgraft.core.errors import WeightsError
+from visgraft.core.products import quick_products
 from visgraft.core.rng import permutation
 from visgraft.data.dataset import Dataset
 from visgraft.data.views import Subset
@@ -41,7 +42,7 @@ def finds_the_boxes(train: Dataset, settings: Config, device: torch.device) -> b
     shares: list[float] = []
     for batch in Loader(Subset(train, chosen), framing.pipeline(), 1, shuffle=False, workers=0, cache="off").epoch(0):
         assert batch.targets
-        with torch.no_grad():
+        with torch.no_grad(), quick_products(device):
             scores, boxes = (each[0].cpu() for each in detector(batch.images.to(device)))
         found = boxes[scores.sum(dim=1) >= _SURE] * batch.sizes[0].flip(0).repeat(2)
         if len(wanted := batch.targets[0]["boxes"]):

@@ -27,7 +27,7 @@ from visgraft.tasks.task import GraftOptions
 
 class DetectRecipe(DenseRecipe):
     good_enough = ("ap50", 0.6)
-    augment = (WARP, JITTER)
+    augment = (WARP, JITTER, {"name": "Mosaic", "p": 0.5})
 
     def sizes(self, request: Request, train: Dataset, on_cpu: bool) -> dict[str, object]:
         return input_sizes(request, train, on_cpu)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
+from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.loading.loader import Loader
@@ -48,7 +49,7 @@ class CachedMaps:
         """From an unshuffled loader. Returns a short description of each image, to tell near-copies by."""
         world, built, described = self._world, self._built, []
         self._rows = Activations(len(loader.dataset), self._example, memory)
-        with world.autocast(), progress("Running the backbone", len(loader)) as advance:
+        with world.autocast(), quick_products(world.device), progress("Running the backbone", len(loader)) as advance:
             for indices, batch in zip(loader.sampler.batches(0), loader.epoch(0), strict=True):
                 batch = batch.to(world.device, non_blocking=True)
                 # Padding would change the features, and a CPU is fastest on what fits its caches.

@@ -12,6 +12,7 @@ from torch import nn
 from visgraft.config.request import with_values
 from visgraft.config.schema import Config
 from visgraft.core.console import progress
+from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.sampler import Sampler
@@ -98,7 +99,7 @@ def on_the_fold(
     """In the precision of training, as the features of the heads are. Its only prediction is `scores`."""
     module.eval()
     own = []
-    with world.autocast(), progress("Evaluating", len(batches)) as advance:
+    with world.autocast(), quick_products(world.device), progress("Evaluating", len(batches)) as advance:
         for indices, batch in zip(batches.sampler.batches(0), batches.epoch(0), strict=True):
             if len(batch):
                 scores = objective.outputs(module, batch.to(world.device, non_blocking=True))
