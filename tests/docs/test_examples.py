@@ -127,6 +127,14 @@ def test_detection(capsys):
     assert page["boxes"].shape == (1, 6, 4) and "0.png" in capsys.readouterr().out
 
 
+def test_segmentation(capsys):
+    shutil.copy(FIXTURES / "masks_v2.safetensors", "camvid.safetensors")
+    draw_photos(Path("photos"), 1)
+    names = {"visgraft": visgraft, "images": torch.rand(1, 3, 64, 64)}
+    page = run("segmentation.md", names, {"runs/camvid": "camvid.safetensors"})
+    assert page["logits"].shape[2:] == (16, 16) and "0.png" in capsys.readouterr().out
+
+
 def test_export(capsys):
     shutil.copy(FIXTURES / "export_v1.onnx", "flowers.onnx")
     Image.new("RGB", (60, 40), "red").save("rose.jpg")

@@ -48,9 +48,8 @@ def _suits_linear(values: Tensor, weight: Tensor) -> bool:
         type(each) in (Tensor, Parameter) and each.dtype == torch.float32 and each.is_cpu for each in (values, weight)
     )
     is_inference = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-    return (
-        is_plain and is_inference and min(values.ndim, weight.ndim) == 2 and values.numel() * len(weight) >= _LEAST_WORK
-    )
+    is_large = values.ndim >= weight.ndim == 2 and values.numel() * len(weight) >= _LEAST_WORK
+    return is_plain and is_inference and is_large
 
 
 def _suits_attention(query: Tensor, key: Tensor, options: Mapping[str, Any]) -> bool:

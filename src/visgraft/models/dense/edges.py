@@ -21,7 +21,7 @@ class Edges(nn.Module):
         self.move = nn.Parameter(torch.zeros(_HIDDEN))
 
     def forward(self, narrowed: Tensor, boxes: Tensor, owners: Tensor, size: tuple[int, int]) -> Tensor:
-        """`narrowed` is from `narrow`. `boxes` is (count, 4) in the pixels of `size`, and `owners` gives their images."""
+        """`narrowed` is from `narrow`. `boxes` is (count, 4) in the pixels of `size`, in the images `owners`."""
         near, sides = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
         step = sides * _STEP_SHARE + _STEP_PIXELS
         outward = torch.cat([-step, step], dim=1)

@@ -1,4 +1,4 @@
-"""The recipe for a detector from transformers. docs/detection.md gives the reasons."""
+"""The recipe for a detector from transformers. docs/transformers-detectors.md gives the reasons."""
 
 from torch import nn
 
