@@ -1,17 +1,39 @@
 """Scenes of coloured rectangles with their boxes or masks, and a tiny backbone to put our heads on."""
 
 import json
+import math
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 from detection_support import COLOURS, draw_scenes
 from ladder_support import Job, save_weights
 from PIL import Image
+from safetensors.numpy import save_file
 
 from visgraft.tasks import dense_recipe
 from visgraft.training.ladder import dense
 
 TASKS = ["detect", "segment"]
+STORED = Path(__file__).parent / "fixtures" / "dense_v2.json"
+
+
+def ripple(shape, phase=0):
+    """Stands in for weights and pixels, which are too many to commit."""
+    steps = np.arange(math.prod(shape), dtype=np.int64) + phase
+    return ((steps * steps * 31 + steps * 7919) % 1009 / 504 - 1).reshape(shape).astype(np.float32)
+
+
+def write_stored_model(kind, path):
+    """The model file that the fixture describes. Returns what it gave for a `ripple` of its input's size."""
+    stored = json.loads(STORED.read_text())[kind]
+    tensors = {
+        name: ripple(shape, len(name) + sum(name.encode())) * np.float32(1 / math.isqrt(math.prod(shape[1:])))
+        for name, shape in stored["shapes"].items()
+    }
+    tensors |= {name: abs(value) + 1 for name, value in tensors.items() if name.endswith("running_var")}
+    save_file({name: np.asarray(value) for name, value in tensors.items()}, path, stored["metadata"])
+    return stored.get("outputs")
 
 
 def draw_masks(folder, count, seed=0):

@@ -68,8 +68,9 @@ def test_the_loss_teaches_even_a_box_that_holds_no_point_and_adds_up_over_images
     logits = torch.full((3, 16, 2), -5.0, requires_grad=True)
     truths = [[[5, 5, 7, 7]], [], [[0, 0, 32, 32], [0, 0, 32, 32]]]
     targets = [{"boxes": torch.tensor(each).float().view(-1, 4), "labels": torch.arange(len(each))} for each in truths]
-    sums = loss_sums(logits, boxes, points, targets)
-    parts = [loss_sums(logits[at, None], boxes[at, None], points, targets[at : at + 1]) for at in range(3)]
+    sums_of = partial(loss_sums, points=points, refined=lambda found, _: found + 1)
+    sums = sums_of(logits, boxes, targets=targets)
+    parts = [sums_of(logits[at, None], boxes[at, None], targets=targets[at : at + 1]) for at in range(3)]
     torch.testing.assert_close(sums, sum(parts))
     sums.sum().backward()
     assert (logits.grad[0] < 0).nonzero().tolist() == [[0, 0]] and boxes.grad[0, 0].abs().min() > 0

@@ -11,6 +11,7 @@ from threading import Thread
 import pytest
 import torch
 import torchvision
+from dense_support import write_stored_model
 from manual_support import PAGES, ROOT, blocks
 from PIL import Image
 from training_support import Tiny, draw_photos
@@ -128,7 +129,7 @@ def test_detection(capsys):
 
 
 def test_segmentation(capsys):
-    shutil.copy(FIXTURES / "masks_v2.safetensors", "camvid.safetensors")
+    write_stored_model("segment", "camvid.safetensors")
     draw_photos(Path("photos"), 1)
     names = {"visgraft": visgraft, "images": torch.rand(1, 3, 64, 64)}
     page = run("segmentation.md", names, {"runs/camvid": "camvid.safetensors"})
@@ -153,6 +154,10 @@ def test_images():
 def test_models():
     page = run("models.md")
     assert [each.shape[-1] for each in page["maps"]] == [8, 4, 2] and page["spec"].classes == ["cat", "dog"]
+
+
+def test_masks():
+    assert run("masks.md")["dataset"].classes == ["soil", "crop"]
 
 
 def test_offload():

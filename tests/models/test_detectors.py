@@ -88,8 +88,6 @@ def test_the_image_size_is_the_shorter_side(detr):
 def test_a_model_for_the_other_task_is_refused(detr):
     with pytest.raises(VisgraftError, match="is a detector"):
         graft_model(detr[0], num_classes=2)
-    with pytest.raises(VisgraftError, match="resnet18 is not a detector"):
-        graft_detector("resnet18", classes=["a"], weights=False)
 
 
 @pytest.mark.parametrize(

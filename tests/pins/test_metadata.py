@@ -36,10 +36,10 @@ def test_a_model_file(tmp_path, pinned, name):
         "profiles": True,
         "revision": 2,
     }
-    # With the pixel rules and the rounding of the release, the description is the release's.
+    # With the pixel rules and the rounding of the release, and no threshold, the description is the release's.
     spec = ModelSpec.from_metadata(metadata, name)
     as_released = replace(spec.preprocessing, round_down_to=None)
-    found = replace(spec, pixel_rules=FIRST_RULES, preprocessing=as_released).to_metadata()
+    found = replace(spec, pixel_rules=FIRST_RULES, preprocessing=as_released, thresholds=None).to_metadata()
     assert found == pinned(found)
 
 
@@ -50,6 +50,7 @@ def test_an_onnx_file(tmp_path, pinned, name):
     model = onnx.load(tmp_path / "model.onnx")
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     assert metadata.pop("visgraft_version") == visgraft.__version__
+    metadata.pop("threshold", None)
     steps = json.loads(metadata["preprocessing"])
     assert [steps.pop(added) for added in ("levels", "color_profiles", "ground", "second_ground")] == [
         None,

@@ -81,6 +81,9 @@ def test_settings(tmp_path, monkeypatch, pinned, name, device):
     overrides += () if "detector" in name else ("framing=crop", "stages=null")
     # It also flipped any images, even ramps like these, which all rise to the right.
     monkeypatch.setattr("visgraft.training.flips.allows_a_flip", lambda *_: True)
+    # And its detector was DETR, whatever the objects.
+    monkeypatch.setattr("visgraft.tasks.detect.recipe.finds_the_boxes", lambda *_: True)
+    overrides += ("stages=null",) if name == "default detector" else ()
     record = record_of(data, tmp_path, *overrides, seed=3, device="cpu", **arguments)
     settings = {}
     for key, usual in USUAL.items():

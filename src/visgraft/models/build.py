@@ -127,8 +127,8 @@ def graft_model(
     blueprint = resolve(name, weights, given, trust_code, load_options)
     provider = provider_of(blueprint.name)
     if provider.finds_boxes or backbone_of(blueprint.name):
-        kind, truth = ("segmenter", "masks") if blueprint.task == "segment" else ("detector", "boxes")
-        raise ModelError(f"{name} is a {kind}, where a classifier is due. It trains only on data with {truth}.")
+        kind = "detector or segmenter" if backbone_of(blueprint.name) else "detector"
+        raise ModelError(f"{name} is a {kind}, where a classifier is due. It trains only on data with boxes or masks.")
     preprocessing = provider.preprocessing(blueprint, given.get("image_size", given.get("img_size")))
     if reframe is not None:
         preprocessing = reframe(blueprint, preprocessing)

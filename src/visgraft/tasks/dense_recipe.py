@@ -30,7 +30,7 @@ SMALLEST_SIDE = 224
 _BATCH_SIZE, _FEW_IMAGES = 4, 200
 _HEAD_RATE, _TUNING_RATE = 1.5e-2, 3e-3
 # The images that a stage aims to show, and its fewest and most epochs.
-_HEAD_BUDGET, _FINE_TUNE_BUDGET = (2000, 3, 60), (4000, 3, 40)
+_HEAD_BUDGET, _FINE_TUNE_BUDGET = (700, 4, 60), (4000, 3, 40)
 # The pixels that the first round of tuning shows the backbone.
 _TUNING_PIXELS, _MOST_TUNING_EPOCHS = 80e6, 10
 _ON_AN_ACCELERATOR = 4

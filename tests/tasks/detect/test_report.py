@@ -9,7 +9,8 @@ from report_support import Page, as_page
 
 import visgraft
 from visgraft.data.targets.annotation import Annotation
-from visgraft.tasks.detect.report import detector_sections, judge
+from visgraft.tasks.detect.report import detector_sections
+from visgraft.tasks.detect.verdicts import judge
 
 
 def pycocotools_verdict(truth, boxes, labels):
@@ -68,7 +69,7 @@ def test_the_worst_images_come_first_and_a_turned_photo_is_judged_upright(tmp_pa
         "box_labels": np.array([0, 0, 1, 0, 0]),
         "confidences": np.array([0.99, 0.4, 0.9, 0.8, 0.6]),
     }
-    page = Page(as_page(detector_sections({"per_class": {"cell": {"ap": 0.25, "boxes": 4}}}, predictions, val)))
+    page = Page(as_page(detector_sections({"per_class": {"cell": {"ap": 0.25, "boxes": 4}}}, predictions, val, 0.5)))
     assert re.findall(r"(false|lost|missed)\.jpg", page.text["mistakes"]) == ["false", "lost", "missed"]
     assert "false 1 \N{MULTIPLICATION SIGN} dustmissed nonefalse.jpgcould not be read" in page.text["mistakes"]
     # The false box's lower edge, at 6.5 times the size: on the right half only.

@@ -20,8 +20,11 @@ from visgraft.models.dense.neck import DenseModel, block
 from visgraft.models.dense.suppression import Found, boxes_at, suppressed
 from visgraft.models.dense.tiles import Size, joined_across_seams, least_overlap, tile_corners
 
+Frame = tuple[int, int, int, int]
+
 MOST_BOXES = 1000
 _CANDIDATES, _BOXES_A_VIEW = 3000, 400
+_VIEWS_AT_ONCE = 16
 _JITTER = 0.05
 _WIDTH, _STRIDE = 64, 8
 # Nearly every point is background, and a head that starts so is spared large first gradients.
@@ -98,24 +101,25 @@ class DenseDetector(DenseModel):
     def _in_tiles(
         self, images: Tensor, tile: Size, targets: list[dict[str, Any]] | None
     ) -> tuple[Found, Tensor | None]:
-        """One tile at a time, so that memory does not grow with their number. The loss is that of the tiles."""
-        height, width = images.shape[2:]
-        parts, views, sums = [], [], []
+        """A few views at a time, so that memory does not grow with their number. The loss is that of all views."""
+        count, _, height, width = images.shape
         frames = [(left, top, left + tile[1], top + tile[0]) for top, left in tile_corners((height, width), tile)]
-        for frame in [*frames, (0, 0, width, height)]:
-            left, top, right, bottom = frame
-            pixels = images[:, :, top:bottom, left:right]
-            is_tile = pixels.shape[2:] == tile
+        frames.append((0, 0, width, height))
+        # An exported graph would hold a copy of the model for each turn of this loop.
+        at_once = len(frames) if torch.compiler.is_exporting() else 1 if images.is_cpu else _VIEWS_AT_ONCE
+        parts, sums = [], []
+        for some in (frames[first : first + at_once] for first in range(0, len(frames), at_once)):
             part, loss = self._in_one_view(
-                pixels if is_tile else F.interpolate(pixels, tile, mode="bilinear", antialias=True),
-                [_cut_to(frame, each) for each in targets] if targets and is_tile else None,
+                torch.cat([_view_of(images, frame, tile) for frame in some]),
+                [_cut_to(frame, tile, each) for frame in some for each in targets] if targets else None,
             )
-            view = part.boxes.new_tensor([left / width, top / height, right / width, bottom / height])
-            parts.append(part._replace(boxes=view[:2].repeat(2) + part.boxes * (view[2:] - view[:2]).repeat(2)))
-            views.append(view.expand_as(part.boxes))
+            parts.append([each.unflatten(0, (len(some), count)).transpose(0, 1) for each in part])
             sums += [] if loss is None else [loss]
-        every = Found(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True)))
-        own_views = every._replace(boxes=torch.cat(views, dim=1)).likeliest(MOST_BOXES).boxes
+        boxes, scores, labels = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
+        views = (boxes.new_tensor(frames) / boxes.new_tensor([width, height] * 2))[:, None]
+        boxes = views[..., :2].repeat(1, 1, 2) + boxes * (views[..., 2:] - views[..., :2]).repeat(1, 1, 2)
+        every = Found(*(each.flatten(1, 2) for each in (boxes, scores, labels)))
+        own_views = every._replace(boxes=views.expand_as(boxes).flatten(1, 2)).likeliest(MOST_BOXES).boxes
         joined = joined_across_seams(every.likeliest(MOST_BOXES), own_views, least_overlap((height, width), tile))
         return suppressed(joined).likeliest(MOST_BOXES), sum(sums[1:], sums[0]) if sums else None
 
@@ -131,8 +135,14 @@ def _in_order(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[..., :2].minimum(boxes[..., 2:]), boxes[..., :2].maximum(boxes[..., 2:])], dim=-1)
 
 
-def _cut_to(frame: tuple[int, int, int, int], target: dict[str, Any]) -> dict[str, Any]:
-    corner, sides = target["boxes"].new_tensor([frame[:2] * 2, (frame[2] - frame[0], frame[3] - frame[1]) * 2])
-    boxes = (target["boxes"] - corner).clamp(min=0).minimum(sides)
+def _view_of(images: Tensor, frame: Frame, tile: Size) -> Tensor:
+    pixels = images[:, :, frame[1] : frame[3], frame[0] : frame[2]]
+    return pixels if pixels.shape[2:] == tile else F.interpolate(pixels, tile, mode="bilinear", antialias=True)
+
+
+def _cut_to(frame: Frame, tile: Size, target: dict[str, Any]) -> dict[str, Any]:
+    sides = frame[2] - frame[0], frame[3] - frame[1]
+    corner, own, seen = target["boxes"].new_tensor([frame[:2] * 2, sides * 2, tile[::-1] * 2])
+    boxes = ((target["boxes"] - corner) / own).clamp(0, 1) * seen
     is_shown = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
     return {"boxes": boxes[is_shown], "labels": target["labels"][is_shown]}

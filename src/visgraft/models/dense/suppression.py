@@ -33,9 +33,11 @@ def suppressed(found: Found) -> Found:
     is_kept = torch.zeros_like(found.scores)
     if torch.onnx.is_in_onnx_export():
         most, overlap = torch.tensor([found.scores.shape[1]]), torch.tensor([_OVERLAP])
+        # Only a length that depends on the data keeps onnxruntime from giving two such results one buffer.
+        unknown = found.scores.nonzero().shape[0]
         rows = torch.onnx.ops.symbolic(
             "::NonMaxSuppression", (apart, found.scores[:, None], most, overlap), dtype=torch.int64,
-            shape=(found.scores.numel(), 3),
+            shape=(unknown, 3),
         )  # fmt: skip
         is_kept = is_kept.index_put((rows[:, 0], rows[:, 2]), is_kept.new_ones(()))
     else:
