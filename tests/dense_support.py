@@ -74,4 +74,6 @@ def dense_job(folder, task, count=30, model="test_vit"):
 def brief(images=24):
     """Stages that show about that many images, and a fold of a third however few there are."""
     budgets = {"_HEAD_BUDGET": (images, 1, 100), "_TUNING_PIXELS": 8 * 32 * 32}
-    return patch.multiple(dense_recipe, **budgets), patch.multiple(dense, _SMALLEST_FOLD=2, _FOLD_SHARE=0.3)
+    return patch.multiple(dense_recipe, **budgets), patch.multiple(
+        dense, _SMALLEST_FOLD=2, _FOLD_SHARE=0.3, _HEAD_ROUNDS=1
+    )

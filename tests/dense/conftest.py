@@ -27,7 +27,7 @@ def trained(jobs, tmp_path_factory):
 
     def of(task):
         if task not in results:
-            with brief(500)[0]:
+            with brief(400)[0]:
                 results[task] = jobs[task].but("image_size=64").train(tmp_path_factory.mktemp("run"))
         return results[task]
 

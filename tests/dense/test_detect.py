@@ -57,7 +57,7 @@ def test_the_boxes_of_a_tile_lie_on_their_objects(tmp_path):
 def tiled(jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiled")
     job = jobs["detect"].but("image_size=[75, 100]", "tile_size=32", data=draw_specks(folder / "data", 8, (75, 100)))
-    with brief(600)[0]:
+    with brief(400)[0]:
         return job.but("stages=[head]").train(folder / "run")
 
 

@@ -29,7 +29,7 @@ def stages(folder):
 def test_a_head_learns_on_a_frozen_backbone(task, trained, jobs):
     result = trained(task)
     assert result.metrics["ap50" if task == "detect" else "miou"] > 0.8
-    assert stages(result.folder) == ["head"]
+    assert stages(result.folder) == ["head", "head"]
     assert "too few images" in summary_of(result.folder)["not_tried"]["all_layers"]
     start, end = load_file(jobs[task].weights), weights_of(result.folder)
     assert torch.equal(end["backbone.model.blocks.3.mlp.fc1.weight"], start["blocks.3.mlp.fc1.weight"])
@@ -95,6 +95,17 @@ def test_the_backbone_trains_while_it_pays(jobs, briefly, tmp_path, monkeypatch,
     assert is_frozen == (max(figures) == figures[0])
 
 
+@pytest.mark.parametrize(("well_learnt", "rounds"), [(0, 1), (1.1, 2)])
+def test_a_head_that_has_more_to_learn_gets_a_second_round(jobs, briefly, tmp_path, monkeypatch, well_learnt, rounds):
+    monkeypatch.setattr(dense, "_HEAD_ROUNDS", 2)
+    monkeypatch.setattr(type(TASKS["segment"].recipe), "well_learnt", well_learnt)
+    job = jobs["segment"].but("stages=[head]", "checkpoint.every_steps=4")
+    job.train(tmp_path / "run")
+    assert stages(tmp_path / "run") == ["head"] * rounds + ["all_images"]
+    train_in_pieces(job, tmp_path / "broken")
+    assert_same_run(tmp_path / "run", tmp_path / "broken")
+
+
 def test_images_that_the_cache_cannot_hold_still_train(jobs, briefly, tmp_path, monkeypatch):
     monkeypatch.setattr(cached_maps.CachedMaps, "most_images", 12)
     monkeypatch.setattr(type(TASKS["segment"].recipe), "good_enough", ("miou", 0))
@@ -158,7 +169,7 @@ def test_a_detector_lends_its_backbone_to_a_segmenter_but_is_no_classifier(train
     old, name = trained("detect").folder, "backbone.model.blocks.0.mlp.fc1.weight"
     visgraft.train(jobs["segment"].data, old, out=tmp_path / "run", epochs=0, image_size=32)
     assert torch.equal(weights_of(tmp_path / "run")[name], weights_of(old)[name])
-    with pytest.raises(ModelError, match="is a detector, where a classifier is due"):
+    with pytest.raises(ModelError, match="is a detector or segmenter, where a classifier is due"):
         visgraft.train(photos, old, out=tmp_path / "other")
 
 

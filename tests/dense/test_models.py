@@ -17,7 +17,7 @@ from visgraft.models.dense.box_loss import giou_loss, loss_sums
 from visgraft.models.dense.edges import sampled
 from visgraft.models.dense.graft import graft_dense
 from visgraft.models.dense.suppression import Found, suppressed
-from visgraft.models.dense.tiles import joined_across_seams, least_overlap, tile_corners
+from visgraft.models.dense.tiles import joined_across_seams, tile_corners
 from visgraft.models.providers import construct
 from visgraft.tasks.optimizers import muon
 from visgraft.tasks.segment import objective
@@ -97,7 +97,7 @@ def test_the_pieces_of_an_object_become_one_box_and_its_neighbours_stay():
     ]  # fmt: skip
     boxes, views, labels = (torch.tensor([each]) for each in zip(*rows, strict=True))
     scores = torch.tensor([[0.9, 0.8, 0.7, 0.9, 0.9, 0.9]])
-    found = suppressed(joined_across_seams(Found(boxes, scores, labels), views, least_overlap((40, 100), (40, 40))))
+    found = suppressed(joined_across_seams(Found(boxes, scores, labels), views, (40, 100), (40, 40)))
     expected = torch.tensor([[0.2, 0.1, 0.8, 0.2], rows[3][0], rows[4][0]])
     torch.testing.assert_close(found.boxes[found.scores > 0], expected)
 

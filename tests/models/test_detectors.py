@@ -64,6 +64,20 @@ def test_the_losses_of_parts_add_up_to_that_of_transformers_for_the_whole(tmp_pa
     torch.testing.assert_close(ours, theirs(images, (~padding).long(), labels=labels).loss)
 
 
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_a_fine_tune_starts_from_the_published_boxes(tmp_path, kind):
+    theirs = publish(tmp_path, kind)
+    with torch.no_grad():
+        # A new norm changes nothing when it is applied twice.
+        for layer in theirs.modules():
+            if isinstance(layer, torch.nn.LayerNorm):
+                layer.bias.normal_()
+    theirs.save_pretrained(tmp_path)
+    images = torch.randn(1, 3, 64, 64)
+    _, boxes = graft_detector(tmp_path, classes=OLD_CLASSES).module.eval()(images)
+    torch.testing.assert_close(boxes, read_model(tmp_path)[0](images)[1], atol=1e-6, rtol=0)
+
+
 def test_a_known_class_keeps_its_row_and_a_new_one_starts_undecided(detr):
     folder, theirs = detr
     old = theirs.class_labels_classifier

@@ -170,7 +170,7 @@ def graft_detector(
     """
     blueprint = resolve(name, weights, {}, trust_code, load_options)
     provider = provider_of(blueprint.name)
-    settings = blueprint.options | provider.fine_tuning_options(blueprint.name) | dict(options or {})
+    settings = blueprint.options | provider.fine_tuning_options(blueprint) | dict(options or {})
     blueprint = replace(blueprint, options=settings | {"num_classes": len(classes)})
     preprocessing = provider.preprocessing(blueprint, image_size)
     module = construct(blueprint.name, blueprint.options)

@@ -39,6 +39,8 @@ _TASK = "detect"
 _SOFTMAX_TYPES = ("detr", "table-transformer", "yolos")
 # These measure boxes within the unpadded image. The others measure within the whole tensor.
 _MASKED_TYPES = ("detr", "table-transformer", "conditional_detr", "dab-detr", "deformable_detr")
+# With `auxiliary_loss`, these put a norm between their decoder's layers, which their weights were not trained with.
+_ALTERED_TYPES = ("detr", "table-transformer", "conditional_detr")
 _REAL_TIME_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
 _TYPES = {*_SOFTMAX_TYPES, *_MASKED_TYPES, *_REAL_TIME_TYPES}
 # Settings that say how the model was saved or where its backbone came from, and nothing about its layers.
@@ -202,10 +204,11 @@ class TransformersDetectors(ModelProvider):
         own = read_processor({}, blueprint.name.removeprefix(PREFIX))
         return resized(Preprocessing(**own | blueprint.preprocessing), size)
 
-    def fine_tuning_options(self, name: str) -> dict[str, Any]:
+    def fine_tuning_options(self, blueprint: Blueprint) -> dict[str, Any]:
         """Options under which a short run learns sooner: no dropout, and a loss on every decoder layer."""
-        defaults = _config_class(name)().to_dict()
-        wanted = {"dropout": 0.0, "auxiliary_loss": True}
+        defaults = _config_class(blueprint.name)().to_dict()
+        would_spoil = blueprint.weights is not None and blueprint.name.removeprefix(PREFIX) in _ALTERED_TYPES
+        wanted = {"dropout": 0.0} | ({} if would_spoil and not is_first_release() else {"auxiliary_loss": True})
         # YOLOS has the second setting, but no decoder for it to act on.
         return {key: value for key, value in wanted.items() if key in defaults and "decoder_layers" in defaults}
 

@@ -61,7 +61,7 @@ class ModelProvider(ABC):
         """A user's options, with its library's words for the three common ones translated."""
         return dict(options)
 
-    def fine_tuning_options(self, name: str) -> dict[str, Any]:
+    def fine_tuning_options(self, blueprint: Blueprint) -> dict[str, Any]:
         """Options that suit training on new classes. The user's own overrule them."""
         return {}
 

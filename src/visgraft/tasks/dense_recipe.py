@@ -28,7 +28,7 @@ STAGES = ("head", "all_layers")
 BACKBONE = "backbone"
 SMALLEST_SIDE = 224
 _BATCH_SIZE, _FEW_IMAGES = 4, 200
-_HEAD_RATE, _TUNING_RATE = 1.5e-2, 3e-3
+_FINE_TUNE_RATE, _TUNING_RATE = 7.5e-3, 3e-3
 # The images that a stage aims to show, and its fewest and most epochs.
 _HEAD_BUDGET, _FINE_TUNE_BUDGET = (700, 4, 60), (4000, 3, 40)
 # The pixels that the first round of tuning shows the backbone.
@@ -43,9 +43,14 @@ JITTER = {"name": "ColorJitter", "brightness": 0.2, "contrast": 0.2}
 
 
 class DenseRecipe(Recipe):
-    """`good_enough` is the metric and the held-out figure from which a CPU leaves the backbone frozen."""
+    """`good_enough` is the metric and the held-out figure from which a CPU leaves the backbone frozen.
+
+    From the figure `well_learnt` on, the head gets no second round.
+    """
 
     good_enough: tuple[str, float]
+    well_learnt: float
+    head_rate: float
     augment: Sequence[str | dict[str, object]] = (WARP, JITTER)
     unusable: Sequence[str] = (
         "preset", "early_size", "model.fit_head", "model.own_head", "optim.label_smoothing", "optim.class_weights",
@@ -95,7 +100,7 @@ class DenseRecipe(Recipe):
         return request.with_defaults({
             "epochs": epochs, "augment": list(self.augment),
             "validate_every": 1 if settings.patience else max(1, epochs // 4),
-            **_rates(settings, graft.module if is_pretrained else None, _HEAD_RATE / 2),
+            **_rates(settings, graft.module if is_pretrained else None, _FINE_TUNE_RATE),
             "optim.warmup": tuning.warmup_for(settings.optim, max(epochs, 1) * math.ceil(len(train) / batch_size)),
         })  # fmt: skip
 
@@ -121,7 +126,7 @@ class DenseRecipe(Recipe):
         self, settings: Config, model: nn.Module, images: int, on_cpu: bool
     ) -> tuple[dict[str, object], int]:
         """The settings, by dotted name, for training from cached features, and how many images that shows."""
-        rate = _HEAD_RATE * (10 if is_sgd(settings.optim) else 1)
+        rate = self.head_rate * (10 if is_sgd(settings.optim) else 1)
         own = {"model.freeze": [BACKBONE], "augment": [], "optim.lr": rate, "optim.lr_scales": {}, "optim.ema": None}
         return own, images * _epochs(images, _HEAD_BUDGET, on_cpu)
 

@@ -18,7 +18,7 @@ from visgraft.models.dense.box_loss import loss_sums
 from visgraft.models.dense.edges import Edges
 from visgraft.models.dense.neck import DenseModel, block
 from visgraft.models.dense.suppression import Found, boxes_at, suppressed
-from visgraft.models.dense.tiles import Size, joined_across_seams, least_overlap, tile_corners
+from visgraft.models.dense.tiles import Size, joined_across_seams, tile_corners
 
 Frame = tuple[int, int, int, int]
 
@@ -120,7 +120,7 @@ class DenseDetector(DenseModel):
         boxes = views[..., :2].repeat(1, 1, 2) + boxes * (views[..., 2:] - views[..., :2]).repeat(1, 1, 2)
         every = Found(*(each.flatten(1, 2) for each in (boxes, scores, labels)))
         own_views = every._replace(boxes=views.expand_as(boxes).flatten(1, 2)).likeliest(MOST_BOXES).boxes
-        joined = joined_across_seams(every.likeliest(MOST_BOXES), own_views, least_overlap((height, width), tile))
+        joined = joined_across_seams(every.likeliest(MOST_BOXES), own_views, (height, width), tile)
         return suppressed(joined).likeliest(MOST_BOXES), sum(sums[1:], sums[0]) if sums else None
 
 

@@ -1,7 +1,6 @@
 """Overlapping tiles of a large input, and one list of boxes from what each of them shows."""
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -14,9 +13,8 @@ Size = tuple[int, int]
 
 MOST_TILES = 256
 _OVERLAP = 0.15
-# A box that ends within this share of a tile's inner edge may go on in the next.
-_NEAR_A_SEAM = 0.02
-_THIN = 0.8
+# A box that ends within this share of a tile's inner edge, or this many pixels, may go on in the next.
+_NEAR_A_SEAM, _NEAR_PIXELS = 0.02, 2
 # Two views show one object if their boxes agree this well where both can see, and neither is far less sure.
 _SAME_OBJECT, _AS_SURE = 0.5, 0.3
 
@@ -39,23 +37,24 @@ def tile_corners(size: Size, tile: Size) -> list[Size]:
     return [(top, left) for top in tops for left in lefts]
 
 
-def least_overlap(size: Size, tile: Size) -> list[float]:
+def _least_overlap(size: Size, tile: Size) -> list[float]:
     """Of neighbouring tiles, across and down, in shares of the input."""
     starts = (sorted(set(each)) for each in zip(*tile_corners(size, tile), strict=True))
     steps = (max((after - before for before, after in pairwise(each)), default=0) for each in starts)
     return [(side - step) / whole for whole, side, step in zip(size, tile, steps, strict=True)][::-1]
 
 
-def joined_across_seams(found: Found, views: Tensor, overlap: Sequence[float]) -> Found:
+def joined_across_seams(found: Found, views: Tensor, size: Size, tile: Size) -> Found:
     """A box that its tile cuts off grows to hold the object's other pieces, which makes them all alike.
 
     `views` has, for each box, the frame of the tile that found it.
     """
-    margins = (views[..., 2:] - views[..., :2]).repeat(1, 1, 2) * _NEAR_A_SEAM
+    near = [max(side * _NEAR_A_SEAM, _NEAR_PIXELS) / whole for side, whole in zip(tile, size, strict=True)]
+    margins, overlaps = views.new_tensor([near[::-1] * 2, _least_overlap(size, tile) * 2])
     at_a_seam = ((found.boxes - views).abs() < margins) & (views > 0) & (views < 1)
-    # The next tile sees all of such a piece, and more of its object.
-    is_thin = found.boxes[..., 2:] - found.boxes[..., :2] < views.new_tensor(overlap) * _THIN
-    found = found._replace(scores=found.scores * ~(at_a_seam & is_thin.repeat(1, 1, 2)).any(dim=2))
+    # The next tile sees all of such a piece, clear of its own edge, and more of its object.
+    is_thin = (found.boxes.roll(2, dims=2) - views).abs() < overlaps - margins
+    found = found._replace(scores=found.scores * ~(at_a_seam & is_thin).any(dim=2))
     is_cut = at_a_seam.any(dim=2)
     own, others = _within(found.boxes[:, :, None], views[:, None]), _within(found.boxes[:, None], views[:, :, None])
     shared = _area(_within(own, others))

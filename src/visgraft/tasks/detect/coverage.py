@@ -21,8 +21,8 @@ from visgraft.tasks.placement import place
 
 PRETRAINED = "hf:facebook/detr-resnet-50"
 _IMAGES, _FIRST_IMAGES, _MOST_LOOKED_AT = 16, 4, 1000
-_SURE, _OVERLAP = 0.5, 0.6
-_ENOUGH, _HOPELESS = 0.7, 0.3
+_SURE, _OVERLAP = 0.1, 0.5
+_ENOUGH, _HOPELESS = 0.65, 0.2
 
 
 def finds_the_boxes(train: Dataset, settings: Config, device: torch.device) -> bool:

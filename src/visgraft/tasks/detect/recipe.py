@@ -26,7 +26,7 @@ from visgraft.tasks.task import GraftOptions
 
 
 class DetectRecipe(DenseRecipe):
-    good_enough = ("ap50", 0.6)
+    good_enough, well_learnt, head_rate = ("ap50", 0.6), 0.8, 1.5e-2
     augment = (WARP, JITTER, {"name": "Mosaic", "p": 0.5})
 
     def sizes(self, request: Request, train: Dataset, on_cpu: bool) -> dict[str, object]:
@@ -79,7 +79,7 @@ class DetectRecipe(DenseRecipe):
     ) -> tuple[dict[str, object], int]:
         if isinstance(model, DenseModel):
             return super().head_stage(settings, model, images, on_cpu)
-        return transformers_recipe.head_stage(images)
+        return transformers_recipe.head_stage(settings, images)
 
     def tuning_stage(
         self, settings: Config, model: nn.Module, images: int, on_cpu: bool

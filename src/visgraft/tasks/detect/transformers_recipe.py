@@ -15,7 +15,9 @@ AUGMENT = ("HorizontalFlip",)
 EPOCHS = 4
 # On a CPU, the model's own 800 pixels would turn minutes into hours.
 CPU_IMAGE_SIZE = 480
-_HEAD_RATE, _HEAD_BUDGET = 2e-3, (2000, 3, 10)
+_HEAD_RATE, _HEAD_BUDGET = 3e-3, (2000, 3, 10)
+# Or Adam would turn the faint gradient of a class that the images lack into full steps, and unlearn it.
+_HEAD_EPS = 1e-3
 
 
 def with_size(request: Request, world: World) -> Request:
@@ -53,9 +55,17 @@ def fine_tune_settings(settings: Config, model: nn.Module) -> dict[str, object]:
     }
 
 
-def head_stage(images: int) -> tuple[dict[str, object], int]:
+def head_stage(settings: Config, images: int) -> tuple[dict[str, object], int]:
     """Only the class layer runs on cached queries, so nothing else needs to be frozen."""
-    own = {"augment": [], "optim.lr": _HEAD_RATE, "optim.lr_scales": {}, "optim.ema": None, "batch_size": 4}
+    own: dict[str, object] = {
+        "augment": [],
+        "optim.lr": _HEAD_RATE,
+        "optim.lr_scales": {},
+        "optim.ema": None,
+        "batch_size": 4,
+    }
+    if settings.optim.name == "adamw":
+        own["optim.options"] = {"eps": _HEAD_EPS} | settings.optim.options
     return own, images * tuning.epochs_for(images, *_HEAD_BUDGET)
 
 

@@ -4,11 +4,11 @@ from visgraft.config.request import Request
 from visgraft.data.dataset import Dataset
 from visgraft.tasks.dense_recipe import SMALLEST_SIDE, DenseRecipe, shaped, typical_side
 
-_LARGEST_SIDE, _ON_AN_ACCELERATOR = 392, 672
+_LARGEST_SIDE, _ON_AN_ACCELERATOR = 294, 672
 
 
 class SegmentRecipe(DenseRecipe):
-    good_enough = ("miou", 0.65)
+    good_enough, well_learnt, head_rate = ("miou", 0.6), 0.6, 3e-2
     unusable = (*DenseRecipe.unusable, "tile_size")
 
     def sizes(self, request: Request, train: Dataset, on_cpu: bool) -> dict[str, object]:

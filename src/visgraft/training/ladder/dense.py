@@ -45,7 +45,9 @@ from visgraft.training.stepper import Stepper
 # More images than this barely improve a head, and an accelerator takes several times as many.
 _MOST_IMAGES, _ON_AN_ACCELERATOR = 1500, 8
 _FOLD_SHARE, _SMALLEST_FOLD = 0.12, 10
-# Each round is twice as long as the one before, and is run only if that one gained this much.
+# An easy set is soon overfitted and a hard one needs twice as long, so the first round shows which this is.
+_HEAD_ROUNDS = 2
+# Each round of tuning is twice as long as the one before, and is run only if that one gained this much.
 _MOST_ROUNDS, _LEAST_GAIN = 3, 0.03
 # Of the steps and of the rate of the stage that the last one goes on from.
 _LAST_STEPS, _LAST_RATE = 0.4, 0.4
@@ -135,6 +137,9 @@ class DenseLadder(Staged):
         state = self._state
         if not state.trials:
             return "head"
+        is_learnt = (state.trials[0].on_fold or [0, -math.inf])[1] >= self._recipe.well_learnt
+        if len(state.trials) < _HEAD_ROUNDS and not is_learnt and not state.passed:
+            return "head"
         if state.ahead:
             if (objection := self._objection()) is None:
                 return "all_layers"
@@ -142,39 +147,39 @@ class DenseLadder(Staged):
         is_over = state.trials[-1].stage == "all_images" or "all_images" in state.passed
         return None if is_over or not self._is_held_out(self._data).any() else "all_images"
 
+    @property
+    def _rounds(self) -> int:
+        return sum(each.stage == "all_layers" for each in self._state.trials)
+
     def _objection(self) -> str | None:
         """Why no further round is worth running, or None if one is."""
-        config, (*earlier, last) = self.config, self._state.trials
-        if last.stage == "all_layers":
-            gain = last.on_fold[0] - earlier[-1].on_fold[0] if last.on_fold and earlier[-1].on_fold else 0
-            goes_on = gain >= _LEAST_GAIN / (1 if self._on_cpu else 5) and len(earlier) < _MOST_ROUNDS
+        config, trials = self.config, self._state.trials
+        measured = [each.on_fold for each in trials if each.is_kept and each.on_fold]
+        if self._rounds:
+            gain = measured[-1][0] - measured[-2][0] if trials[-1].is_kept and len(measured) > 1 else 0
+            goes_on = gain >= _LEAST_GAIN / (1 if self._on_cpu else 5) and self._rounds < _MOST_ROUNDS
             return None if goes_on and not config.epochs else "it has stopped gaining"
         if config.epochs:
             return None
-        if last.on_fold is None:
+        if not measured:
             return "there are too few images to measure a gain"
-        name, enough = self._recipe.good_enough
-        is_due = (
-            not self._on_cpu or config.time_limit or len(self._sample) < len(self._data) or last.on_fold[1] < enough
-        )
-        return (
-            None
-            if is_due
-            else f"the frozen features already give {name} {last.on_fold[1]:.2f}, and a CPU is slow at it"
-        )
+        (name, enough), reached = self._recipe.good_enough, measured[-1][1]
+        if not self._on_cpu or config.time_limit or len(self._sample) < len(self._data) or reached < enough:
+            return None
+        return f"the frozen features already give {name} {reached:.2f}, and a CPU is slow at it"
 
     def _try(self, name: str, run: Run, writer: MetricsWriter) -> None:
         state, (stage, steps) = self._state, self._plan(name)
         reserve = state.seconds["ending"] * MARGIN
         # Finding out how long a step of the whole model takes is itself as long as a pass over some images.
         trial = 0 if stage.cut == 0 else state.seconds["pass"] * 20 * (self.config.batch_size or 1) / len(self._sample)
-        if name == "head" or self._clock.left() > reserve + trial:
+        if not state.trials or self._clock.left() > reserve + trial:
             loop = self._loop(stage, steps)
             seconds = loop.fit_to_clock(reserve, _TIME_SHARES[name])
-            if name == "head" and not loop.span.steps:
+            if not state.trials and not loop.span.steps:
                 self._clock.require(reserve + 2 * seconds, "one step")
                 loop.progress["steps"] = loop.span.steps = 1
-            if name == "head" or loop.span.steps >= _LEAST_STEPS * steps:
+            if not state.trials or loop.span.steps >= _LEAST_STEPS * steps:
                 state.stage = replace(stage, steps=loop.span.steps)
                 log.info("Training %s for %d steps.", WORDS[name], loop.span.steps)
                 self._save(run, loop)
@@ -196,7 +201,7 @@ class DenseLadder(Staged):
             plan = self._recipe.head_stage if name == "head" else self._recipe.tuning_stage
             settings, shown = plan(config, model, images, self._on_cpu)
             if name == "all_layers":
-                shown = config.epochs * images if config.epochs else shown * 2 ** (len(state.trials) - 1)
+                shown = config.epochs * images if config.epochs else shown * 2**self._rounds
             steps = shown / min(cast(int, settings.get("batch_size", config.batch_size)), images)
         steps = math.ceil(steps)
         settings |= {"optim.warmup": warmup_for(config.optim, steps), "validate_every": 1 if config.patience else steps}
@@ -239,7 +244,7 @@ class DenseLadder(Staged):
         state.stage, state.loop, state.step = None, None, stage.first_step + loop.span.steps
         model = loop.best.so_far(loop.span.steps, spec, loop.stepper.evaluated)
         variant = Variant(model.metadata, self._models.differences(model.weights), step=stage.first_step + model.step)
-        trial = Trial(stage.name, variant.size, state.step, stage.name == "head" or not loop.was_cut_short)
+        trial = Trial(stage.name, variant.size, state.step, not state.trials or not loop.was_cut_short)
         if loop.validation and loop.best.state:
             trial = self._measured(trial, Evaluation(loop.best.metrics, loop.best.state["loss"], {}))
             rival = next((each.on_fold for each in reversed(state.trials) if each.is_kept), None)

@@ -64,9 +64,8 @@ class Staged(Program):
             return
         if writer:
             writer.note(trial.step, stage=trial.stage, **{f"held_out_{self._metric.name}": trial.figure})
-        verdict = (
-            "" if trial.stage == "head" else ", which is better" if trial.is_kept else ", which is not clearly better"
-        )
+        verdict = ", which is better" if trial.is_kept else ", which is not clearly better"
+        verdict = verdict if len(self._state.trials) > 1 else ""
         pooling = "" if trial.pooling == "own" else " and features of earlier stages"
         log.info(
             "With %s%s: %s %s on held-out training images%s.",
