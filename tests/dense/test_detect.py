@@ -56,14 +56,14 @@ def test_the_boxes_of_a_tile_lie_on_their_objects(tmp_path):
 @pytest.fixture(scope="module")
 def tiled(jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiled")
-    job = jobs["detect"].but("image_size=[75, 100]", "tile_size=32", data=draw_specks(folder / "data", 8, (75, 100)))
+    job = jobs["detect"].but("image_size=[72, 92]", "tile_size=32", data=draw_specks(folder / "data", 8, (72, 92)))
     with brief(400)[0]:
         return job.but("stages=[head]").train(folder / "run")
 
 
 def test_a_model_of_tiles_finds_each_speck_once(tiled, tmp_path):
     assert tiled.metrics["ap50"] > 0.9
-    data = visgraft.open_dataset(draw_specks(tmp_path / "new", 4, (75, 100), seed=5))
+    data = visgraft.open_dataset(draw_specks(tmp_path / "new", 4, (72, 92), seed=5))
     for sample, found in zip(data, visgraft.load(tiled.folder).predict([each.image for each in data]), strict=True):
         overlaps = box_iou(torch.tensor(sample.boxes), torch.tensor([each.box for each in found.boxes]))
         assert overlaps.shape == (3, 3) and overlaps.amax(dim=1).min() > 0.5

@@ -36,7 +36,11 @@ class _ThroughOneDnn(TorchFunctionMode):
         if function is F.linear and len(args) == 3 and _suits_linear(*args[:2]):
             # What torch.compile turns a linear layer into. The public way, `to_mkldnn`, copies every result.
             return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        if function is F.scaled_dot_product_attention and len(args) == 3 and _suits_attention(*args[:2], options):
+        if (
+            function is F.scaled_dot_product_attention
+            and len(args) == 3
+            and _suits_attention(args[0], args[1], options)
+        ):
             query, key, value = (each.bfloat16() for each in args)
             return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(dim=-1) @ value
         return function(*args, **options)
