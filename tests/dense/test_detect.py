@@ -56,8 +56,8 @@ def test_the_boxes_of_a_tile_lie_on_their_objects(tmp_path):
 @pytest.fixture(scope="module")
 def tiled(jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiled")
-    job = jobs["detect"].but("image_size=[72, 92]", "tile_size=32", data=draw_specks(folder / "data", 8, (72, 92)))
-    with brief(400)[0]:
+    job = jobs["detect"].but("image_size=[72, 92]", "tile_size=32", data=draw_specks(folder / "data", 16, (72, 92)))
+    with brief(800)[0]:
         return job.but("stages=[head]").train(folder / "run")
 
 
