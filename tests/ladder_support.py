@@ -19,7 +19,7 @@ import visgraft
 from visgraft.runs.run import Run
 from visgraft.training.ladder import climb, heads
 from visgraft.training.ladder.rules import Standing
-from visgraft.training.train import _write_results
+from visgraft.training.train import write_results
 
 TASKS = ["classify", "multilabel", "regress"]
 MODELS = {
@@ -29,7 +29,7 @@ MODELS = {
 EVERY_STAGE = ["stages=[head, last_blocks, resolution, all_layers]", "epochs=1"]
 TWO_STAGES = ["stages=[head, last_blocks]", "epochs=1", "model.own_head=true"]
 ONE_SIZE = [*TWO_STAGES, "stages=[head, last_blocks, all_layers]"]
-_WRITING = "visgraft.training.train._write_results"
+_WRITING = "visgraft.training.train.write_results"
 
 
 def draw(folder, task="classify", images=120, side=32, noise=0.0, seed=0):
@@ -113,7 +113,7 @@ def crashing_after(saves):
 
         return call
 
-    with patch.object(Run, "save", counted(save)), patch(_WRITING, counted(_write_results)):
+    with patch.object(Run, "save", counted(save)), patch(_WRITING, counted(write_results)):
         try:
             yield crashed
         except Crash:

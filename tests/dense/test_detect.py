@@ -1,5 +1,6 @@
 """Our detector's sizes, tiles, threshold and ONNX file, and the class head on DETR's queries."""
 
+import json
 import logging
 
 import numpy as np
@@ -144,3 +145,12 @@ def test_one_that_misses_them_is_not_used(detr, tmp_path, caplog):
         data = visgraft.open_dataset(draw_specks(tmp_path / "data", 9))
         assert not coverage.finds_the_boxes(data, settings, torch.device("cpu"))
     assert "finds 0% of the boxes in 4 training images" in caplog.text
+
+
+def test_where_few_images_have_boxes_both_sides_of_our_split_get_some(tmp_path):
+    path = draw_specks(tmp_path / "data", 20, (20, 40))
+    whole = json.loads(path.read_text())
+    for first in range(0, 20, 2):
+        some = [box for box in whole["annotations"] if box["image_id"] in (first, first + 1)]
+        path.write_text(json.dumps(whole | {"annotations": some}))
+        assert [visgraft.open_dataset(path, split).truth.counts() for split in ("train", "val")] == [{"speck": 3}] * 2

@@ -19,7 +19,7 @@ from visgraft.models.file import save_model
 from visgraft.models.providers import construct
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.tasks.framing import Framing
-from visgraft.tasks.task import ExportGraph
+from visgraft.tasks.presenter import ExportGraph
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

@@ -21,7 +21,7 @@ from visgraft.models.build import graft_detector
 from visgraft.models.detector_processors import framed_size, read_processor, resized
 from visgraft.models.first_release import as_first_release
 from visgraft.tasks.framing import Framing
-from visgraft.tasks.task import ExportGraph
+from visgraft.tasks.presenter import ExportGraph
 
 PROCESSORS = {
     "detr": "Detr", "table-transformer": "Detr", "conditional_detr": "ConditionalDetr", "dab-detr": "ConditionalDetr",

@@ -21,10 +21,12 @@ from visgraft.inference.export import export_onnx
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import note
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
+from visgraft.tasks.figures import Evaluation, Metric
+from visgraft.tasks.presenter import ExportGraph, Presenter
 from visgraft.tasks.score_objective import ScoreObjective
 from visgraft.tasks.score_recipe import ScoreRecipe
 from visgraft.tasks.table import TASKS
-from visgraft.tasks.task import Evaluation, ExportGraph, Metric, Presenter, Task
+from visgraft.tasks.task import Task
 
 
 class Orientation(ScoreObjective):

@@ -14,8 +14,8 @@ from training_support import assert_same_run, command, run, train, train_command
 import visgraft
 from visgraft.inference.export import export_onnx
 from visgraft.models import ModelSpec
+from visgraft.tasks.presenter import PredictOptions
 from visgraft.tasks.table import task_named
-from visgraft.tasks.task import PredictOptions
 
 
 @pytest.fixture(scope="module", params=["multilabel", "regress"])

@@ -14,14 +14,14 @@ import visgraft
 def reported(monkeypatch, tmp_path):
     """Trains, and gives the report. `meanwhile` is called between the last step and the writing of the results."""
     module = import_module("visgraft.training.train")
-    write_results = module._write_results
+    write_results = module.write_results
 
     def call(data, *overrides, meanwhile=lambda folder: None, **arguments):
         def write(folder, loop, inputs, *rest):
             meanwhile(folder)
             write_results(folder, loop, inputs, *rest)
 
-        monkeypatch.setattr(module, "_write_results", write)
+        monkeypatch.setattr(module, "write_results", write)
         train(data, tmp_path / "run", *overrides, **arguments)
         return Page(tmp_path / "run" / "report.html")
 

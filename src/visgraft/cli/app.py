@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from visgraft import __version__
-from visgraft.cli import data, evaluate, export, predict, train, weights
+from visgraft.cli import compare, data, embed, evaluate, export, predict, train, weights
 from visgraft.cli.failure import one_message
 from visgraft.core.device_faults import naming_device_faults
 from visgraft.core.stdout import printing_results
@@ -42,6 +42,8 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
+app.command()(embed.embed)
+app.command()(compare.compare)
 app.command()(export.export)
 app.add_typer(weights.app, name="weights")
 app.add_typer(data.app, name="data")

@@ -10,13 +10,22 @@ from visgraft.cli.options import Model, Overwrite, TrustCode
 
 def export(
     model: Model,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The .onnx file, or the folder for another format.")],
+    export_format: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="onnx, or a folder for timm or transformers.")
+    ] = "onnx",
     trust_code: TrustCode = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a model as one ONNX file, checked against onnxruntime."""
+    """Write a model for other programs, checked against the library that will open it."""
+    from visgraft.core.checks import one_of
     from visgraft.core.console import printable
     from visgraft.inference.export import export_onnx
+    from visgraft.inference.export_folder import LIBRARIES, export_folder
 
-    exported = export_onnx(model, out, trust_code=trust_code, overwrite=overwrite)
-    print(printable(f"{out}: {exported}"))
+    if (library := one_of("--format", export_format.lower(), ("onnx", *LIBRARIES))) == "onnx":
+        words = str(export_onnx(model, out, trust_code=trust_code, overwrite=overwrite))
+    else:
+        difference = export_folder(model, out, library, trust_code=trust_code, overwrite=overwrite)
+        words = f"{library} opens it, and agrees within {difference:.1e} of the outputs' size"
+    print(printable(f"{out}: {words}"))

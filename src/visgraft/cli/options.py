@@ -48,3 +48,6 @@ def describe_table(heading: str, rows: dict[str, dict[str, float]]) -> str:
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines)
+
+
+Images = Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")]

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from visgraft.cli.options import BatchSize, Device, ImageSize, Model, Overwrite, SkipDamaged, TrustCode, Workers
+from visgraft.cli.options import BatchSize, Device, Images, ImageSize, Model, Overwrite, SkipDamaged, TrustCode, Workers
 
 
 def predict(
     model: Model,
-    images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")],
+    images: Images,
     out: Annotated[
         Path | None,
         typer.Option(

@@ -115,6 +115,10 @@ class OptimSettings(_Section):
     lr_scales: dict[str, Annotated[float, Field(gt=0)]] = {}
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     no_decay: Patterns = []
+    loss: str | None = None
+    loss_options: dict[str, Any] = {}
+    schedule: str | None = None
+    schedule_options: dict[str, Any] = {}
     warmup: Share = 0.1
     accumulate: Count = 1
     clip: Annotated[float, Field(gt=0)] | None = None

@@ -1,6 +1,6 @@
 """The samples of one step, as tensors."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -49,6 +49,11 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        """For `images, truth = batch`, where the truth is the labels, the class maps or the targets."""
+        yield self.images
+        yield next((each for each in (self.labels, self.class_maps) if each is not None), self.targets)
 
     def part(self, position: int, count: int) -> "Batch":
         """The part at `position` when the batch is cut into `count` nearly equal ones. It shares this one's memory."""

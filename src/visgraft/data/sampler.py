@@ -23,6 +23,7 @@ class Sampler:
     A sampler also serves as the `batch_sampler` of a `DataLoader`; call `set_epoch` before each epoch.
 
     With `aspects`, the width over height of each sample, a batch holds images of like shape and needs less padding.
+    With `weights`, one for each sample, an epoch has as many draws as before, and each sample its share of them.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Sampler:
         rank: int = 0,
         world_size: int = 1,
         aspects: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> None:
         self._count = len(samples) if isinstance(samples, Sized) else whole_number("the sample count", samples, 0)
         self._samples, self._drops_last = self._count, drop_last
@@ -53,6 +55,9 @@ class Sampler:
                 "Use a smaller batch size, or keep the last batch."
             )
         self._aspects = None if aspects is None else _checked_aspects(aspects, self._count)
+        self._shares = None if weights is None else _checked_weights(weights, self._count)
+        if weights is not None and not shuffle:
+            raise ConfigError("weights draw samples at random, but shuffle is off. Leave out one of the two.")
         self._epoch = self._start = 0
         self._draw = DataLoaderDraw()
 
@@ -60,6 +65,12 @@ class Sampler:
         """This process's indices for each step of `epoch`, from step `start` on. A part may be empty."""
         self._check_position(epoch, start)
         order = permutation(self._seed, epoch, self._samples, "order") if self._shuffle else np.arange(self._samples)
+        if self._shares is not None:
+            # Evenly spaced points give each sample its due to within one, which independent draws would not.
+            points = (order + uniform(self._seed, epoch, [0], "weighted")[0, 0]) / self._samples
+            shuffled = permutation(self._seed, epoch, self._samples, "weighted order")
+            sums = self._shares[shuffled].cumsum()
+            order = shuffled[np.searchsorted(sums, np.minimum(points * sums[-1], np.nextafter(sums[-1], 0)), "right")]
         if self._count != self._samples:
             order = np.resize(order, self._count)
         size = self._batch_size
@@ -70,6 +81,10 @@ class Sampler:
             order[step * size + self._rank : (step + 1) * size : self._world_size]
             for step in range(start, self.steps_per_epoch)
         )
+
+    def places(self, step: int) -> NDArray[np.intp]:
+        """Where in the epoch's order this process's samples of a full step lie."""
+        return np.arange(step * self._batch_size + self._rank, (step + 1) * self._batch_size, self._world_size)
 
     def global_batch_size(self, step: int) -> int:
         """How many samples all processes together see at this step of an epoch."""
@@ -84,6 +99,11 @@ class Sampler:
         """Choose the epoch, and the step within it, at which the next iteration begins."""
         self._check_position(epoch, start)
         self._epoch, self._start = epoch, start
+
+    def next_pass(self) -> tuple[int, int]:
+        """The epoch and the step that `set_epoch` chose. The pass after it begins the next epoch."""
+        position, (self._epoch, self._start) = (self._epoch, self._start), (self._epoch + 1, 0)
+        return position
 
     def __iter__(self) -> Iterator[list[int]]:
         # A DataLoader cannot collate an empty batch. Evaluation can leave it out, but training would then hang.
@@ -122,6 +142,19 @@ class Sampler:
                 f"start is {start}, but an epoch has {counted(self.steps_per_epoch, 'step')}. "
                 "For a step counted over the whole run, use `epoch, start = divmod(step, steps_per_epoch)`."
             )
+
+
+def _checked_weights(weights: ArrayLike, count: int) -> NDArray[np.float64]:
+    advice = "Give one number of 0 or more for each sample."
+    try:
+        values = np.asarray(weights, np.float64)
+    except (TypeError, ValueError):
+        raise ConfigError(f"weights is not a list of numbers. {advice}") from None
+    if values.shape != (count,):
+        raise ConfigError(f"weights has the shape {values.shape}, but there are {count} samples. {advice}")
+    if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
+        raise ConfigError(f"weights are all 0, or one is negative or not finite. {advice}")
+    return values / values.max()
 
 
 def _checked_aspects(aspects: ArrayLike, count: int) -> NDArray[np.float64]:

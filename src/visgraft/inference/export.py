@@ -23,8 +23,8 @@ from visgraft.inference.export_metadata import describe
 from visgraft.models.file import read_model
 from visgraft.models.spec import ModelSpec, describe_fault
 from visgraft.tasks.framing import Framing
+from visgraft.tasks.presenter import ExportGraph
 from visgraft.tasks.table import task_named
-from visgraft.tasks.task import ExportGraph
 
 Shape = tuple[int, ...]
 
@@ -53,7 +53,7 @@ def export_onnx(model: PathLike, out: PathLike, *, trust_code: bool = False, ove
     """Write a run folder, a model file or "hf:org/name" to `out`. If anything fails, `out` stays as it was."""
     path = expanded(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise ConfigError(f"cannot export to {out}. Give --out a file that ends in .onnx.")
+        raise ConfigError(f"cannot export to {out}. Give --out a file that ends in .onnx, or choose a --format.")
     output = Output(path, "export", inputs=[model], overwrite=overwrite)
     require_extra("onnx", "export", "onnx", "onnxruntime", "onnxscript")
     module, spec = read_model(model, trust_code=trust_code)
@@ -84,7 +84,7 @@ def _write(graph: ExportGraph, spec: ModelSpec, framing: Framing, path: Path, mo
     free_sizes, (traced, *checked) = _input_shapes(framing)
     try:
         # ONNX has no op for transformers' checks on values.
-        with _silence(), patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
+        with silence(), patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"):
             path.write_bytes(_convert(graph, spec, framing, traced, free_sizes).SerializeToString())
             difference = _compare(graph, path, checked)
     except OSError:
@@ -176,7 +176,7 @@ def _root_cause(error: Exception) -> Exception:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """The exporter prints, logs and warns about its own workings, none of which a user can act on."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)

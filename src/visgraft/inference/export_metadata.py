@@ -7,7 +7,7 @@ from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.images.colour import second_ground
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.framing import Framing
-from visgraft.tasks.task import ExportGraph
+from visgraft.tasks.presenter import ExportGraph
 
 FORMAT_VERSION = 1
 

@@ -13,7 +13,7 @@ from visgraft.core.outputs import Output, require_replaceable
 from visgraft.core.stdout import results_stream
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.csv_out import write_csv
-from visgraft.tasks.task import Presenter, Result
+from visgraft.tasks.presenter import Presenter, Result
 
 # A name may have 255 bytes, and the stem must leave room for a picture's ending.
 _LONGEST_STEM = 230

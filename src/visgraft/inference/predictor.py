@@ -1,59 +1,74 @@
 """`visgraft.load`: a trained model, ready to predict and to be evaluated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from visgraft.core.batch import Batch
 from visgraft.core.checks import whole_number
 from visgraft.core.console import log
 from visgraft.core.devices import pick_device
-from visgraft.core.errors import ConfigError
+from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
+from visgraft.core.modules import unwrap
 from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.screening import screen
+from visgraft.inference.embeddings import features_file, write_features
 from visgraft.inference.held_out import evaluation_data
 from visgraft.inference.images import GivenImages
 from visgraft.inference.output import files_in, is_table, pictures_in, predictions_file, write_results
 from visgraft.loading.loader import Loader
-from visgraft.models.file import read_model
+from visgraft.models.embedding import embedder
+from visgraft.models.file import read_model, without_classes
+from visgraft.models.given import is_given, lent
 from visgraft.models.spec import ModelSpec
 from visgraft.models.trial import require_size
 from visgraft.tasks.evaluate import evaluate, unpadded_batches
+from visgraft.tasks.figures import Metrics
 from visgraft.tasks.framing import checked_size
 from visgraft.tasks.placement import place
+from visgraft.tasks.presenter import PredictOptions, Result
 from visgraft.tasks.table import task_named
-from visgraft.tasks.task import Metrics, PredictOptions, Result
 
 
 def load(
     model: PathLike,
+    module: nn.Module | None = None,
     *,
     device: str | torch.device = "auto",
     image_size: int | Sequence[int] | str | None = None,
     trust_code: bool = False,
 ) -> "Predictor":
-    """Open a run folder, a model file or "hf:org/name".
+    """Open a run folder, a model file or "hf:org/name". A bare backbone, also by its timm name, can only `embed`.
 
+    `module` is for a run that was given an instance: one that is built alike, which gets the weights.
     `image_size` replaces the model's own: a side or (height, width), or the shorter side for DETR's kind.
     A file that names code of its own, such as "package.module:factory", opens only with `trust_code`.
     """
     chosen = pick_device(device)
-    module, spec = read_model(model, trust_code=trust_code)
+    with lent(given := None if module is None else unwrap(module)):
+        module, spec = read_model(model, trust_code=trust_code, takes_backbones=True)
+    if given is not None and not is_given(spec.model):
+        raise ConfigError(f"{model} holds a {spec.model}, which visgraft builds itself. Leave out `module`.")
     task = task_named(spec.task, f"the task of {model}")
     if image_size is not None:
         framing = task.framing(spec, module).at_size(size := checked_size(image_size))
         require_size(module, spec.model, framing.channels, size if isinstance(size, tuple) else (size, size))
         spec = replace(spec, preprocessing=framing.preprocessing)
     path = expanded(model)
-    return Predictor(module, spec, chosen, path if path.is_dir() else path.parent if path.exists() else None)
+    return Predictor(
+        module, spec, chosen, path if path.is_dir() else path.parent if path.exists() else None, str(model)
+    )
 
 
 class Predictor:
@@ -64,9 +79,11 @@ class Predictor:
         spec: Its description: `task`, `classes`, `preprocessing`, `pixel_rules`, and how it is built.
     """
 
-    def __init__(self, module: nn.Module, spec: ModelSpec, device: torch.device, folder: Path | None) -> None:
+    def __init__(
+        self, module: nn.Module, spec: ModelSpec, device: torch.device, folder: Path | None, name: str = ""
+    ) -> None:
         self.module, self.spec = module, spec
-        self._device, self._folder = device, folder
+        self._device, self._folder, self._name = device, folder, name or spec.model
         self._task = task_named(spec.task)
         self._objective = self._task.objective(spec, module, self._task.framing(spec, module, place(module, device)))
         self._presenter = self._task.presenter(spec)
@@ -74,9 +91,50 @@ class Predictor:
     def predict(self, images: Any, **options: Any) -> list[Any]:
         """The task's result for each image, such as a `Prediction` or `Detections`. `options` are those of `stream`.
 
-        `images` are files, folders, Pillow images or uint8 arrays: one, or a list.
+        `images` are paths, folders, open files, Pillow images or uint8 arrays: one, a list, or a dataset of them.
         """
         return list(self.stream(images, **options))
+
+    def rows(self, images: Any, *, top_k: int = 1, **options: Any) -> list[dict[str, object]]:
+        """The rows that `visgraft predict` writes, as `pandas.DataFrame` takes them."""
+        columns, results = (
+            self._presenter.columns(self._options(top_k, None)),
+            self.stream(images, top_k=top_k, **options),
+        )
+        return [dict(zip(columns, row, strict=True)) for result in results for row in result.as_rows()]
+
+    def probabilities(self, images: Any, *, batch_size: int = 32, workers: int | None = None) -> NDArray[np.float32]:
+        """Of a classifier or a model of tags: a row for each image, and a column for each of `spec.classes`."""
+        self._require_classes()
+        if (activation := self._presenter.probabilities) is None:
+            raise ConfigError(f"a model whose task is {self.spec.task} has no row of probabilities. Use predict.")
+        loader = self._loader(self._given(images), batch_size, workers, "raise")
+        return self._matrix(loader, lambda batch: activation(self._objective.outputs(self.module, batch)))
+
+    def embed(self, images: Any, *, batch_size: int = 32, workers: int | None = None) -> NDArray[np.float32]:
+        """A row of features for each image: what the model's head reads, or the output of a bare backbone."""
+        return self._matrix(self._loader(self._given(images), batch_size, workers, "raise"), self._embedder())
+
+    def write_embeddings(
+        self,
+        images: Any,
+        out: PathLike,
+        *,
+        batch_size: int = 32,
+        workers: int | None = None,
+        on_error: str = "raise",
+        overwrite: bool = False,
+    ) -> None:
+        """Write the arrays `paths` and `features` to an .npz file, atomically, without holding the features."""
+        given = self._given(images)
+        output, loader = (
+            features_file(out, overwrite, given.paths()),
+            self._loader(given, batch_size, workers, on_error),
+        )
+        if not len(loader.dataset):
+            raise DataError("there is no image to embed. Give some files or folders.")
+        write_features(output, loader.dataset.key_list(), self._row_batches(loader, self._embedder()))
+        log.info("Wrote the features of %s to %s.", counted(len(loader.dataset), "image"), out)
 
     def stream(
         self,
@@ -96,8 +154,7 @@ class Predictor:
             on_error: "skip" leaves out damaged files.
         """
         options = self._options(top_k, threshold)
-        dataset = images if isinstance(images, GivenImages) else GivenImages(images, self.spec.pixel_rules)
-        return self._results(self._loader(dataset, batch_size, workers, on_error), options)
+        return self._results(self._loader(self._given(images), batch_size, workers, on_error), options)
 
     def write(
         self,
@@ -117,7 +174,7 @@ class Predictor:
         Without `overwrite`, only earlier predictions and pictures that nobody has changed are replaced.
         """
         columns = self._presenter.columns(self._options(top_k, threshold, draws=draw is not None))
-        given = GivenImages(images, self.spec.pixel_rules)
+        given = self._given(images)
         folder = out if "files" in self._presenter.predict_options and out is not None and not is_table(out) else None
         savers = [(save, expanded(path)) for save, path in ((files_in, folder), (pictures_in, draw)) if path]
         for _, path in savers:
@@ -149,6 +206,7 @@ class Predictor:
         was trained on are left out, unless `split` is "train", and its own data is read as the run read it.
         With the `world` of `visgraft.setup`, the processes share the work, and all get the result.
         """
+        self._require_classes()
         dataset, on_error = evaluation_data(data, self.spec, self._folder, split, on_error, columns, workers, world)
         log.info("Evaluating on %s from %s.", counted(len(dataset), "image"), dataset.source)
         loader = self._loader(dataset, batch_size, workers, on_error, world)
@@ -159,7 +217,34 @@ class Predictor:
             log.warning("%s", note)
         return evaluation.metrics
 
+    def _require_classes(self) -> None:
+        if not self.spec.classes:
+            raise without_classes(self._name)
+
+    def _given(self, images: Any) -> GivenImages:
+        return images if isinstance(images, GivenImages) else GivenImages(images, self.spec.pixel_rules)
+
+    def _embedder(self) -> Callable[[Batch], Tensor]:
+        embed = embedder(self.module, self._objective.framing.example(self._device), bool(self.spec.classes))
+        return lambda batch: embed(batch.images)
+
+    def _matrix(self, loader: Loader, rows_of: Callable[[Batch], Tensor]) -> NDArray[np.float32]:
+        matrix, filled = np.empty((0, 0), np.float32), 0
+        for rows in self._row_batches(loader, rows_of):
+            matrix = matrix if filled else np.empty((len(loader.dataset), rows.shape[1]), np.float32)
+            matrix[filled : (filled := filled + len(rows))] = rows
+        return matrix
+
+    def _row_batches(self, loader: Loader, rows_of: Callable[[Batch], Tensor]) -> Iterator[NDArray[np.float32]]:
+        self.module.eval()
+        for _, batch in unpadded_batches(loader, self._device, "Running the model"):
+            with torch.no_grad(), quick_products(self._device):
+                rows = rows_of(batch).cpu()
+            self._presenter.require_finite(rows)
+            yield rows.numpy()
+
     def _options(self, top_k: int, threshold: float | None, *, draws: bool = False) -> PredictOptions:
+        self._require_classes()
         given = {"top_k": top_k != 1, "threshold": threshold is not None, "draw": draws}
         for name in filter(given.get, given):
             if name not in self._presenter.predict_options:

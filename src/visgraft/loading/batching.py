@@ -50,19 +50,19 @@ class BatchMaker:
     has_boxes: bool
     has_maps: bool
 
-    def begin(self, epoch: int, indices: NDArray[np.intp]) -> "PendingBatch":
+    def begin(self, epoch: int, indices: NDArray[np.intp], draw_keys: NDArray[np.intp]) -> "PendingBatch":
         if not len(indices):
-            return PendingBatch(self, epoch, indices)
+            return PendingBatch(self, epoch, indices, draw_keys)
         if self.pad_multiple is not None:
-            return _PaddedBatch(self, epoch, indices)
-        return (_EvenAnnotatedBatch if self.has_boxes or self.has_maps else _EvenBatch)(self, epoch, indices)
+            return _PaddedBatch(self, epoch, indices, draw_keys)
+        return (_EvenAnnotatedBatch if self.has_boxes or self.has_maps else _EvenBatch)(self, epoch, indices, draw_keys)
 
 
 class PendingBatch:
     """Run its `tasks`, take its `batch`, move that to its device, and `finish` it. This base is the empty batch."""
 
-    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
-        self._maker, self._epoch, self._indices = maker, epoch, indices
+    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp], draw_keys: NDArray[np.intp]) -> None:
+        self._maker, self._epoch, self._indices, self._draw_keys = maker, epoch, indices, draw_keys
 
     def tasks(self) -> Iterable[Task]:
         """To be iterated between two steps: a user's items are seeded through the generators that dropout uses."""
@@ -131,17 +131,17 @@ class _PaddedBatch(PendingBatch):
         maker, indices = self._maker, self._indices.tolist()
         samples, sizes = zip(*(read() for read in readers), strict=True)
         self._batch = maker.engine.padded_batch(
-            samples, maker.seed, self._epoch, indices, maker.pad_multiple or 1, maker.pinned
+            samples, maker.seed, self._epoch, self._draw_keys.tolist(), maker.pad_multiple or 1, maker.pinned
         )
-        for target, size in zip(self._batch.targets or (), sizes, strict=True):
-            target["original_size"] = size
+        for target, index, size in zip(self._batch.targets or (), indices, sizes, strict=True):
+            target.update(index=index, original_size=size)
 
 
 class _EvenBatch(PendingBatch):
     """Threads fill it in chunks. The first chunk to learn the images' size makes its memory."""
 
-    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
-        super().__init__(maker, epoch, indices)
+    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp], draw_keys: NDArray[np.intp]) -> None:
+        super().__init__(maker, epoch, indices, draw_keys)
         self._engine = maker.engine.for_bytes() if maker.offload else maker.engine
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
@@ -194,7 +194,7 @@ class _EvenBatch(PendingBatch):
     def _render(self, images: Sequence[Pixels], first: int) -> None:
         maker, part = self._maker, slice(first, first + len(images))
         indices = self._indices[part]
-        params = self._engine.draw(images, maker.seed, self._epoch, indices)
+        params = self._engine.draw(images, maker.seed, self._epoch, self._draw_keys[part])
         size = common_size(params, lambda position: maker.dataset.location(int(indices[position])))
         with self._lock:
             if self._size is None:
@@ -213,8 +213,8 @@ class _EvenBatch(PendingBatch):
 class _EvenAnnotatedBatch(_EvenBatch):
     """Its boxes or class maps follow the pixels. The thread that ends last puts them together."""
 
-    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp]) -> None:
-        super().__init__(maker, epoch, indices)
+    def __init__(self, maker: BatchMaker, epoch: int, indices: NDArray[np.intp], draw_keys: NDArray[np.intp]) -> None:
+        super().__init__(maker, epoch, indices, draw_keys)
         self._drawn: dict[int, tuple[Drawn, Size]] = {}
 
     def tasks(self) -> Iterator[Task]:

@@ -1,13 +1,15 @@
 """Batches of augmented images, filled by threads."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from copy import copy
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from visgraft.augment.engine import can_offload
 from visgraft.augment.mixing import Mixing
@@ -17,6 +19,7 @@ from visgraft.core.checks import one_of, whole_number
 from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError
 from visgraft.core.machine import default_workers
+from visgraft.data.balance import Weights, sample_weights
 from visgraft.data.dataset import Dataset
 from visgraft.data.open import open_dataset
 from visgraft.data.sampler import Sampler
@@ -34,12 +37,17 @@ _SMALLEST_REDUCED_SIDE = 512
 class Loader:
     """Turns a dataset into batches. What a batch holds depends on (seed, epoch, step) alone.
 
+    Each `for` loop over it is the next epoch, as with a `DataLoader`.
+
     Args:
         dataset: Anything that `open_dataset` takes, or what it returned.
         pipeline: The augmentation. Unless batches are padded, it must give all images of a batch one size.
         batch_size: The global batch; with `rank` and `world_size`, this loader yields one process's part of it.
         workers: Threads. None is one for each core, up to 12; 0 works on the calling thread.
         cache: Where decoded pixels are kept: "memory", "disk", "off", or "auto", the first of those that fits.
+        split: "train", "val" or "test" of a path, as for `open_dataset`.
+        weights: How often each image is drawn: "balanced" or "sqrt" for its class, a weight for each class name,
+            or one for each image.
         cache_bytes: The cache's budget. By default a quarter of the free memory up to 4 GiB, or of the free disk
             up to 32 GiB.
         drop_last: Round the steps of an epoch down, leaving out a last batch that is not full.
@@ -63,6 +71,8 @@ class Loader:
         workers: int | None = None,
         cache: str = "auto",
         *,
+        split: str | None = None,
+        weights: Weights | None = None,
         cache_bytes: int | None = None,
         drop_last: bool = False,
         reduce_large: bool = True,
@@ -77,11 +87,15 @@ class Loader:
     ) -> None:
         if not isinstance(pipeline, Pipeline):
             raise ConfigError(f"pipeline is a {type(pipeline).__name__}. Pass a visgraft.augment.Pipeline of ops.")
-        self.dataset: Dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
-        self.pipeline = pipeline
+        if isinstance(dataset, Dataset) and split is not None:
+            raise ConfigError("split chooses a part of a path, but the dataset is open. Pass it to open_dataset.")
+        self.dataset: Dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset, split)
+        self.pipeline, self.batch_size = pipeline, batch_size
+        self._position, self._is_weighted = [0, 0], weights is not None
         self.sampler = Sampler(
             self.dataset, batch_size, seed=seed, shuffle=shuffle, drop_last=drop_last, rank=rank,
             world_size=world_size, aspects=aspect_ratios(self.dataset) if group_by_aspect else None,
+            weights=None if weights is None else sample_weights(self.dataset, weights),
         )  # fmt: skip
         self.device = pick_device(device)
         self._workers = default_workers() if workers is None else whole_number("workers", workers, 0)
@@ -120,6 +134,31 @@ class Loader:
         """The steps of an epoch."""
         return self.sampler.steps_per_epoch
 
+    def __iter__(self) -> Iterator[Batch]:
+        epoch, start = self.sampler.next_pass()
+        self._position[:] = epoch, start
+
+        def counted() -> Iterator[Batch]:
+            with closing(self.epoch(epoch, start)) as batches:
+                for done, batch in enumerate(batches, start + 1):
+                    self._position[:] = (epoch, done) if done < len(self) else (epoch + 1, 0)
+                    yield batch
+
+        return counted()
+
+    def set_epoch(self, epoch: int, start: int = 0) -> None:
+        """Choose where the next `for` loop begins."""
+        self.sampler.set_epoch(epoch, start)
+        self._position[:] = epoch, start
+
+    def state_dict(self) -> dict[str, int]:
+        """The batch after the latest that a `for` loop got. With it, a loader can be given to `Run.save`."""
+        return {"epoch": self._position[0], "start": self._position[1]}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """The next `for` loop begins there."""
+        self.set_epoch(state["epoch"], state["start"])
+
     @property
     def cached_bytes(self) -> int:
         """How much of its budget the cache has used."""
@@ -138,7 +177,12 @@ class Loader:
         A batch is yours for as long as you hold it. Where a step has fewer samples than there are processes, some
         get a batch of length 0.
         """
-        return self._batches(self._maker.begin(epoch, indices) for indices in self.sampler.batches(epoch, start))
+        steps = enumerate(self.sampler.batches(epoch, start), start)
+        return self._batches(self._maker.begin(epoch, each, self._draw_keys(step, each)) for step, each in steps)
+
+    def _draw_keys(self, step: int, indices: NDArray[np.intp]) -> NDArray[np.intp]:
+        """An image that comes twice in an epoch must be augmented anew, so its place stands in for its index."""
+        return self.sampler.places(step)[: len(indices)] if self._is_weighted else indices
 
     def _batches(self, pending: Iterator[PendingBatch]) -> Generator[Batch, None, None]:
         with closing(in_order(((each, each.tasks()) for each in pending), self._workers)) as filled:

@@ -19,6 +19,7 @@ class Blueprint:
         task: What the pretrained head was made for.
         license: That of `weights`, if known.
         is_stored: One of our own model files describes it.
+        is_trained: It has trained weights as it is built.
         inexact: Why `preprocessing` is not quite the publisher's, if it is not. Only fine-tuning makes up for that.
     """
 
@@ -30,4 +31,5 @@ class Blueprint:
     task: str = "classify"
     license: str | None = None
     is_stored: bool = False
+    is_trained: bool = False
     inexact: str | None = None

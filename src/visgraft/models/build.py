@@ -14,7 +14,9 @@ from visgraft.models.blueprint import Blueprint
 from visgraft.models.channels import input_channels, with_channels
 from visgraft.models.dense.provider import backbone_of
 from visgraft.models.examples import Examples, as_inputs
+from visgraft.models.given import is_given
 from visgraft.models.head import head_names
+from visgraft.models.known_classes import KnownClasses, keep_known_rows
 from visgraft.models.licenses import warn_of_license
 from visgraft.models.output_scale import OutputScale
 from visgraft.models.outputs import give_units
@@ -41,6 +43,8 @@ class Graft:
         classes: What the outputs stand for, where the head came from weights that name their classes.
         license: That of the weights, if they or their publisher state one.
         backbone: The model that `plan` is for, where `module` was built around its weights.
+        came_trained: The user's own module has been trained before.
+        known: The classes that have their rows from an earlier model of ours.
     """
 
     module: nn.Module
@@ -51,6 +55,17 @@ class Graft:
     classes: list[str] | None = None
     license: str | None = None
     backbone: nn.Module | None = None
+    came_trained: bool = False
+    known: KnownClasses | None = None
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.plan is not None or self.came_trained
+
+    @property
+    def is_live(self) -> bool:
+        """`module` is the user's own instance, which cannot be built again for another stage."""
+        return is_given(self.name) and self.backbone is None
 
 
 def build_model(
@@ -105,6 +120,7 @@ def graft_model(
     options: Mapping[str, Any] | None = None,
     trust_code: bool = False,
     task: str = Blueprint.task,
+    class_names: Sequence[str] = (),
     new_head: bool = False,
     examples: Examples | None = None,
     earlier: WeightPlan | None = None,
@@ -118,7 +134,8 @@ def graft_model(
 
     Args:
         task: What the outputs are for.
-        new_head: Keep no head at all, whatever its size and origin.
+        class_names: Those that a model of ours for the same task knows keep their rows.
+        new_head: Keep no other head, whatever its size and origin.
         examples: Gives a few of the user's RGB images, for `images` of `load_weights`.
         earlier: The plan of the same graft, made before. It is carried out again if it fits, and nothing is checked.
         reframe: Gives the preprocessing to build for, in place of the one that the model and its weights come with.
@@ -148,8 +165,11 @@ def graft_model(
     plan = load_again(module, blueprint, earlier, own=weights is True)
     plan = plan or load_blueprint(module, blueprint, own=weights is True, load_options=load_options)
     classes = blueprint.classes if weights is True and not (own_classes or picks_rows or new_head) else None
-    preprocessing = with_channels(preprocessing, channels)
-    return Graft(module, plan, preprocessing, blueprint.name, blueprint.options, classes, blueprint.license)
+    known = keep_known_rows(module, blueprint, class_names, task) if weights is True and not picks_rows else None
+    return Graft(
+        module, plan, with_channels(preprocessing, channels), blueprint.name, blueprint.options, classes,
+        blueprint.license, came_trained=blueprint.is_trained, known=known,
+    )  # fmt: skip
 
 
 def graft_detector(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -12,10 +13,13 @@ from visgraft.core.errors import ModelError, first_few
 from visgraft.core.files import PathLike, expanded, write_bytes
 from visgraft.core.modules import plain_name, unwrap
 from visgraft.core.pixel_rules import PUBLISHED_RULES
+from visgraft.models.build import graft_model
+from visgraft.models.given import is_given
 from visgraft.models.licenses import license_of, warn_of_license
 from visgraft.models.outputs import give_units
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.published import describe_published
+from visgraft.models.resolving import is_known_word
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.runs.saved_model import MODEL_FILE, model_so_far
 from visgraft.weights.checkpoint import Checkpoint
@@ -45,21 +49,29 @@ def write_model(weights: Mapping[str, object], metadata: Mapping[str, str], path
     write_bytes(path, save(tensors, with_checksum(metadata, tensors)))
 
 
-def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module, ModelSpec]:
+def read_model(
+    source: PathLike, *, trust_code: bool = False, takes_backbones: bool = False
+) -> tuple[nn.Module, ModelSpec]:
     """Rebuild a model, in eval mode on the CPU, from a run folder, a model file or "hf:org/name".
 
     An unfinished run gives its model so far. A timm or transformers model comes with its own labels and preprocessing.
     Without `trust_code`, a description that would import a module, or open or download anything, is refused.
+    With `takes_backbones`, a model without classes is read too, and so is one that is given by its name.
     """
+    if takes_backbones and is_known_word(source) and not expanded(source).exists():
+        with torch.random.fork_rng(devices=[]):
+            bare = graft_model(source, num_classes=0)
+        warn_of_license(bare.license, source)
+        return bare.module.eval(), ModelSpec(
+            model=bare.name, options=bare.options, classes=[], preprocessing=bare.preprocessing,
+            pixel_rules=PUBLISHED_RULES, license=bare.license,
+        )  # fmt: skip
     location = locate(source)
     checkpoint = _of_unfinished_run(location) or open_checkpoint(location)
     blueprint = describe_published(location, checkpoint, trust_code=trust_code)
     spec = ModelSpec.from_metadata(checkpoint.metadata, location.name)
-    if spec is None and not blueprint.options["num_classes"]:
-        raise ModelError(
-            f"{location.name} is a backbone with no classes. "
-            f"Train it first: visgraft train DATA --model {location.name}"
-        )
+    if spec is None and not blueprint.options["num_classes"] and not takes_backbones:
+        raise without_classes(location.name)
     if blueprint.inexact:
         raise ModelError(
             f"cannot show {location.name} its images as its publisher does: {blueprint.inexact}. Run it with its own "
@@ -89,10 +101,16 @@ def read_model(source: PathLike, *, trust_code: bool = False) -> tuple[nn.Module
             f"{location.name} names {len(spec.classes)} classes, but its model has {blueprint.options['num_classes']} "
             "outputs. Save it again with one name an output."
         )
+    if spec.output_scale and is_given(spec.model):
+        module = deepcopy(module)  # The user's own must stay fit to be trained or loaded again.
     give_units(module, spec.output_scale)
     spec = replace(spec, license=license_of(checkpoint))
     warn_of_license(spec.license, location.name)
     return module.eval(), spec
+
+
+def without_classes(name: object) -> ModelError:
+    return ModelError(f"{name} is a backbone with no classes. Train it first: visgraft train DATA --model {name}")
 
 
 def _of_unfinished_run(location: Location) -> Checkpoint | None:

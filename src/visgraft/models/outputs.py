@@ -13,7 +13,9 @@ def scores_of(output: Any) -> Any:
     """Some models add auxiliary outputs, and some wrap their scores in an object or a dict."""
     if isinstance(output, tuple | list):
         return output[0]
-    return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
+    if isinstance(output, Mapping):  # torchvision's segmenters say "out".
+        return output.get("logits", output.get("out", output))
+    return getattr(output, "logits", output)
 
 
 class ScoresAlone(nn.Module):

@@ -6,6 +6,7 @@ from visgraft.core.errors import ModelError, VisgraftError, suggest
 from visgraft.models.dense.provider import DenseModels
 from visgraft.models.detectors import TransformersDetectors
 from visgraft.models.factories import Factories
+from visgraft.models.given import GivenModules
 from visgraft.models.pooling import Pooling, without_pooling
 from visgraft.models.provider import ModelProvider, Options
 from visgraft.models.spec import describe_fault
@@ -14,7 +15,14 @@ from visgraft.models.transformers_models import TransformersModels
 
 DENSE = DenseModels(lambda backbone: provider_of(backbone))
 # The first that owns a name, or that can describe a repository, gets it.
-PROVIDERS: list[ModelProvider] = [DENSE, Factories(), TransformersDetectors(), TransformersModels(), TimmModels()]
+PROVIDERS: list[ModelProvider] = [
+    DENSE,
+    GivenModules(),
+    Factories(),
+    TransformersDetectors(),
+    TransformersModels(),
+    TimmModels(),
+]
 
 
 def provider_of(name: str) -> ModelProvider:

@@ -13,6 +13,7 @@ from visgraft.core.errors import ModelError, WeightsError
 from visgraft.core.files import PathLike
 from visgraft.core.urls import is_url
 from visgraft.models.blueprint import Blueprint
+from visgraft.models.given import is_given
 from visgraft.models.licenses import license_of
 from visgraft.models.pooling import Pooling, without_pooling
 from visgraft.models.provider import Options
@@ -72,15 +73,18 @@ def describe_model(name: PathLike, *, own_weights: bool, trust_code: bool) -> Bl
         raise ModelError(f"a model's name is text, not a {type(name).__name__}. For a module, use load_weights.")
     text = os.fspath(name)
     # A folder that happens to be called resnet18 must not change what that name means. "./resnet18" is the folder.
-    is_known_word = isinstance(name, str) and not set(text) & set(":/\\") and any(each.owns(text) for each in PROVIDERS)
     exists = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (these never raise)
-    if is_known_word or not (exists or is_hub_id(text)):
+    if is_known_word(name) or not (exists or is_hub_id(text)):
         return provider_of(text).describe(text)
     location = locate(text)
     # Only our own files keep their description inside the weights.
     needed = own_weights or "config.json" not in location.files
     checkpoint = open_checkpoint(location) if needed else Checkpoint({}, "mapping", text)
     return replace(describe_published(location, checkpoint, trust_code=trust_code), weights=location)
+
+
+def is_known_word(name: PathLike) -> bool:
+    return isinstance(name, str) and not set(name) & set(":/\\") and any(each.owns(name) for each in PROVIDERS)
 
 
 def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Checkpoint | None:
@@ -92,6 +96,8 @@ def _open_own_weights(blueprint: Blueprint, reading: Mapping[str, Any]) -> Check
                 f"{error} Give that with --weights FILE, or start from random weights with "
                 "--set model.pretrained=false (weights=FILE or weights=False in Python)."
             ) from error
+    if is_given(blueprint.name):
+        return None
     if provider_of(blueprint.name).may_load_weights:
         log.warning("no pretrained weights are known for %s; it starts as its factory made it.", blueprint.name)
         return None

@@ -47,7 +47,7 @@ class TimmModels(ModelProvider):
             file = config.get("hf_hub_filename") or ""
             file = file.replace("open_clip_pytorch_model.bin", "open_clip_model.safetensors")
             weights = f"hf:{hub_id}/{file}".rstrip("/")
-        return Blueprint(name, {}, weights, preprocessing=_read_preprocessing(config), license=config.get("license"))
+        return Blueprint(name, {}, weights, preprocessing=read_preprocessing(config), license=config.get("license"))
 
     def describe_repository(self, location: Location) -> Blueprint | None:
         config = location.read_json("config.json")
@@ -64,7 +64,7 @@ class TimmModels(ModelProvider):
         if "architecture" not in config:
             return {}
         with reading("config.json", location):
-            return checked_preprocessing(_read_preprocessing(config.get("pretrained_cfg", config)))
+            return checked_preprocessing(read_preprocessing(config.get("pretrained_cfg", config)))
 
     def load_own(self, module: nn.Module, blueprint: Blueprint, checkpoint: Checkpoint, options: Options) -> WeightPlan:
         # timm knows how its own weights fit, and some lie beside the config of another library.
@@ -128,7 +128,7 @@ def _describe_config(config: Mapping[str, Any]) -> Blueprint:
     return Blueprint(name, options, classes=classes)
 
 
-def _read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
+def read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
     known = {name: tuple(config[name]) for name in ("mean", "std") if name in config}
     fraction, mode = config.get("crop_pct") or 0.875, config.get("crop_mode")
     filters = ["bilinear", "nearest"]
@@ -148,13 +148,18 @@ def _with_common_names(options: Mapping[str, Any]) -> dict[str, Any]:
     return {common.get(key, key): value for key, value in options.items()}
 
 
-def _create(name: str, options: Mapping[str, Any], **extra: Any) -> nn.Module:
+def timm_arguments(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     arguments = {_TIMM_NAMES.get(key, key): value for key, value in options.items()}
     if not _pretrained_config(name).get("fixed_input_size"):
         arguments.pop("img_size", None)
     if (size := arguments.get("img_size")) and not isinstance(size, int):
         # Some models take only a number.
         arguments["img_size"] = size[0] if size[0] == size[1] else tuple(size)
+    return arguments
+
+
+def _create(name: str, options: Mapping[str, Any], **extra: Any) -> nn.Module:
+    arguments = timm_arguments(name, options)
     eps = arguments.pop("eps", None)
     model = timm.create_model(name, **arguments, **extra)
     # Most of timm's models take an eps only inside a function, which neither a setting nor a model file can hold.

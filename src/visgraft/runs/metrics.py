@@ -15,19 +15,19 @@ from visgraft.core.errors import RunError, WriteError
 
 def encode_line(step: int, values: Mapping[str, Any]) -> bytes:
     """One line of strict JSON, in which a number that is not finite is null."""
-    line = {"step": step} | {name: _jsonable(value, name) for name, value in values.items()}
+    line = {"step": step} | {name: jsonable(value, name) for name, value in values.items()}
     return json.dumps(line).encode() + b"\n"
 
 
-def _jsonable(value: Any, name: str) -> Any:
+def jsonable(value: Any, name: str) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
-        return {str(key): _jsonable(item, name) for key, item in value.items()}
+        return {str(key): jsonable(item, name) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_jsonable(item, name) for item in value]
+        return [jsonable(item, name) for item in value]
     if value is None or isinstance(value, int | str):
         return value
     raise RunError(f"cannot log {name}: JSON has no form for a {type(value).__name__}. Log numbers, text or lists.")

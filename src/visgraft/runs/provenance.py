@@ -65,7 +65,31 @@ def write_provenance(
     if first is None:
         write_json(path, {"format_version": FORMAT_VERSION, **start, "restarts": []})
     else:
+        # The start before this one ended about when it wrote its last line.
+        lines = Path(folder) / "metrics.jsonl"
+        _note_seconds(first, lines.stat().st_mtime if lines.exists() else 0)
         write_json(path, first | {"restarts": [*first["restarts"], start]})
+
+
+def note_the_end(folder: Path, seconds: float) -> None:
+    """The latest start has taken that long."""
+    if record := _read_record(folder / "provenance.json"):
+        [record, *record["restarts"]][-1]["seconds"] = round(seconds, 1)
+        write_json(folder / "provenance.json", record)
+
+
+def seconds_taken(folder: Path) -> float | None:
+    """Over all starts, or None if the record does not say."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((folder / "provenance.json").read_bytes())
+        return float(sum(start["seconds"] for start in [record, *record["restarts"]]))
+    return None
+
+
+def _note_seconds(record: dict[str, Any], ended: float) -> None:
+    with suppress(ValueError, KeyError, TypeError):
+        latest = [record, *record["restarts"]][-1]
+        latest.setdefault("seconds", round(max(ended - datetime.fromisoformat(latest["started"]).timestamp(), 0), 1))
 
 
 def fingerprint_tensors(tensors: Mapping[str, torch.Tensor]) -> str:

@@ -77,7 +77,7 @@ class DenseRecipe(Recipe):
         return graft_dense(settings.model.name, task=settings.task, classes=classes, **{**options, **sizes})
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
-        settings, is_pretrained = request.settings, graft.plan is not None
+        settings, is_pretrained = request.settings, graft.is_pretrained
         if "image_size" in request.given and both_sides(settings.image_size or 0) != graft.preprocessing.size:
             log.info("The input is %dx%d, the nearest size that the model's maps cover.", *graft.preprocessing.size)
         request = request.with_defaults({
@@ -100,7 +100,7 @@ class DenseRecipe(Recipe):
         return request.with_defaults({
             "epochs": epochs, "augment": list(self.augment),
             "validate_every": 1 if settings.patience else max(1, epochs // 4),
-            **_rates(settings, graft.module if is_pretrained else None, _FINE_TUNE_RATE),
+            **_rates(settings, graft.module if is_pretrained and not graft.is_live else None, _FINE_TUNE_RATE),
             "optim.warmup": tuning.warmup_for(settings.optim, max(epochs, 1) * math.ceil(len(train) / batch_size)),
         })  # fmt: skip
 

@@ -16,7 +16,9 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.sampler import Sampler
 from visgraft.models.folding import folded
-from visgraft.tasks.task import Arrays, Evaluation, Objective, Part
+from visgraft.tasks.figures import Arrays, Evaluation, Part
+from visgraft.tasks.own_code import OwnCodeError, raise_on_every_rank
+from visgraft.tasks.task import Objective
 
 
 class Samples(Protocol):
@@ -36,18 +38,30 @@ def evaluate(
 ) -> Evaluation:
     """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
     model.eval()
-    dataset = loader.dataset
-    with folded(objective.foldable(model, device)), quick_products(device):
-        scored = [
-            (indices, objective.score(objective.outputs(model, batch), objective.with_truth(batch, dataset, indices)))
-            for indices, batch in unpadded_batches(loader, device, "Evaluating")
-        ]
+    dataset, own, scored, losses, failure = loader.dataset, objective.own, [], [], None
+    try:
+        with folded(objective.foldable(model, device)), quick_products(device):
+            for indices, batch in unpadded_batches(loader, device, "Evaluating"):
+                with own.around_the_model():
+                    outputs = objective.outputs(model, batch)
+                scored.append((indices, objective.score(outputs, objective.with_truth(batch, dataset, indices))))
+                if own.loss is not None:
+                    losses.append(own.mean_loss(objective.for_own_loss(outputs, batch), batch) * len(batch))
+    except OwnCodeError as error:
+        if world is None:
+            raise
+        failure = error
     # Copying waits for the device, so it is left to the end.
-    own = [(indices, {name: values.cpu().numpy() for name, values in part.items()}) for indices, part in scored]
+    parts = [(indices, {name: values.cpu().numpy() for name, values in part.items()}) for indices, part in scored]
     if world is None:
-        return objective.summarise(own, dataset)
-    parts = of_all_ranks(own, world)
-    return world.on_main(lambda: objective.summarise(parts, dataset))
+        return objective.evaluation(parts, dataset)
+    if own.is_in_a_step:
+        raise_on_every_rank(failure, world)
+    parts = of_all_ranks(parts, world)
+    evaluation = world.on_main(lambda: objective.evaluation(parts, dataset))
+    if own.loss is None:
+        return evaluation
+    return replace(evaluation, loss=sum(world.gather(sum(map(float, losses)))) / len(dataset))
 
 
 def unpadded_batches(loader: Samples, device: torch.device, title: str) -> Iterator[tuple[NDArray[np.intp], Batch]]:

@@ -45,6 +45,12 @@ class LinearHead:
             scores = self.scores(images)
         return inputs[-1].flatten(1) if inputs else scores[:, :0], scores
 
+    def as_fitted(self, features: Tensor) -> FittedHead:
+        """The layer as it is, on the CPU, with its scores for `features`."""
+        weight = self.layer.weight.detach().flatten(1).float().cpu()
+        bias = torch.zeros(len(weight)) if self.layer.bias is None else self.layer.bias.detach().float().cpu()
+        return FittedHead(weight, bias, F.linear(features, weight, bias))
+
     @torch.no_grad()
     def assign(self, weight: Tensor, bias: Tensor) -> None:
         self.layer.weight.copy_(weight.view_as(self.layer.weight))

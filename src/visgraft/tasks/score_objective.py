@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
-from visgraft.core.errors import ModelError
+from visgraft.core.errors import ModelError, first_few
 from visgraft.models.folding import Pair, foldable_pairs
 from visgraft.models.outputs import scores_of
 from visgraft.tasks.linear_head import LinearHead, find_linear_head
@@ -52,6 +52,6 @@ class ScoreObjective(Objective[Tensor]):
             found = f"the shape {tuple(scores.shape)}" if hasattr(scores, "shape") else f"a {type(scores).__name__}"
             raise ModelError(
                 f"{self.spec.model} returns {found}, where scores of the shape {due} are due. "
-                "Use a model that gives one row of outputs an image."
+                f"Use a model that gives one row an image, with an output for each of {first_few(self.spec.classes)}."
             )
         return scores.float()

@@ -14,6 +14,7 @@ from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft, graft_model
+from visgraft.models.given import is_given
 from visgraft.models.outputs import ScoresAlone
 from visgraft.models.pooling import OWN_HEAD
 from visgraft.models.trial import blaming_the_size, require_size
@@ -49,6 +50,8 @@ class ScoreRecipe(Recipe):
             side = _CPU_IMAGE_SIZE if _is_cpu_recipe(settings, world) else 224
             weights = None if has_own_weights else WEIGHTS
             return request.with_defaults({"model.name": MODEL, "model.weights": weights, "image_size": side})
+        if is_given(settings.model.name or ""):
+            return request
         demo_size = _DEMO_IMAGE_SIZE if settings.data.path == "demo" else None
         return request.with_defaults({"model.name": MODEL_FROM_SCRATCH, "image_size": demo_size})
 
@@ -57,13 +60,15 @@ class ScoreRecipe(Recipe):
         options = {"reframe": partial(stored_input, settings), **options}
         if settings.model.own_head:
             options["options"] = settings.model.options | OWN_HEAD
-        return graft_model(settings.model.name, num_classes=len(classes), task=settings.task, **options)
+        return graft_model(
+            settings.model.name, num_classes=len(classes), class_names=classes, task=settings.task, **options
+        )
 
     def input_options(self, request: Request, train: Dataset) -> GraftOptions:
         return {"reframe": partial(chosen_input, request, train)}
 
     def fill(self, request: Request, graft: Graft, train: Dataset, world: World) -> Request:
-        settings, is_pretrained = request.settings, graft.plan is not None
+        settings, is_pretrained = request.settings, graft.is_pretrained
         defaults: dict[str, object] = {
             **input_settings(graft.preprocessing),
             "cpu_bf16": is_pretrained,
@@ -82,7 +87,7 @@ class ScoreRecipe(Recipe):
         )
 
     def _one_schedule(self, request: Request, graft: Graft, images: int, world: World) -> dict[str, object]:
-        settings, is_pretrained = request.settings, graft.plan is not None
+        settings, is_pretrained = request.settings, graft.is_pretrained
         is_cpu_recipe = is_pretrained and _is_cpu_recipe(settings, world)
         batch_size = settings.batch_size or (tuning.even_batch_size(images) if is_cpu_recipe else tuning.BATCH_SIZE)
         steps_an_epoch = math.ceil(images / batch_size)
@@ -117,6 +122,8 @@ def _ladder(request: Request, graft: Graft) -> list[str] | None:
     if settings.stages:
         refused = [name for name in _OF_ONE_SCHEDULE if is_set[name]]
         refused += ["model.fit_head=false"] * (settings.model.fit_head is False) + ["epochs=0"] * (settings.epochs == 0)
+        refused += ["a module that is given as an instance"] * graft.is_live
+        refused += ["optim.loss"] * bool(settings.optim.loss)
         if refused:
             raise ConfigError(f"stages and {refused[0]} do not go together. Leave out one of them, or set stages=null.")
         if not _has_linear_head(graft):
@@ -124,6 +131,8 @@ def _ladder(request: Request, graft: Graft) -> list[str] | None:
         return list(settings.stages)
     is_refused = "stages" in request.given or settings.model.fit_head is False or settings.preset == "full"
     asks_for_more = any(is_set.values()) or "model.freeze_stages" in request.given or settings.augment == []
+    # Its heads are solved anew, and under their own loss.
+    asks_for_more |= graft.is_live or graft.known is not None or bool(settings.optim.loss or settings.optim.schedule)
     if is_refused or asks_for_more or not (graft.plan or settings.preset == "probe") or not _has_linear_head(graft):
         return None
     if settings.preset == "probe":

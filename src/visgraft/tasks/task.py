@@ -1,73 +1,39 @@
-"""What training, prediction, export and the report ask of a task."""
+"""What training asks of a task."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
 
 from visgraft.config.request import Request
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
-from visgraft.core.errors import ConfigError, ModelError
-from visgraft.core.sample import Pixels
+from visgraft.core.errors import ConfigError
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.channels import input_channels
 from visgraft.models.folding import Pair
 from visgraft.models.spec import ModelSpec, Preprocessing
-from visgraft.report.markup import Html
 from visgraft.tasks.doubts import Auditor
+from visgraft.tasks.figures import Evaluation, Metric, Part
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.linear_head import FittedHead, LinearHead
+from visgraft.tasks.own_code import OwnCode
+from visgraft.tasks.presenter import Presenter
 from visgraft.tasks.ridge import Ridge
 
 Outputs = TypeVar("Outputs")
-Arrays = dict[str, NDArray[Any]]
-# What `Objective.score` gave for some samples, with their indices in the dataset.
-Part = tuple[NDArray[np.intp], Arrays]
-# As in summary.json: numbers, and tables such as `per_class`.
-Metrics = dict[str, Any]
 # Where the weights come from, how they are loaded, and the model's size and options: the keywords of `graft_model`.
 GraftOptions = Mapping[str, Any]
 
-# The decimals of a confidence in a file of results.
-DIGITS = 6
 _OFF = (None, False, "none", "default")
-
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    higher_is_better: bool = True
-
-    def merit(self, metrics: Metrics) -> float:
-        """What two models are compared by. The higher one is better, and 0.01 is a point, or 1% less of an error."""
-        value = metrics[self.name]
-        return value if self.higher_is_better else -math.log(max(value, math.ulp(0)))
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """How a model did on a dataset. Each `summarise` says which arrays `predictions` holds."""
-
-    metrics: Metrics
-    loss: float
-    predictions: Arrays
-    notes: Sequence[str] = ()
-
-    @property
-    def figures(self) -> Metrics:
-        """All that a model may be chosen by."""
-        return {"loss": self.loss, **self.metrics}
 
 
 class Recipe(ABC):
@@ -114,7 +80,13 @@ class Objective(ABC, Generic[Outputs]):
     """Runs, trains and scores the model that `spec` describes.
 
     The model is an argument of each method, since it may be wrapped or averaged.
+
+    Attributes:
+        named_loss: What the one of `Task.losses` that the settings name has made.
     """
+
+    own = OwnCode()
+    named_loss: Callable[..., Tensor] | None = None
 
     def __init__(self, spec: ModelSpec, model: nn.Module, framing: Framing) -> None:
         self.spec, self.framing = spec, framing
@@ -141,6 +113,10 @@ class Objective(ABC, Generic[Outputs]):
     def loss(self, outputs: Outputs, part: Batch, totals: tuple[float, ...]) -> Tensor:
         """This part's share of the step's loss, so that the parts of a step simply add up."""
 
+    def for_own_loss(self, outputs: Outputs, batch: Batch) -> object:
+        """The outputs as the user's loss gets them, to compare with the batch's truth."""
+        return outputs
+
     @abstractmethod
     def blank_batch(self, empty: Batch) -> Batch:
         """One sample for a rank that has none in a step."""
@@ -157,6 +133,16 @@ class Objective(ABC, Generic[Outputs]):
     def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
         """`parts` hold each sample once, in any order."""
 
+    def compared(self, parts: Sequence[Part], evaluation: Evaluation, dataset: Dataset) -> tuple[object, object]:
+        """The predictions and the truth, as the user's metrics get them."""
+        raise NotImplementedError
+
+    def evaluation(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
+        """`summarise`, with the user's metrics."""
+        found = self.summarise(parts, dataset)
+        own = self.own.figures(*self.compared(parts, found, dataset)) if self.own.metrics else {}
+        return replace(found, metrics=found.metrics | own)
+
     def foldable(self, model: nn.Module, device: torch.device, *, frozen_only: bool = False) -> list[Pair]:
         """The norms that may be folded into their convolutions."""
         return []
@@ -168,6 +154,14 @@ class Objective(ABC, Generic[Outputs]):
     def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
         """The head for the frozen features of `ridge`. With `to_tune`, it suits the loss of training."""
         raise NotImplementedError
+
+    def beside_known(self, fitted: FittedHead, known: FittedHead, is_known: Tensor, truth: Tensor) -> FittedHead:
+        """The rows of `known` where `is_known`, and those of `fitted` for the new classes."""
+        weight = torch.where(is_known[:, None], known.weight, fitted.weight)
+        return replace(fitted, weight=weight, bias=torch.where(is_known, known.bias, fitted.bias))
+
+    def take_over(self, earlier: ModelSpec, rows: Sequence[int | None]) -> None:
+        """Keep what that model had settled for the classes whose `rows` come from it."""
 
     @property
     def needs_calibration(self) -> bool:
@@ -191,109 +185,6 @@ def blank_features(empty: Batch) -> list[Tensor] | None:
 
 
 @dataclass(frozen=True)
-class PredictOptions:
-    """None stands for an option that was not given."""
-
-    top_k: int | None = None
-    threshold: float | None = None
-
-
-class Result(Protocol):
-    """What a model says about one image."""
-
-    @property
-    def path(self) -> str: ...
-
-    def as_json(self) -> dict[str, object]: ...
-
-    def as_rows(self) -> list[list[object]]:
-        """Under `Presenter.columns`."""
-
-
-@dataclass(frozen=True)
-class ExportGraph:
-    """`module` gives a tuple of the named `outputs`, which `words` explain. `metadata` is the task's own.
-
-    `sizes` gives what a difference in each element of an output is measured against. `in_order_of` takes the
-    module's outputs and a file's, and gives the file's as they are to be compared.
-    """
-
-    module: nn.Module
-    outputs: tuple[str, ...]
-    words: str
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    sizes: Callable[[Tensor], Tensor] = lambda output: output.abs().max()
-    in_order_of: Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]] = lambda wanted, found: found
-
-
-class Presenter(ABC, Generic[Outputs]):
-    """Shows a model's outputs to people and to other programs.
-
-    Attributes:
-        predict_options: Those of `top_k`, `threshold` and `draw` that apply. With `files`, each result has a `file`.
-        noun: What one of `spec.classes` is called, and several.
-        unit: What `Targets.counts` counts.
-        drawn: What `picture` shows, for the names of its files.
-    """
-
-    predict_options: frozenset[str] = frozenset()
-    noun = ("class", "classes")
-    unit = "images"
-    drawn = ""
-
-    def __init__(self, spec: ModelSpec) -> None:
-        self.spec = spec
-
-    @abstractmethod
-    def results(self, outputs: Outputs, batch: Batch, options: PredictOptions) -> Sequence[Result]: ...
-
-    @abstractmethod
-    def columns(self, options: PredictOptions) -> list[str]:
-        """The header of the CSV file of results."""
-
-    def columns_with_classes(self, *fixed: str) -> list[str]:
-        """`fixed`, then each class. One that is called as a fixed column is becomes, say, "path (tag)"."""
-        columns, taken = list(fixed), {*fixed, *self.spec.classes}
-        for name in self.spec.classes:
-            column = name
-            while name in fixed and column in taken:
-                column += f" ({self.noun[0]})"
-            columns.append(column)
-        return columns
-
-    def picture(self, result: Result, pixels: Pixels) -> Image.Image:
-        """The image with its result drawn on it, for `draw`."""
-        raise NotImplementedError
-
-    def file(self, result: Result) -> Image.Image:
-        """The result itself, as a picture that is saved as a PNG."""
-        raise NotImplementedError
-
-    def settled(self, predictions: Arrays, val: Dataset) -> ModelSpec:
-        """`spec` with what is chosen on the final validation. None of its metrics may depend on that."""
-        return self.spec
-
-    @abstractmethod
-    def tile(self, pixels: Pixels, sample: Batch) -> tuple[Image.Image, str]:
-        """For a preview: the image of a batch of one with its truth, and a caption."""
-
-    @abstractmethod
-    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
-        """The report's sections on an evaluation, by their titles."""
-
-    def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
-        """What the user must hear about the model that a run ends with."""
-        return []
-
-    @abstractmethod
-    def exported(self, model: nn.Module) -> ExportGraph: ...
-
-    def require_finite(self, values: Tensor | NDArray[Any]) -> None:
-        if not torch.as_tensor(values).isfinite().all():
-            raise ModelError(f"this {self.spec.model} gives scores that are not finite. Its weights are damaged.")
-
-
-@dataclass(frozen=True)
 class Task:
     """One kind of problem.
 
@@ -303,6 +194,7 @@ class Task:
         is_dense: The truth moves with the pixels, so evaluation takes one image at a time and knows its size.
         may_select_by_loss: The losses of any two models can be compared.
         auditor: For `data audit`, which refuses a task that has none.
+        losses: The factories that `optim.loss` can name.
     """
 
     name: str
@@ -313,13 +205,17 @@ class Task:
     is_dense: bool = False
     may_select_by_loss: bool = True
     auditor: Auditor | None = None
+    losses: Mapping[str, Callable[..., Callable[..., Tensor]]] = field(default_factory=dict)
 
     def metric(self, name: str | None) -> Metric:
-        """The one that `select_by` names."""
+        """The one that `select_by` names. A minus in front says that lower is better."""
         known = {each.name: each for each in (*self.metrics, *[Metric("loss", False)] * self.may_select_by_loss)}
-        if name is not None and name.lower().removeprefix("val_") not in known:
+        if name is None:
+            return self.metrics[0]
+        bare, folded = name.removeprefix("-"), {own.lower(): each for own, each in known.items()}
+        if not (found := known.get(bare) or folded.get(bare.lower().removeprefix("val_"))):
             raise ConfigError(f"select_by is {name!r}, which the task {self.name} lacks. Use {' or '.join(known)}.")
-        return self.metrics[0] if name is None else known[name.lower().removeprefix("val_")]
+        return found if bare == name else replace(found, higher_is_better=False)
 
     def framing(self, spec: ModelSpec, model: nn.Module, layout: str = "nchw") -> Framing:
         pads = self.is_dense and (spec.preprocessing.keeps_shape or getattr(model, "takes_padding", False))

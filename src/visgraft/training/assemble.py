@@ -26,6 +26,7 @@ from visgraft.tasks.placement import place
 from visgraft.tasks.task import GraftOptions, Objective
 from visgraft.tasks.tuning import BATCH_SIZE
 from visgraft.training.inputs import Inputs
+from visgraft.training.losses import named_loss
 from visgraft.weights.plan import WeightPlan
 
 Ops = Sequence[str | Mapping[str, object]]
@@ -84,6 +85,7 @@ def prepared(spec: ModelSpec, model: nn.Module, config: Config, inputs: Inputs, 
     objective = inputs.task.objective(spec, model, inputs.task.framing(spec, model, place(model, world.device)))
     loader = Loaders(config, inputs, world).in_order(inputs.val, objective.training_framing, "off")
     require_fit(model, objective, [loader], world)
+    objective.own, objective.named_loss = inputs.own, named_loss(config.optim, inputs.task)
     objective.prepare(model, config, inputs.train)
     if config.tensorboard:
         require_tensorboard()

@@ -25,8 +25,8 @@ from visgraft.report.page import html_page
 from visgraft.report.pictures import draw_gallery, thumbnail
 from visgraft.tasks.doubts import Auditor, Doubts
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.presenter import DIGITS
 from visgraft.tasks.table import TASKS, task_named
-from visgraft.tasks.task import DIGITS
 from visgraft.training.assemble import Loaders, prepared, spec_of, use_bf16
 from visgraft.training.head_fit import MOST_SAMPLES, fit_head, groups_of
 from visgraft.training.inputs import Inputs

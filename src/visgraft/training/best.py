@@ -9,7 +9,7 @@ from torch import nn
 
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.saved_model import SavedModel
-from visgraft.tasks.task import Arrays, Evaluation, Metric, Metrics
+from visgraft.tasks.figures import Arrays, Evaluation, Metric, Metrics
 
 _OWN_KEYS = ("step", "metrics", "loss", "weights")
 

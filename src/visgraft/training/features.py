@@ -21,8 +21,9 @@ from visgraft.models.head import find_head
 from visgraft.models.pooling import Pooling, pooled, spaced_stages
 from visgraft.models.stages import stage_layers
 from visgraft.tasks.evaluate import in_dataset_order, of_all_ranks
+from visgraft.tasks.figures import Part
 from visgraft.tasks.linear_head import LinearHead
-from visgraft.tasks.task import Objective, Part
+from visgraft.tasks.task import Objective
 
 # What a head reads, from the simplest.
 POOLINGS = ("own", "mean", "mean+max")

@@ -13,9 +13,9 @@ from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft
 from visgraft.runs.run import Run
 from visgraft.tasks.evaluate import evaluate, truth_rows
+from visgraft.tasks.figures import Evaluation
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.linear_head import FittedHead, LinearHead
-from visgraft.tasks.task import Evaluation
 from visgraft.training.assemble import Loaders, prepared, require_fit, spec_of
 from visgraft.training.best import Best
 from visgraft.training.clock import MARGIN, Clock
@@ -27,6 +27,7 @@ from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Loop, Span, Validation
 from visgraft.training.metrics_writer import MetricsWriter, require_finite
 from visgraft.training.program import Outcome, Program
+from visgraft.training.schedules import schedule_of
 from visgraft.training.stepper import Stepper
 
 
@@ -43,9 +44,12 @@ class FineTune(Program):
         early = train.with_pipeline(self._early_framing.pipeline(config.augment or ()))
         self._val = self._loaders.in_order(inputs.val, objective.framing)
         require_fit(self._model, objective, [early, train], world)
-        self._head = self._head_to_fit() if config.model.fit_head else None
+        self._known = known = grafted.known
+        if known:
+            objective.take_over(known.earlier, known.rows)
+        self._head = self._head_to_fit() if config.model.fit_head and (not known or None in known.rows) else None
 
-        span, metric = Span(config.epochs * len(train), config.optim.warmup), inputs.task.metric(config.select_by)
+        span, metric = Span(config.epochs * len(train), schedule_of(config.optim)), inputs.task.metric(config.select_by)
         planned = max(span.steps, 1)
         self._loop = Loop(
             config, world, Stepper(self._model, objective, config, world, span.rate), freezing, span,
@@ -71,7 +75,9 @@ class FineTune(Program):
             loop.best.rescore(loop.stepper.evaluated, lambda: self._evaluate(self._val))
         if not progress["started"]:
             self._start(run)
-        with closing(MetricsWriter(run, self._world, self.config.tensorboard, loop.done)) as writer:
+        with closing(
+            MetricsWriter(run, self._world, self.config.tensorboard, loop.done, self._inputs.own.observe)
+        ) as writer:
             loop.train(run, writer, lambda: self._save(run), progress.get("reserve", 0.0))
         best = loop.best
         if best.step < loop.span.steps:
@@ -81,6 +87,8 @@ class FineTune(Program):
             plain = self._plain(objective.framing)
             objective.calibrate(self._evaluate(plain), plain.dataset)
             best.revise(self._evaluate(self._val))
+        if self._inputs.own.module is not None and loop.stepper.ema:
+            self._model.load_state_dict(loop.stepper.evaluated.state_dict())
         model = best.so_far(loop.span.steps, objective.spec, loop.stepper.evaluated)
         figures = progress.get("figures", {})
         return Outcome(model, objective.spec, best.metrics, best.predictions, loop.span.steps, figures)
@@ -108,7 +116,7 @@ class FineTune(Program):
             ending += validation * (1 + len(self._inputs.train) / len(self._inputs.val))
         if clock.limit is not None:
             self._fit_to_clock(ending * MARGIN, validation)
-        if self._head or not loop.span.steps:
+        if self._head or self._known or not loop.span.steps:
             loop.progress["figures"] = loop.validate("Fitted head" if self._head else "Start")
             require_finite(loop.progress["figures"]["val_loss"], "validation loss", 0)
         if settled := self._objective.state_dict():
@@ -135,11 +143,16 @@ class FineTune(Program):
             truth, to_tune = truth_rows(loader.dataset), bool(self.config.epochs)
             groups = groups_of(parts, truth, world)
             fitted = fit_head(objective, parts, truth, groups, world, has_bias=head.has_bias, to_tune=to_tune)
+            if self._known:
+                is_known = torch.tensor([row is not None for row in self._known.rows])
+                fitted = objective.beside_known(fitted, head.as_fitted(parts[0]), is_known, torch.as_tensor(truth))
             return FittedHead(fitted.weight, fitted.bias, torch.empty(0), fitted.settled)
 
         fitted = world.on_main(solve)
         head.assign(fitted.weight, fitted.bias)
         objective.load_state_dict(fitted.settled)
+        if self._known:
+            objective.take_over(self._known.earlier, self._known.rows)
 
     def _plain(self, framing: Framing) -> Loader:
         """Of training images, framed as for validation."""

@@ -1,7 +1,7 @@
 """The checked datasets of a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -15,6 +15,8 @@ from visgraft.data.open import open_splits
 from visgraft.data.screening import Checked, Skipped, check_images
 from visgraft.data.watched import Watched
 from visgraft.runs.record import RunRecord
+from visgraft.tasks.figures import Metric
+from visgraft.tasks.own_code import OwnCode
 from visgraft.tasks.table import task_named
 from visgraft.tasks.task import Task
 
@@ -23,7 +25,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Inputs:
-    """The training and the validation data.
+    """The training and the validation data, and the user's `own` code.
 
     Attributes:
         is_divided: The run chose the validation images itself.
@@ -33,6 +35,7 @@ class Inputs:
     checked: tuple[Checked, Checked]
     is_divided: bool
     epoch_length: int | None = None
+    own: OwnCode = field(default_factory=OwnCode)
 
     @cached_property
     def train(self) -> Watched:
@@ -52,7 +55,9 @@ class Inputs:
 
     @property
     def task(self) -> Task:
-        return task_named(self.train.task)
+        """With the user's metrics."""
+        task = task_named(self.train.task)
+        return replace(task, metrics=(*task.metrics, *map(Metric, self.own.metrics)))
 
     @property
     def counts(self) -> dict[str, int]:

@@ -19,13 +19,14 @@ from visgraft.core.world import World
 from visgraft.data.sampler import Sampler
 from visgraft.runs.run import Run
 from visgraft.runs.signals import StopRequest
-from visgraft.tasks.task import Evaluation, Metric
+from visgraft.tasks.figures import Evaluation, Metric
+from visgraft.tasks.own_code import OwnCodeError
 from visgraft.training.best import Best
 from visgraft.training.clock import MARGIN, Clock
 from visgraft.training.data_changes import unchanged_batches
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.metrics_writer import MetricsWriter, require_finite
-from visgraft.training.optimizers import schedule
+from visgraft.training.schedules import Schedule
 from visgraft.training.stepper import Stepper
 
 _TIMED_STEPS = 3
@@ -47,11 +48,11 @@ class Span:
     """A stage's `steps`, which follow the run's `first` ones. A time limit or `patience` may lower their number."""
 
     steps: int
-    warmup: float
+    schedule: Schedule
     first: int = 0
 
     def rate(self, step: int) -> float:
-        return schedule(step, self.steps, self.warmup)
+        return self.schedule(step, self.steps)
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ class Loop:
 
     @property
     def was_cut_short(self) -> bool:
-        """The time ran out before the learning rate had fallen."""
-        return self.progress.get("ended_by") == "time_limit"
+        """It ended before the learning rate had fallen."""
+        return self.progress.get("ended_by") in ("time_limit", "observer")
 
     def stateful(self) -> dict[str, Any]:
         return {"trainer": self.stepper, "chosen": self.best.state, "progress": self.progress}
@@ -131,6 +132,20 @@ class Loop:
                 require_finite(torch.nan, "value of some weights", self.span.first + self.done)
             return save()
 
+        writer.is_told_to_stop |= "told_to_stop" in self.progress
+        try:
+            if line := self.progress.pop("unvalidated", None):
+                writer.put_back(line)
+                self._end_step(writer, "Continued", is_due=True)
+                checked_save()
+            self._steps(run, writer, checked_save, reserve)
+            writer.raise_any_failure()
+        except OwnCodeError:
+            if checked_save():
+                log.info("Step %d is saved. Mend the error, and repeat the call.", self.span.first + self.done)
+            raise
+
+    def _steps(self, run: Run, writer: MetricsWriter, save: Callable[..., bool], reserve: float) -> None:
         first, watched = self.done, self.validation and self.validation.dataset
         with StopRequest() as stop, progress("Training", self.span.steps, self.done) as advance:
             while self.done < self.span.steps:
@@ -140,15 +155,14 @@ class Loop:
                     self.stepper.wrap()
                 steps = range(self.done, min((epoch + 1) * len(loader), self.span.steps))
                 with closing(loader.epoch(epoch, start)) as batches:
-                    for batch in unchanged_batches(batches, steps, watched, self.world, checked_save):
+                    for batch in unchanged_batches(batches, steps, watched, self.world, save):
                         title = self._step(batch, loader, writer, reserve)
                         step, is_last = self.span.first + self.done, self.done == self.span.steps
                         stopping = self.world.any(stop.signal)
                         if stopping or is_last or run.due(step):
-                            saved = checked_save()
+                            saved = save()
                             if stopping:
                                 _exit(stop.signal, step, saved)
-                        writer.flush_if_due()
                         advance(note=f"{title.lower()}  {writer.loss_note}")
                         if is_last:
                             break
@@ -179,11 +193,29 @@ class Loop:
         if self.done < self.span.steps and self.clock.left() < reserve / MARGIN:
             self._end("time_limit", "the time limit is near")
         is_due = self.done == self.span.steps or self.done % (len(loader) * self.config.validate_every) == 0
+        self._end_step(writer, title, is_due)
+        return title
+
+    def _end_step(self, writer: MetricsWriter, title: str, is_due: bool) -> None:
         if is_due and self.validation:
-            writer.add_to_latest(**self.validate(title))
+            try:
+                writer.add_to_latest(**self.validate(title))
+            except OwnCodeError:
+                self.progress["unvalidated"] = writer.take_latest()
+                raise
         elif is_due:
             self.stepper.share_buffers()
-        return title
+        writer.flush_if_due()
+        writer.raise_any_failure()
+        if writer.is_told_to_stop and "told_to_stop" not in self.progress:
+            self.progress["told_to_stop"] = True
+            if self.done < self.span.steps:
+                self._end("observer", "the observer says so")
+            if not self.validation:
+                self.stepper.share_buffers()
+            elif not (is_due and self.best.state):
+                writer.add(self.span.first + self.done, None)
+                self._end_step(writer, title, is_due=True)
 
     def _spend_patience(self, merit: float) -> None:
         is_gain = merit > self.progress.get("peak", -math.inf)

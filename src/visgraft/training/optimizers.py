@@ -1,6 +1,4 @@
-"""A model's optimiser, and the learning-rate schedule."""
-
-import math
+"""A model's optimiser."""
 
 import torch
 from torch import nn
@@ -58,11 +56,3 @@ def match_state_layout(optimizer: Optimizer) -> None:
         for name, value in state.items():
             if isinstance(value, torch.Tensor) and value.ndim > 1 and value.shape == parameter.shape:
                 state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
-
-
-def schedule(step: int, total: int, warmup: float) -> float:
-    """The share of the peak learning rate at `step`, from 0: a linear warm-up, then half a cosine."""
-    rising = round(total * warmup)
-    if step < rising:
-        return (step + 1) / (rising + 1)
-    return (1 + math.cos(math.pi * (step - rising) / (total - rising))) / 2

@@ -8,7 +8,7 @@ from visgraft.config.schema import Config
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import SavedModel
-from visgraft.tasks.task import Arrays, Metrics
+from visgraft.tasks.figures import Arrays, Metrics
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from visgraft.core.urls import hide_secrets
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.runs.provenance import shareable
-from visgraft.tasks.task import Presenter
+from visgraft.tasks.presenter import Presenter
 from visgraft.training.inputs import Inputs
 from visgraft.training.program import Outcome
 from visgraft.weights.plan import WeightPlan

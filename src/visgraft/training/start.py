@@ -16,6 +16,7 @@ from visgraft.core.files import expanded
 from visgraft.core.urls import is_url
 from visgraft.data.inventory import Listing, read_aloud
 from visgraft.models.build import Graft
+from visgraft.models.given import is_given
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.provenance import fingerprint_tensors
@@ -109,6 +110,8 @@ def description(grafted: Graft, inputs: Inputs) -> dict[str, object]:
 
 def model_fingerprints(grafted: Graft) -> dict[str, str]:
     """Of the tensors that were copied. Those that were drawn or computed may round otherwise on another machine."""
+    if is_given(grafted.name) and grafted.plan is None:
+        return {}  # A checkpoint holds all its weights, which in the instance itself have changed since the start.
     module, made = grafted.module if grafted.backbone is None else grafted.backbone, set[str]()
     if grafted.plan is not None:
         made = {*grafted.plan.initialised, *(each.target for each in grafted.plan.entries if each.is_computed)}

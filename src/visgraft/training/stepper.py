@@ -1,7 +1,7 @@
 """One optimiser step, on one process or many."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from visgraft.core.products import quick_products
 from visgraft.core.rng import derive_seed
 from visgraft.core.world import World
 from visgraft.models.folding import Pair, folded
+from visgraft.tasks.own_code import OwnCodeError, raise_on_every_rank
 from visgraft.tasks.task import Objective
 from visgraft.training.distributed import synchronised
 from visgraft.training.ema import Ema
@@ -57,6 +58,8 @@ class Stepper:
         self._compiles = config.compile
         self._forward: nn.Module = model
         self._folds: list[Pair] = []
+        self._failure: OwnCodeError | None = None
+        self._spare_buffers: list[torch.Tensor] = []
 
     @property
     def evaluated(self) -> nn.Module:
@@ -113,10 +116,11 @@ class Stepper:
         total = torch.zeros((), device=world.device)
         # Several ranks also run their empty parts, which draw random numbers, so a short batch keeps its count.
         parts = min(settings.accumulate, self._batch_size if world.size > 1 else global_count)
-        for position in range(parts):
-            part = batch.part(position, parts)
-            if len(part) or world.size > 1:
-                total += self._add_gradients(part, totals, synchronise=position == parts - 1)
+        with self._undoing_a_failure() if self._objective.own.is_in_a_step else nullcontext():
+            for position in range(parts):
+                part = batch.part(position, parts)
+                if len(part) or world.size > 1:
+                    total += self._add_gradients(part, totals, global_count, synchronise=position == parts - 1)
 
         if settings.clip is not None:
             self._scaler.unscale_(self.optimizer)
@@ -128,8 +132,24 @@ class Stepper:
             self.ema.update(step + 1)
         return total
 
-    def _add_gradients(self, part: Batch, totals: tuple[float, ...], synchronise: bool) -> torch.Tensor:
-        share = 1.0
+    @contextmanager
+    def _undoing_a_failure(self) -> Iterator[None]:
+        """An error in the user's code leaves the model as it was before the step, so that it can be saved."""
+        buffers = list(self.model.buffers())
+        self._spare_buffers = self._spare_buffers or [each.clone() for each in buffers]
+        if buffers:
+            torch._foreach_copy_(self._spare_buffers, buffers)
+        try:
+            yield
+            raise_on_every_rank(self._failure, self._world)
+        except OwnCodeError:
+            self.optimizer.zero_grad()
+            if buffers:
+                torch._foreach_copy_(list(self.model.buffers()), self._spare_buffers)
+            raise
+
+    def _add_gradients(self, part: Batch, totals: tuple[float, ...], count: int, synchronise: bool) -> torch.Tensor:
+        objective, share = self._objective, 1.0
         if not len(part):
             # The other ranks wait for this one's gradients, so it sends zeros.
             part, share = self._objective.blank_batch(part), 0.0
@@ -142,8 +162,24 @@ class Stepper:
         with forward.no_sync() if isinstance(forward, DistributedDataParallel) and not synchronise else nullcontext():
             # The compiler picks its own kernels, and a head on cached features has no large products.
             products = nullcontext() if self._compiles or part.features else quick_products(self._world.device)
-            with folded(self._folds), self._world.autocast(), products:
-                loss = self._objective.loss(self._objective.outputs(forward, part), part, totals) * share
+            # Other ranks would be waiting for gradients, and could not join in a save.
+            guard = objective.own.around_the_model() if self._world.size == 1 else nullcontext()
+            loss, has_own_loss = None, objective.own.loss is not None and share
+            with folded(self._folds), self._world.autocast(), products, guard:
+                outputs = objective.outputs(forward, part)
+                if not has_own_loss:
+                    loss = objective.loss(outputs, part, totals) * share
+            if loss is None:
+                loss = self._own_loss(outputs, part, totals) * (len(part) / count)
             # DDP averages over ranks where a sum is due.
             self._scaler.scale(loss * self._world.size).backward()
         return loss.detach()
+
+    def _own_loss(self, outputs: object, part: Batch, totals: tuple[float, ...]) -> torch.Tensor:
+        objective = self._objective
+        try:
+            return objective.own.mean_loss(objective.for_own_loss(outputs, part), part)
+        except OwnCodeError as error:
+            # The other ranks wait for this one's gradients before they can hear of it.
+            self._failure = self._failure or error
+            return objective.loss(outputs, part, totals)

@@ -11,6 +11,7 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.core.sample import Sample
 from visgraft.data.images.header import Size, stored_shape, turned_size
 from visgraft.data.images.images import Images
+from visgraft.data.splits import held_out
 from visgraft.data.targets.annotation import Annotation, AnnotationTable
 from visgraft.data.targets.box_checks import require_usable_boxes
 from visgraft.data.targets.targets import Indices, Targets, named_counts, new_numbers
@@ -131,7 +132,15 @@ class Boxes(Targets):
             if table.version > 1 and table.has_caption(row):
                 photos[keys[index]] = keys[index].rpartition("#")[0]
         firsts = {photos[key]: key for key in sorted(photos, reverse=True)}
-        return super().held_out((firsts[photos[key]] if key in photos else key for key in keys), fraction)
+        keys = [firsts[photos[key]] if key in photos else key for key in keys]
+        held = super().held_out(keys, fraction)
+        if all(any(map(self._has_a_box, np.flatnonzero(side).tolist())) for side in (held, ~held)):
+            return held
+        # Where few images have any, chance can put them all on one side.
+        return held_out(keys, list(map(self._has_a_box, range(len(self)))), fraction)
+
+    def _has_a_box(self, index: int) -> bool:
+        return len(self.annotation(index).boxes) > 0
 
     def training_notes(self, images: Images) -> list[str]:
         if not any(table.has_caption(row) for table, _, row in map(self._locate, range(len(self)))):

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from visgraft.core.devices import to_device
 from visgraft.models.dense.box_loss import loss_sums
 from visgraft.models.dense.edges import Edges
 from visgraft.models.dense.neck import DenseModel, block
@@ -58,11 +59,16 @@ class DenseDetector(DenseModel):
         targets: list[dict[str, Any]] | None = None,
         features: Sequence[Tensor] | None = None,
     ) -> tuple[Tensor, ...]:
-        """With a `Batch`'s targets there is a third result, the loss. In training there are then no boxes."""
+        """With a `Batch`'s targets there is a third result, the loss.
+
+        In training the first two are then each point's own scores and box, with their gradients.
+        """
         if self.tile and images.shape[2:] != self.tile and not self.training:
             found, sums = self._in_tiles(images, self.tile, targets)
         else:
             found, sums = self._in_one_view(images, targets, features)
+        if self.training and sums is not None:
+            return found.scores, found.boxes, sums
         is_own = found.labels[..., None] == torch.arange(self.head.out_channels, device=images.device)
         return found.scores[..., None] * is_own, found.boxes, *([] if sums is None else [sums])
 
@@ -83,9 +89,9 @@ class DenseDetector(DenseModel):
             boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=2)
             refined = partial(self._refined, self.edges.narrow(fine), (height, width))
             sums = None if targets is None else loss_sums(logits.contiguous(), boxes, points, targets, refined)
+            scale = to_device(torch.tensor([width, height] * 2, dtype=boxes.dtype), boxes.device)
             if self.training and sums is not None:
-                return Found(boxes[:, :0], logits[:, :0, 0], logits[:, :0, 0].long()), sums
-            scale = boxes.new_tensor([width, height] * 2)
+                return Found(boxes / scale, logits.sigmoid(), logits[:, :0, 0].long()), sums
             found = suppressed(_candidates(logits, boxes / scale)).likeliest(_BOXES_A_VIEW)
             owners = torch.arange(images.shape[0], device=images.device)[:, None].expand_as(found.scores).flatten()
             final = refined(refined((found.boxes * scale).flatten(0, 1), owners), owners).view_as(found.boxes) / scale

@@ -73,7 +73,10 @@ def graft_dense(
     plan = load_again(classifier, blueprint, earlier, own=weights is True)
     plan = plan or load_blueprint(classifier, blueprint, own=weights is True, load_options=load_options)
     module = DENSE.around(classifier, dense_name, whole)
-    return Graft(module, plan, preprocessing, dense_name, whole, license=blueprint.license, backbone=classifier)
+    return Graft(
+        module, plan, preprocessing, dense_name, whole, license=blueprint.license, backbone=classifier,
+        came_trained=blueprint.is_trained,
+    )  # fmt: skip
 
 
 def _dense_spec(blueprint: Blueprint) -> ModelSpec | None:

@@ -1,5 +1,7 @@
 """A head for classes: ridge regression, scaled into log odds by what it says of images that it has not seen."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -42,6 +44,38 @@ def fit_classes(ridge: Ridge, labels: Tensor, classes: int, weights: Tensor | No
     if weights is not None and ridge.has_intercept:
         offsets = offsets + weights.to(offsets).log()
     return FittedHead(weight * slope, bias * slope + offsets, scores.mul_(slope).add_(offsets))
+
+
+def with_new_rows(
+    fitted: FittedHead, known: FittedHead, is_known: Tensor, labels: Tensor, weights: Tensor | None
+) -> FittedHead:
+    """Under a softmax only differences count. So a new row keeps its lead over the mean of the known classes, at the
+    slope and with the offset that suit the known rows. `known.left_out` has their scores.
+    """
+
+    def joined(own: Tensor, earlier: Tensor, slope: Tensor, offsets: Tensor | float) -> Tensor:
+        lead = own - own[..., is_known].mean(dim=-1, keepdim=True)
+        return torch.where(
+            is_known, earlier, earlier[..., is_known].mean(dim=-1, keepdim=True) + slope * lead + offsets
+        )
+
+    steepness, offsets = torch.zeros((), requires_grad=True), torch.zeros(len(is_known), requires_grad=True)
+    solver = torch.optim.LBFGS([steepness, offsets], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+    each = torch.ones(len(labels)) if weights is None else weights.cpu()[labels]
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        odds = joined(fitted.left_out.float(), known.left_out, steepness.exp(), offsets)
+        total = F.cross_entropy(odds, labels, reduction="none") @ each + steepness**2 + offsets.square().sum() / 2
+        mean = total / len(labels)
+        mean.backward()
+        return mean
+
+    with torch.enable_grad():
+        solver.step(loss)
+    slope = steepness.detach().exp()
+    weight = joined(fitted.weight.T, known.weight.T, slope, 0.0).T
+    return replace(fitted, weight=weight, bias=joined(fitted.bias, known.bias, slope, offsets.detach()))
 
 
 def _scaling(scores: Tensor, labels: Tensor, smoothing: float, has_offsets: bool) -> tuple[Tensor, Tensor]:

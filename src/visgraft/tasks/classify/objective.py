@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.data.dataset import Dataset
-from visgraft.tasks.classify.head import fit_classes
-from visgraft.tasks.evaluate import in_dataset_order
+from visgraft.tasks.classify.head import fit_classes, with_new_rows
+from visgraft.tasks.evaluate import in_dataset_order, truth_rows
+from visgraft.tasks.figures import Evaluation, Part
 from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.ridge import Ridge
 from visgraft.tasks.score_objective import ScoreObjective
-from visgraft.tasks.task import Evaluation, Part
 
 
 class Classification(ScoreObjective):
@@ -31,12 +31,19 @@ class Classification(ScoreObjective):
 
     def summed_loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """`labels` are class numbers, or each class's share."""
-        losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=self._label_smoothing)
+        losses = self._losses(scores, labels)
         if self._class_weights is None:
             return losses.sum()
         # torch's own `weight` also weighs the smoothing, which would pull every image towards the rare classes.
         weights = self._class_weights.to(scores.device)
         return (losses * (weights[labels] if labels.ndim == 1 else labels @ weights)).sum()
+
+    def _losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        if self.named_loss is None:
+            return F.cross_entropy(scores, labels, reduction="none", label_smoothing=self._label_smoothing)
+        logs, smoothing = self.named_loss(scores.log_softmax(dim=1)), self._label_smoothing
+        right = logs.gather(1, labels[:, None])[:, 0] if labels.ndim == 1 else (logs * labels).sum(dim=1)
+        return -(1 - smoothing) * right - smoothing * logs.mean(dim=1)
 
     def score(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         assert batch.labels is not None
@@ -51,6 +58,12 @@ class Classification(ScoreObjective):
         loss = float(found.pop("losses").mean(dtype=np.float64))
         accuracy = int(np.count_nonzero(found["predicted"] == dataset.labels)) / len(dataset)
         return Evaluation({"accuracy": accuracy, "count": len(dataset)}, loss, found)
+
+    def compared(self, parts: Sequence[Part], evaluation: Evaluation, dataset: Dataset) -> tuple[object, object]:
+        return evaluation.predictions["predicted"].copy(), truth_rows(dataset).copy()
+
+    def beside_known(self, fitted: FittedHead, known: FittedHead, is_known: Tensor, truth: Tensor) -> FittedHead:
+        return with_new_rows(fitted, known, is_known, truth, self._class_weights)
 
     def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
         smoothing = self._label_smoothing if to_tune else 0.0

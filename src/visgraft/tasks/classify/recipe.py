@@ -26,4 +26,5 @@ class ClassifyRecipe(ScoreRecipe):
         counts = train.truth.counts().values()
         weights = "sqrt" if max(counts) > _UNBALANCED * min(counts) else "none"
         filled = super().fill(request, graft, train, world)
-        return filled.with_defaults({"optim.label_smoothing": 0.1, "optim.class_weights": weights})
+        smoothing = 0.0 if request.settings.optim.loss else 0.1
+        return filled.with_defaults({"optim.label_smoothing": smoothing, "optim.class_weights": weights})

@@ -11,7 +11,8 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
 from visgraft.tasks.classify.report import classifier_sections
-from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter
+from visgraft.tasks.figures import Arrays, Metrics
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Prediction:
 
 class ClassifyPresenter(Presenter[Tensor]):
     predict_options = frozenset({"top_k"})
+    probabilities = nn.Softmax(dim=1)
 
     def results(self, outputs: Tensor, batch: Batch, options: PredictOptions) -> list[Prediction]:
         confidences, labels = outputs.softmax(dim=1).cpu().topk(self._ranks(options))

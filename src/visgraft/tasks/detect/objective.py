@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,8 +20,9 @@ from visgraft.models.detector_head import Detector
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.detect.metrics import MOST_LVIS_DETECTIONS, average_precision, most_detections
 from visgraft.tasks.detect.tiling import Tiles
+from visgraft.tasks.figures import Evaluation, Part
 from visgraft.tasks.framing import Framing
-from visgraft.tasks.task import Evaluation, Objective, Part, blank_features
+from visgraft.tasks.task import Objective, blank_features
 
 _FOUND = ("boxes", "box_labels", "confidences")
 
@@ -42,6 +43,14 @@ class Queries:
         kept = confidences.flatten().argsort(descending=True, stable=True)[:most]
         corners = self.boxes[0, kept // labels.shape[1]].clamp(0, 1) * self.boxes.new_tensor([size[1], size[0]] * 2)
         return dict(zip(_FOUND, (corners, labels.flatten()[kept], confidences.flatten()[kept]), strict=True))
+
+
+class Candidates(NamedTuple):
+    """What a user's loss gets: a detector's `scores` and `boxes`, and the mean of its own `loss` on that batch."""
+
+    scores: Tensor
+    boxes: Tensor
+    loss: Tensor
 
 
 class Detection(Objective[Queries]):
@@ -80,6 +89,10 @@ class Detection(Objective[Queries]):
         assert outputs.loss_sums is not None
         return outputs.loss_sums[0] / totals[0] + outputs.loss_sums[1] / totals[1]
 
+    def for_own_loss(self, outputs: Queries, batch: Batch) -> Candidates:
+        totals = self._detector.normalisers(len(batch), sum(len(target["labels"]) for target in batch.targets or ()))
+        return Candidates(outputs.scores, outputs.boxes, self.loss(outputs, batch, totals))
+
     def blank_batch(self, empty: Batch) -> Batch:
         images = torch.zeros_like(self.training_framing.example(empty.images.device), dtype=empty.images.dtype)
         target = {"boxes": images.new_zeros(0, 4), "labels": empty.sizes.new_zeros(0)}
@@ -108,6 +121,16 @@ class Detection(Objective[Queries]):
         totals = self._detector.normalisers(len(images), sum(int(each["box_count"]) for each in images))
         loss = (np.sum([each["loss_sums"] for each in images], axis=0, dtype=np.float64) / np.array(totals)).sum()
         return Evaluation(average_precision(truths, predictions, self.spec.classes), float(loss), predictions)
+
+    def compared(self, parts: Sequence[Part], evaluation: Evaluation, dataset: Dataset) -> tuple[object, object]:
+        predicted, truth = [], []
+        for index, (_, arrays) in enumerate(sorted(parts, key=lambda part: part[0][0])):
+            is_found = arrays["confidences"] > 0
+            boxes, labels, scores = (arrays[name][is_found] for name in _FOUND)
+            predicted.append({"boxes": boxes, "labels": labels, "scores": scores})
+            wanted = _truth(dataset, index, tuple(arrays["size"].tolist()))
+            truth.append({"boxes": wanted.boxes.copy(), "labels": wanted.box_labels.copy()})
+        return predicted, truth
 
 
 def _truth(dataset: Dataset, index: int, upright_size: tuple[int, int]) -> Annotation:

@@ -16,7 +16,7 @@ from visgraft.report.draw import draw_boxes
 from visgraft.report.markup import Html, bar, join, long_table, note
 from visgraft.report.pictures import draw_gallery, try_picture
 from visgraft.tasks.detect.verdicts import LEAST_OVERLAP, judged
-from visgraft.tasks.task import Arrays, Metrics
+from visgraft.tasks.figures import Arrays, Metrics
 
 _MOST_PICTURES = 8
 _PICTURE_SIDE = 520

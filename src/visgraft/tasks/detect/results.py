@@ -18,7 +18,8 @@ from visgraft.tasks.detect.export import Traceable, in_order_of, nearest_to
 from visgraft.tasks.detect.objective import Queries
 from visgraft.tasks.detect.report import detector_sections
 from visgraft.tasks.detect.verdicts import best_threshold
-from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter, Result
+from visgraft.tasks.figures import Arrays, Metrics
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Result
 
 # For a model that stores none.
 _DEFAULT_THRESHOLD = 0.5

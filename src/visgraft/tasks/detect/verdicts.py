@@ -12,7 +12,7 @@ from visgraft.data.images.header import stored_shape
 from visgraft.data.targets.annotation import Annotation
 from visgraft.data.targets.boxes import upright_annotation
 from visgraft.tasks.detect.metrics import can_be_false
-from visgraft.tasks.task import Arrays
+from visgraft.tasks.figures import Arrays
 
 LEAST_OVERLAP = 0.5
 _THRESHOLDS = np.arange(5, 96) / 100

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.models.spec import ModelSpec
-from visgraft.tasks.task import Metrics
+from visgraft.tasks.figures import Metrics
 
 Truth = NDArray[np.bool_]
 Probabilities = NDArray[np.floating]

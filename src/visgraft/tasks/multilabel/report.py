@@ -8,8 +8,8 @@ from visgraft.data.dataset import Dataset
 from visgraft.report.markup import Html, bar, join, long_table, note, share
 from visgraft.report.pictures import MOST_THUMBNAILS, draw_gallery, thumbnail
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.figures import Metrics
 from visgraft.tasks.multilabel.metrics import Probabilities
-from visgraft.tasks.task import Metrics
 
 
 def tag_sections(

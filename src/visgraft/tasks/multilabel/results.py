@@ -12,9 +12,10 @@ from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
+from visgraft.tasks.figures import Arrays, Metrics
 from visgraft.tasks.multilabel.metrics import thresholds_of
 from visgraft.tasks.multilabel.report import tag_sections
-from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Tags:
 class MultilabelPresenter(Presenter[Tensor]):
     predict_options = frozenset({"threshold"})
     noun = ("tag", "tags")
+    probabilities = nn.Sigmoid()
 
     def results(self, outputs: Tensor, batch: Batch, options: PredictOptions) -> list[Tags]:
         rows, names = outputs.sigmoid().cpu().double().numpy(), self.spec.classes

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ def plain_scale(values: Tensor) -> OutputScale:
     return _scale_for(values, torch.zeros(values.shape[1], dtype=torch.bool), left_out)
 
 
-def as_settled(scale: OutputScale) -> dict[str, object]:
+def as_settled(scale: OutputScale) -> dict[str, Any]:
     return {name: list(values) for name, values in asdict(scale).items()}
 
 

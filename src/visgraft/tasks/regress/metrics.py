@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from visgraft.tasks.task import Metrics
+from visgraft.tasks.figures import Metrics
 
 
 def value_metrics(truth: NDArray[np.float64], predicted: NDArray[np.floating], targets: Sequence[str]) -> Metrics:

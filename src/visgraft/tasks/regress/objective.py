@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,12 +14,13 @@ from visgraft.core.batch import Batch
 from visgraft.core.devices import to_device
 from visgraft.data.dataset import Dataset
 from visgraft.models.output_scale import OutputScale
+from visgraft.models.spec import ModelSpec
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
+from visgraft.tasks.figures import Evaluation, Part
 from visgraft.tasks.linear_head import FittedHead
 from visgraft.tasks.regress.head import as_settled, fit_values, floored, floors_of, plain_scale
 from visgraft.tasks.regress.metrics import value_metrics
 from visgraft.tasks.ridge import Ridge
-from visgraft.tasks.task import Evaluation, Part
 from visgraft.tasks.whole_image import RidgeObjective
 
 # In standard deviations of the target. Larger errors count by their size and not its square, so no outlier takes over.
@@ -43,7 +45,11 @@ class Regression(RidgeObjective):
         if self._floors is not None and any(self._scale.log):
             labels = floored(labels, to_device(torch.tensor(self._scale.log), labels.device), self._floors.to(labels))
         targets = self._scale.standardise(labels).clamp(-_FURTHEST, _FURTHEST)
-        return F.smooth_l1_loss(scores, targets, reduction="sum", beta=_SQUARED_UP_TO) / scores.shape[1]
+        summed = self.named_loss or partial(F.smooth_l1_loss, reduction="sum", beta=_SQUARED_UP_TO)
+        return summed(scores, targets) / scores.shape[1]
+
+    def for_own_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return self._scale.restore(outputs)
 
     def score(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         return {"values": self._scale.restore(outputs) if self._is_bare else outputs}
@@ -54,6 +60,19 @@ class Regression(RidgeObjective):
         scores = self._scale.standardise(torch.as_tensor(found["values"]).double())
         loss = float(self.summed_loss(scores, torch.as_tensor(truth))) / len(truth)
         return Evaluation(value_metrics(truth, found["values"], self.spec.classes), loss, found)
+
+    def compared(self, parts: Sequence[Part], evaluation: Evaluation, dataset: Dataset) -> tuple[object, object]:
+        return evaluation.predictions["values"].copy(), truth_rows(dataset).copy()
+
+    def take_over(self, earlier: ModelSpec, rows: Sequence[int | None]) -> None:
+        count, own = len(earlier.classes), as_settled(self._scale)
+        kept = as_settled(earlier.output_scale or _unscaled(count))
+        self.load_state_dict(
+            {
+                name: [new if at is None else kept[name][at] for at, new in zip(rows, own[name], strict=True)]
+                for name in own
+            }
+        )
 
     def solve_head(self, ridge: Ridge, truth: Tensor, *, to_tune: bool) -> FittedHead:
         return fit_values(ridge, truth)
@@ -67,5 +86,8 @@ class Regression(RidgeObjective):
     @property
     def _scale(self) -> OutputScale:
         """A model file from a user's own loop may have none, and then its outputs are the values."""
-        count = len(self.spec.classes)
-        return self.spec.output_scale or OutputScale((0.0,) * count, (1.0,) * count, (False,) * count)
+        return self.spec.output_scale or _unscaled(len(self.spec.classes))
+
+
+def _unscaled(count: int) -> OutputScale:
+    return OutputScale((0.0,) * count, (1.0,) * count, (False,) * count)

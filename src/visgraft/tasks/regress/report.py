@@ -10,8 +10,8 @@ from visgraft.report.markup import Html, bar, join, long_table, note, tag
 from visgraft.report.pictures import MOST_THUMBNAILS, draw_gallery, thumbnail
 from visgraft.report.scatter import Floats, draw_scatter
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.figures import Metrics
 from visgraft.tasks.regress.metrics import median_errors
-from visgraft.tasks.task import Metrics
 
 _MOST_CHARTED = 8
 

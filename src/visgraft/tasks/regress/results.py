@@ -13,9 +13,10 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.figures import Arrays, Metrics
+from visgraft.tasks.presenter import ExportGraph, PredictOptions, Presenter
 from visgraft.tasks.regress.metrics import median_errors
 from visgraft.tasks.regress.report import value_sections
-from visgraft.tasks.task import Arrays, ExportGraph, Metrics, PredictOptions, Presenter
 
 
 @dataclass(frozen=True)

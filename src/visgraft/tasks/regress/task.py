@@ -2,10 +2,12 @@
 
 import math
 
+from visgraft.tasks.figures import Metric, Metrics
+from visgraft.tasks.losses import l1, mse
 from visgraft.tasks.regress.audit import AUDITOR
 from visgraft.tasks.regress.objective import Regression
 from visgraft.tasks.regress.results import RegressPresenter
-from visgraft.tasks.task import Metric, Metrics, Task
+from visgraft.tasks.task import Task
 from visgraft.tasks.whole_image import WholeImageRecipe
 
 
@@ -24,5 +26,12 @@ class _EachTargetAlike(Metric):
 _ERRORS = (_EachTargetAlike("mae", higher_is_better=False), Metric("rmse", higher_is_better=False))
 # Each fitted head puts the loss on a scale of its own.
 REGRESS = Task(
-    "regress", _ERRORS, RegressRecipe(), Regression, RegressPresenter, may_select_by_loss=False, auditor=AUDITOR
+    "regress",
+    _ERRORS,
+    RegressRecipe(),
+    Regression,
+    RegressPresenter,
+    may_select_by_loss=False,
+    auditor=AUDITOR,
+    losses={"l1": l1, "mse": mse},
 )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.core.errors import first_few
-from visgraft.tasks.task import Evaluation, Part
+from visgraft.tasks.figures import Evaluation, Part
 
 _WORST_IMAGES = 8
 

@@ -1,6 +1,6 @@
 """A segmenter's loss and its scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
-from visgraft.core.errors import ModelError
+from visgraft.core.errors import ModelError, first_few
 from visgraft.core.sample import UNLABELLED
 from visgraft.data.dataset import Dataset
+from visgraft.models.dense.neck import resized
 from visgraft.models.dense.segmenter import STRIDE, Segmenter
+from visgraft.models.given import is_given
+from visgraft.models.outputs import scores_of
 from visgraft.models.spec import ModelSpec
+from visgraft.tasks.figures import Evaluation, Part
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.segment.metrics import summarised
-from visgraft.tasks.task import Evaluation, Objective, Part, blank_features
+from visgraft.tasks.task import Objective, blank_features
 
 _VALUES_AT_ONCE = 1 << 25
 # The report's pictures are drawn from maps of about this many pixels.
@@ -27,16 +31,32 @@ _KEPT_SIDE = 160
 class Segmentation(Objective[Tensor]):
     def __init__(self, spec: ModelSpec, model: nn.Module, framing: Framing) -> None:
         super().__init__(spec, model, framing)
-        if not isinstance(model, Segmenter):
+        self._is_ours = isinstance(model, Segmenter)
+        if not (self._is_ours or is_given(spec.model)):
             raise ModelError(f"{spec.model} is no segmenter. Train one on it: visgraft train DATA --model {spec.model}")
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        return model(batch.images, batch.features)
+        if self._is_ours:
+            return model(batch.images, batch.features)
+        logits, due = scores_of(model(batch.images)), (len(batch), len(self.spec.classes))
+        if not isinstance(logits, Tensor) or logits.ndim != 4 or logits.shape[:2] != due:
+            found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise ModelError(
+                f"{self.spec.model} returns {found}, where maps of the shape ({due[0]}, {due[1]}, height, width) are "
+                f"due. Give its last layer one channel for each of {first_few(self.spec.classes)}."
+            )
+        return logits.float()
 
     def loss(self, outputs: Tensor, part: Batch, totals: tuple[float, ...]) -> Tensor:
         assert part.class_maps is not None
         with torch.autocast(outputs.device.type, enabled=False):
-            return image_losses(outputs, part.class_maps).sum() / totals[0]
+            return image_losses(outputs, part.class_maps, self._stride(outputs), self.named_loss).sum() / totals[0]
+
+    def for_own_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return resized(outputs, batch.images.shape[2:])
+
+    def _stride(self, logits: Tensor) -> int:
+        return STRIDE if self._is_ours else max(self.framing.preprocessing.size[0] // logits.shape[2], 1)
 
     def blank_batch(self, empty: Batch) -> Batch:
         images = torch.zeros_like(self.framing.example(empty.images.device), dtype=empty.images.dtype)
@@ -59,12 +79,17 @@ class Segmentation(Objective[Tensor]):
         step = -(-max(found.shape) // _KEPT_SIDE)
         return {
             "counts": torch.stack(counts)[None],
-            "loss": image_losses(outputs, batch.class_maps),
+            "loss": image_losses(outputs, batch.class_maps, self._stride(outputs)),
             "map": found[step // 2 :: step, step // 2 :: step].clone(),
+            **({"whole": found} if self.own.metrics else {}),
         }
 
     def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
         return summarised(parts, self.spec.classes)
+
+    def compared(self, parts: Sequence[Part], evaluation: Evaluation, dataset: Dataset) -> tuple[object, object]:
+        predicted = [arrays["whole"] for _, arrays in sorted(parts, key=lambda part: part[0][0])]
+        return predicted, [np.array(dataset.class_map(index)) for index in range(len(dataset))]
 
 
 def class_map(logits: Tensor, size: tuple[int, int]) -> Tensor:
@@ -77,21 +102,23 @@ def class_map(logits: Tensor, size: tuple[int, int]) -> Tensor:
     return labels
 
 
-def image_losses(logits: Tensor, class_maps: Tensor) -> Tensor:
+def image_losses(
+    logits: Tensor, class_maps: Tensor, stride: int = STRIDE, focus: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
     """Cross-entropy, and one less the soft IoU of the classes that the image has, which speaks for the small ones.
 
     Each output is trained on the shares of the classes among the pixels that it stands for.
     """
     count, classes, rows, columns = logits.shape
-    size = (rows * STRIDE, columns * STRIDE)
+    size = (rows * stride, columns * stride)
     if class_maps.shape[1:] != size:
         class_maps = F.interpolate(class_maps[:, None].float(), size, mode="nearest-exact")[:, 0]
-    cells = class_maps.long().view(count, rows, STRIDE, columns, STRIDE).transpose(2, 3).reshape(count, -1, STRIDE**2)
+    cells = class_maps.long().view(count, rows, stride, columns, stride).transpose(2, 3).reshape(count, -1, stride**2)
     shares = logits.new_zeros(count, rows * columns, classes)
-    shares.scatter_add_(2, cells.clamp(min=0), (cells != UNLABELLED) / STRIDE**2)
+    shares.scatter_add_(2, cells.clamp(min=0), (cells != UNLABELLED) / stride**2)
     logs, labelled = logits.flatten(2).transpose(1, 2).log_softmax(dim=2), shares.sum(dim=2, keepdim=True)
     areas, probabilities = shares.sum(dim=1), logs.exp()
-    entropy = -(shares * logs).sum(dim=(1, 2)) / areas.sum(dim=1).clamp(min=1)
+    entropy = -(shares * (focus(logs) if focus else logs)).sum(dim=(1, 2)) / areas.sum(dim=1).clamp(min=1)
     shared = (probabilities * shares).sum(dim=1)
     overlaps = shared / ((probabilities * labelled).sum(dim=1) + areas - shared).clamp(min=1e-6)
     return entropy + ((1 - overlaps) * (areas > 0)).sum(dim=1) / (areas > 0).sum(dim=1).clamp(min=1)

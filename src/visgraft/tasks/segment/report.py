@@ -12,7 +12,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.report.draw import draw_class_map
 from visgraft.report.markup import Html, bar, join, long_table, note, share
 from visgraft.report.pictures import draw_gallery, try_picture
-from visgraft.tasks.task import Arrays, Metrics
+from visgraft.tasks.figures import Arrays, Metrics
 
 _PICTURE_SIDE = 520
 

@@ -12,11 +12,13 @@ from visgraft.core.batch import Batch
 from visgraft.core.errors import first_few
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
+from visgraft.models.outputs import scores_of
 from visgraft.report.draw import draw_class_map, palette
 from visgraft.report.markup import Html
+from visgraft.tasks.figures import Arrays, Metrics
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Result
 from visgraft.tasks.segment.objective import class_map
 from visgraft.tasks.segment.report import segmenter_sections
-from visgraft.tasks.task import DIGITS, Arrays, ExportGraph, Metrics, PredictOptions, Presenter, Result
 
 # In a mask of 8 bits, 255 means unlabelled.
 _MOST_IN_A_PALETTE = 255
@@ -97,4 +99,4 @@ class _AtFullSize(nn.Module):
         self.train(segmenter.training)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (F.interpolate(self.segmenter(images), images.shape[2:], mode="bilinear"),)
+        return (F.interpolate(scores_of(self.segmenter(images)), images.shape[2:], mode="bilinear"),)

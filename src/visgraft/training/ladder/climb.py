@@ -34,6 +34,7 @@ from visgraft.training.ladder.tuning import Stage, on_the_fold, tuning_loop
 from visgraft.training.loop import Loop
 from visgraft.training.metrics_writer import MetricsWriter
 from visgraft.training.optimizers import build_optimizer
+from visgraft.training.schedules import schedule_of
 
 # A smaller share of the images is not worth a stage of its own.
 _LEAST_SHARE_HELD_OUT = 0.05
@@ -49,6 +50,7 @@ class Ladder(Staged):
         tuning = with_values(config, self._settings("all_layers", self._untrained, len(inputs.train)))
         self._untrained.objective.framing.pipeline(self._ops(self._untrained))
         build_optimizer(grafted.module, tuning.optim)
+        schedule_of(tuning.optim)
 
     def close(self) -> None:
         self._backbone.close()
@@ -66,7 +68,7 @@ class Ladder(Staged):
             self._tune(state.stage, loop, objective, run, writer)
         elif self._next_stage() == "resolution":  # Its checkpoint is the one that was just read.
             self._raise_resolution(writer)
-        while name := self._next_stage():
+        while self._may_go_on(run, writer) and (name := self._next_stage()):
             if name == "resolution":
                 self._save(run)
                 self._raise_resolution(writer)

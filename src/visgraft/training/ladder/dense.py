@@ -20,7 +20,7 @@ from visgraft.runs.run import Run
 from visgraft.runs.saved_model import SavedModel
 from visgraft.tasks.dense_recipe import DenseRecipe
 from visgraft.tasks.evaluate import Samples, evaluate
-from visgraft.tasks.task import Evaluation
+from visgraft.tasks.figures import Evaluation
 from visgraft.tasks.tuning import warmup_for
 from visgraft.training.activations import cache_memory
 from visgraft.training.assemble import Loaders
@@ -40,6 +40,7 @@ from visgraft.training.ladder.tuning import Stage
 from visgraft.training.loop import Loop, Span, Validation
 from visgraft.training.metrics_writer import MetricsWriter
 from visgraft.training.optimizers import build_optimizer
+from visgraft.training.schedules import schedule_of
 from visgraft.training.stepper import Stepper
 
 # More images than this barely improve a head, and an accelerator takes several times as many.
@@ -68,6 +69,7 @@ class DenseLadder(Staged):
         tuning = with_values(config, self._recipe.tuning_stage(config, grafted.module, 1, self._on_cpu)[0])
         self._framing.pipeline(tuning.augment or ())
         build_optimizer(grafted.module, tuning.optim)
+        schedule_of(tuning.optim)
 
     def close(self) -> None:
         self._cache.close()
@@ -90,7 +92,7 @@ class DenseLadder(Staged):
                 loop = self._loop(state.stage)
                 loop.load_state_dict(state.loop)
             self._train(state.stage, loop, run, writer)
-        while name := self._next_stage():
+        while self._may_go_on(run, writer) and (name := self._next_stage()):
             self._try(name, run, writer)
 
     def _run_backbone(self) -> None:
@@ -223,7 +225,10 @@ class DenseLadder(Staged):
         batches = CachedLoader(plain, self._cache, trained) if stage.cut == 0 else plain
         judged = CachedLoader(ordered, self._cache, held) if ordered and stage.cut == 0 else ordered
 
-        freezing, span = FreezeSchedule(built.model, config.model), Span(steps, config.optim.warmup, stage.first_step)
+        freezing, span = (
+            FreezeSchedule(built.model, config.model),
+            Span(steps, schedule_of(config.optim), stage.first_step),
+        )
         stepper, validation = Stepper(built.model, built.objective, config, world, span.rate), None
         if judged:
             on_the_fold = partial(self._evaluate, built, stepper.evaluated, judged)

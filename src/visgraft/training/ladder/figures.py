@@ -15,7 +15,8 @@ from visgraft.core.rng import permutation, text_digests
 from visgraft.data.dataset import Dataset
 from visgraft.data.views import Subset
 from visgraft.tasks.evaluate import truth_rows
-from visgraft.tasks.task import Arrays, Metric, Objective
+from visgraft.tasks.figures import Arrays, Metric
+from visgraft.tasks.task import Objective
 
 Indices = NDArray[np.intp]
 # A merit on all the images, and then without each of `_CHUNKS` parts of them.
@@ -83,10 +84,11 @@ def measure(
     objective: Objective[Any], metric: Metric, found: Arrays, dataset: Dataset, rows: Indices, groups: NDArray[np.int64]
 ) -> tuple[float, Merits]:
     """The figure of `metric` on the images at `rows`, and its merits. `found` and `groups` cover all of `dataset`."""
+    summary = objective.evaluation if metric.name in objective.own.metrics else objective.summarise
 
     def figures(some: Indices) -> dict[str, Any]:
         part = np.arange(len(some)), {name: values[some] for name, values in found.items()}
-        return objective.summarise([part], Subset(dataset, some)).figures
+        return summary([part], Subset(dataset, some)).figures
 
     chunks = np.unique(groups[rows], return_inverse=True)[1] % _CHUNKS
     whole, rests = figures(rows), [rows[chunks != chunk] for chunk in range(_CHUNKS)]

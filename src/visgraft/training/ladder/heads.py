@@ -12,8 +12,8 @@ from visgraft.loading.loader import Loader
 from visgraft.models.head import name_of
 from visgraft.models.pooling import Pooling
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.figures import Metric
 from visgraft.tasks.linear_head import FittedHead
-from visgraft.tasks.task import Metric
 from visgraft.training.features import POOLINGS, Features, gather_features, poolable_stages
 from visgraft.training.head_fit import fit_head
 from visgraft.training.ladder.figures import Folds, Indices, is_better, measure, scored

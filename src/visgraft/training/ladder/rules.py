@@ -72,7 +72,7 @@ class Standing:
     def headroom(self) -> float:
         figure = self.best.figure
         assert figure is not None
-        return 1 - figure if self.higher_is_better else _HEADROOM_OF_AN_ERROR
+        return 1 - figure if self.higher_is_better and 0 <= figure <= 1 else _HEADROOM_OF_AN_ERROR
 
     def objection(self, stage: str) -> str | None:
         """Why the stage is not worth running, or None if it is."""

@@ -11,6 +11,7 @@ from visgraft.models.build import Graft
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import SavedModel
 from visgraft.tasks.evaluate import evaluate
+from visgraft.tasks.own_code import OwnCodeError
 from visgraft.training.assemble import Loaders, prepared, spec_of
 from visgraft.training.clock import Clock
 from visgraft.training.inputs import Inputs
@@ -53,10 +54,29 @@ class Staged(Program):
         if state.trials:
             log.info("Continuing from step %d, after %s.", step, WORDS[state.trials[-1].stage])
             self._clock.go_on_from(state.seconds.get("spent", 0.0))
-        with closing(MetricsWriter(run, self._world, self.config.tensorboard, step)) as writer:
+        with closing(
+            MetricsWriter(run, self._world, self.config.tensorboard, step, self._inputs.own.observe)
+        ) as writer:
+            tried = len(state.trials)
             with closing(self):
                 self._climb(run, writer)
-            return self._outcome(writer)
+            if self._inputs.own and len(state.trials) > tried:  # The last validation runs that code again.
+                self._save(run)
+            outcome = self._outcome(writer)
+            writer.raise_any_failure()
+            return outcome
+
+    def _may_go_on(self, run: Run, writer: MetricsWriter) -> bool:
+        """Between two stages."""
+        try:
+            writer.raise_any_failure()
+        except OwnCodeError:
+            self._save(run)
+            raise
+        if writer.is_told_to_stop:
+            self._state.passed |= dict.fromkeys([*self._state.ahead, "all_images"], "the observer has ended the run")
+            self._state.ahead = []
+        return not writer.is_told_to_stop
 
     def _record(self, trial: Trial, writer: MetricsWriter | None = None) -> None:
         self._state.trials.append(trial)

@@ -19,7 +19,8 @@ from visgraft.data.sampler import Sampler
 from visgraft.data.views import Subset
 from visgraft.models.tail import Tail, takes_fewer_tokens
 from visgraft.tasks.evaluate import in_dataset_order, of_all_ranks, truth_rows
-from visgraft.tasks.task import Evaluation, Metric, Objective
+from visgraft.tasks.figures import Evaluation, Metric
+from visgraft.tasks.task import Objective
 from visgraft.training.activations import ActivationLoader, Activations
 from visgraft.training.assemble import Loaders
 from visgraft.training.best import Best
@@ -29,6 +30,7 @@ from visgraft.training.inputs import Inputs
 from visgraft.training.ladder.figures import Folds, scored
 from visgraft.training.ladder.models import Built, Variant
 from visgraft.training.loop import Batches, Loop, Span, Validation
+from visgraft.training.schedules import schedule_of
 from visgraft.training.stepper import Stepper
 
 # Half the tokens cost half as much, and stand in for the augmentation that cached images cannot have.
@@ -63,7 +65,7 @@ def tuning_loop(
     is_held_out = folds.of(inputs.train)[1] & (stage.name != "all_images")
     trained, held = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     freezing, fold = FreezeSchedule(built.model, config.model), Subset(inputs.train, held)
-    span = Span(0, config.optim.warmup, stage.first_step)
+    span = Span(0, schedule_of(config.optim), stage.first_step)
     stepper = Stepper(built.model, objective, config, world, span.rate)
     batches: Batches
     judged: tuple[nn.Module, Batches]
@@ -107,4 +109,5 @@ def on_the_fold(
             advance()
     predictions = in_dataset_order(of_all_ranks(own, world))
     found = scored(objective, torch.from_numpy(predictions["scores"]), fold)
-    return replace(objective.summarise([(np.arange(len(fold)), found)], fold), predictions=predictions, notes=())
+    evaluation = world.on_main(lambda: objective.evaluation([(np.arange(len(fold)), found)], fold))
+    return replace(evaluation, predictions=predictions, notes=())

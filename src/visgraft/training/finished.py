@@ -11,9 +11,10 @@ from visgraft.core.files import remove_drafts, write_bytes, write_errors
 from visgraft.models.file import write_model
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.lock import FolderLock
+from visgraft.runs.metrics import jsonable
 from visgraft.runs.saved_model import DIVERGED, MODEL_FILE, SavedModel, read_saved_model
 from visgraft.runs.store import FINAL, CheckpointStore
-from visgraft.tasks.task import Metrics
+from visgraft.tasks.figures import Metrics
 from visgraft.weights.read import open_checkpoint
 
 REPORT = "report.html"
@@ -27,7 +28,9 @@ _OF_A_START = (
 
 def mark_finished(folder: Path, model: SavedModel, summary: object, seed: int, *, keeps_checkpoints: bool) -> None:
     """Write the summary, after the model file and the report. Before that, the checkpoints give way to the results."""
-    content = (json.dumps(summary, indent=2, ensure_ascii=False) + "\n").encode("utf-8", "surrogateescape")
+    content = (json.dumps(jsonable(summary, "the summary"), indent=2, ensure_ascii=False) + "\n").encode(
+        "utf-8", "surrogateescape"
+    )
     if not keeps_checkpoints:
         store = CheckpointStore(folder)
         with suppress(WriteError, OSError):  # Then the last checkpoint stays, and serves as well.
