@@ -66,17 +66,19 @@ class Returned(Given):
 _OPS = [f"augment.{name}" for name in augment.__all__ if name not in ("OPS", "Module", "Pipeline")]
 # Each heading has the pages that explain it, and its names.
 CONTENTS = {
-    ("Training and predicting", "training configuration detection"): [
+    ("Training and predicting", "training own-code notebooks configuration"): [
         Name("train"),
-        Returned("Result", "folder metrics", package="training"),
+        Returned("Result", "folder metrics history", package="training"),
         Name("load"),
-        Returned("Predictor", "module spec predict stream write evaluate"),
+        Returned("Predictor", "module spec predict stream rows probabilities embed write write_embeddings evaluate"),
         Returned("Prediction", "path label confidence top"),
         Returned("Tags", "path labels probabilities", package="tasks"),
         Returned("Estimate", "path values"),
         Returned("Detections", "path width height boxes"),
         Returned("Box", "label confidence box"),
         Name("training.OPTIMIZERS", summary="The `Registry` of the names that `optim.name` takes."),
+        Name("training.LOSSES", summary="The `Registry` of your own names for `optim.loss`."),
+        Name("training.SCHEDULES", summary="The `Registry` of the names that `optim.schedule` takes."),
     ],
     ("Data", "data boxes tsv"): [
         Name("open_dataset"),
@@ -94,9 +96,9 @@ CONTENTS = {
         Name("data.remove_tsv"),
     ],
     ("Batches", "batches augmentation offload"): [
-        Name("Loader", "__len__ epoch"),
+        Name("Loader", "dataset __len__ __iter__ epoch set_epoch state_dict load_state_dict"),
         Name("Sampler", "steps_per_epoch set_epoch"),
-        Name("Batch", "__len__ to pin_memory part"),
+        Name("Batch", "__len__ __iter__ to pin_memory part"),
         Name("collate"),
         Name("pad_images"),
         Name("resize_masks"),
@@ -168,7 +170,13 @@ in the form that [torchrun](many-machines.md) starts. `visgraft --version` print
 Results go to standard output, and notes to standard error. A mistake in the input ends a command with one message and
 the exit status 2.
 """
-_SYNTAX = {"__len__": "`len()`", "__getitem__": "`[index]`", "__contains__": "`in`", "__enter__": "`with`"}
+_SYNTAX = {
+    "__len__": "`len()`",
+    "__getitem__": "`[index]`",
+    "__contains__": "`in`",
+    "__enter__": "`with`",
+    "__iter__": "`for`",
+}
 
 
 def python_page():

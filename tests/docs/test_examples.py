@@ -160,6 +160,25 @@ def test_masks():
     assert run("masks.md")["dataset"].classes == ["soil", "crop"]
 
 
+@pytest.mark.hub
+def test_notebooks():
+    draw_photos(Path("demo/train"), 3)
+    draw_photos(Path("demo/val"), 1)
+    page = run("notebooks.md")
+    assert (
+        page["table"].shape == (3, 5) and page["probabilities"].shape == (3, 3) and page["features"].shape == (3, 512)
+    )
+
+
+def test_own_code(capsys):
+    draw_photos(Path("demo/train"), 3)
+    draw_photos(Path("demo/val"), 1)
+    page = run("own-code.md", stand_ins={"num_classes=5": "num_classes=3", "image_size=32": "image_size=32, epochs=1"})
+    assert "val_kappa" in capsys.readouterr().out and torch.equal(
+        page["predictor"].module.fc.bias, page["module"].fc.bias
+    )
+
+
 def test_offload():
     pixels = torch.randint(256, (2, 16, 16, 3), dtype=torch.uint8)
     page = run("offload.md", {"data_loader": [(pixels, torch.tensor([3, 7]))], "backbone": Tiny(), "pixels": pixels})

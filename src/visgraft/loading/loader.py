@@ -160,6 +160,11 @@ class Loader:
         self.set_epoch(state["epoch"], state["start"])
 
     @property
+    def batch_sampler(self) -> Sampler:
+        """`sampler`, under the name that it would have in a `DataLoader`."""
+        return self.sampler
+
+    @property
     def cached_bytes(self) -> int:
         """How much of its budget the cache has used."""
         return self._source.cache.used if self._source.cache else 0
