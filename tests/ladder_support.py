@@ -94,6 +94,7 @@ def steered(keeps=lambda stage, side: True, pools=False):
         patch.object(Standing, "objection", objection),
         patch.object(climb.Ladder, "_judged", verdict),
         patch.object(climb, "is_better", lambda *_: True),
+        patch.object(climb.Ladder, "_is_spoilt", lambda *_: False),
         patch.object(heads, "is_better", lambda *_: pools),
         patch.object(heads, "_FEWEST_TO_CHOOSE", 0),
     ):

@@ -264,3 +264,35 @@ def test_any_values_come_back(tmp_path, seed):
     assert {n: np.array(data.classes, int)[found].tolist() for n, found in maps_of(data).items()} == {
         n: mask.tolist() for n, mask in masks.items()
     }
+
+
+def _binary(number):
+    return (class_map(number) == 1).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda number: _binary(number) * (255 if number % 2 else 1),
+        lambda number: np.where(np.eye(24, 32) * _binary(number) * (number == 2), 254, _binary(number) * 255).astype(
+            "u1"
+        ),
+    ],
+    ids=["two tools", "stray"],
+)
+def test_other_values_for_the_one_object_do_not_make_255_unlabelled(mask, tmp_path):
+    dataset = open_dataset(make_pairs(tmp_path, range(1, 6), mask=mask))
+    assert maps_of(dataset) == {number: _binary(number).tolist() for number in range(1, 6)}
+    assert "read as 255" in dataset.notes[0]
+    assert (open_dataset(tmp_path, unlabelled=255)[0].class_map == -1).any()
+
+
+def test_palettes_that_number_the_same_colours_otherwise_are_read_by_colour(tmp_path):
+    colours = np.array([(0, 0, 0), (0, 0, 200), (200, 0, 0), (9, 99, 9)])
+
+    def mask(number):
+        order = np.array([0, 2, 1, 3] if number % 2 else [0, 1, 2, 3], np.uint8)
+        return with_palette(order[class_map(number)], colours[order])
+
+    dataset = open_dataset(make_pairs(tmp_path, mask=mask))
+    assert maps_of(dataset) == {number: class_map(number).tolist() for number in (1, 2, 3)}

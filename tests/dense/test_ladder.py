@@ -183,3 +183,8 @@ def test_a_size_that_the_maps_do_not_cover_is_rounded(jobs, tmp_path, caplog):
 def test_stages_of_other_tasks_are_refused(task, jobs, tmp_path):
     with pytest.raises(ConfigError, match=f"the task {task} has no stage last_blocks"):
         jobs[task].but("stages=[head, last_blocks]").train(tmp_path)
+
+
+def test_a_background_that_is_right_does_not_make_masks_good_enough():
+    rows = {"0": {"iou": 0.999, "pixels": 10**6}, "scratch": {"iou": 0.23, "pixels": 900}}
+    assert TASKS["segment"].recipe.reached({"miou": 0.615, "per_class": rows}) == 0.23

@@ -61,7 +61,10 @@ def test_masks_of_like_named_images_stay_apart(predictor, images, tmp_path):
 
 def test_masks_replace_neither_photos_nor_labels_and_are_no_inputs_later(predictor, images, tmp_path):
     shutil.copytree(images, tmp_path / "labels")
-    for out, reason in ((images, "an input"), (tmp_path / "labels", "your own work")):
+    (tmp_path / "suffixed").mkdir()
+    shutil.copy(images / "1.png", tmp_path / "suffixed" / "1_mask.png")
+    refused = {images: "an input", tmp_path / "labels": "your own work", tmp_path / "suffixed": "no predictions"}
+    for out, reason in refused.items():
         with pytest.raises(WriteError, match=reason):
             predictor.write(images, out)
     for _ in range(2):

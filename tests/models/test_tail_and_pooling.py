@@ -18,7 +18,7 @@ from visgraft.models.pooling import Pooling, pooled
 from visgraft.models.providers import construct
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.models.stages import stage_layers
-from visgraft.models.tail import find_tail, takes_fewer_tokens
+from visgraft.models.tail import find_tail
 from visgraft.tasks.linear_head import find_linear_head
 from visgraft.training.features import Features, _parts, poolable_stages
 
@@ -30,31 +30,31 @@ _HF_VIT = {
     "patch_size": 8,
 }
 _SMALL = {"depth": 3, "embed_dim": 24, "num_heads": 2, "patch_size": 8}
-# The options, whether the tail is found, whether it takes fewer tokens, and the channels of the pooled stages.
+# The options, whether the tail is found, and the channels of the pooled stages.
 ARCHITECTURES = {
-    "test_vit": (_SMALL, True, True, [24] * 3),
-    "test_vit3": (_SMALL, True, True, [24] * 3),
-    "test_vit_relpos": (_SMALL, True, False, [24] * 3),
-    "eva02_tiny_patch14_224": (_SMALL, True, False, [24] * 3),
-    "test_resnet": ({}, True, False, [32, 48, 192, 96]),
-    "test_convnext": ({}, True, False, [24, 32, 48, 64]),
-    "test_efficientnet": ({}, True, False, [24, 32, 48, 64]),
-    "mambaout_femto": ({"dims": [12, 24, 36, 48], "depths": [1] * 4}, True, False, [12, 24, 36, 48]),
+    "test_vit": (_SMALL, True, [24] * 3),
+    "test_vit3": (_SMALL, True, [24] * 3),
+    "test_vit_relpos": (_SMALL, True, [24] * 3),
+    "eva02_tiny_patch14_224": (_SMALL, True, [24] * 3),
+    "test_resnet": ({}, True, [32, 48, 192, 96]),
+    "test_convnext": ({}, True, [24, 32, 48, 64]),
+    "test_efficientnet": ({}, True, [24, 32, 48, 64]),
+    "mambaout_femto": ({"dims": [12, 24, 36, 48], "depths": [1] * 4}, True, [12, 24, 36, 48]),
     "swin_tiny_patch4_window7_224": (
-        {"embed_dim": 8, "depths": [1] * 3, "num_heads": [1] * 3, "window_size": 2}, True, False, [8, 16, 32]
+        {"embed_dim": 8, "depths": [1] * 3, "num_heads": [1] * 3, "window_size": 2}, True, [8, 16, 32]
     ),
-    "pit_ti_224": ({"depth": [1] * 3, "base_dims": [4] * 3}, False, False, [8, 16, 32]),
-    "dla46_c": ({}, True, False, []),
-    "torchvision.models:shufflenet_v2_x0_5": ({}, True, False, [48, 96, 192]),
+    "pit_ti_224": ({"depth": [1] * 3, "base_dims": [4] * 3}, False, [8, 16, 32]),
+    "dla46_c": ({}, True, []),
+    "torchvision.models:shufflenet_v2_x0_5": ({}, True, [48, 96, 192]),
     "torchvision.models:VisionTransformer": (
-        {"patch_size": 8, "num_layers": 3, "num_heads": 2, "hidden_dim": 16, "mlp_dim": 16}, True, True, [16] * 3
+        {"patch_size": 8, "num_layers": 3, "num_heads": 2, "hidden_dim": 16, "mlp_dim": 16}, True, [16] * 3
     ),
     "torchvision.models:DenseNet": (
-        {"growth_rate": 8, "block_config": [2] * 3, "num_init_features": 8}, False, False, [8] * 3
+        {"growth_rate": 8, "block_config": [2] * 3, "num_init_features": 8}, False, [8] * 3
     ),
-    "transformers/vit": (_HF_VIT, True, True, [16] * 3),
+    "transformers/vit": (_HF_VIT, True, [16] * 3),
     "transformers/resnet": (
-        {"embedding_size": 8, "hidden_sizes": [8, 16, 24], "depths": [1] * 3}, True, False, [8, 16, 24]
+        {"embedding_size": 8, "hidden_sizes": [8, 16, 24], "depths": [1] * 3}, True, [8, 16, 24]
     ),
 }  # fmt: skip
 
@@ -68,11 +68,10 @@ def built(name):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_a_tail_gives_the_scores_and_gradients_of_the_whole_model(name):
     model, images = built(name)
-    layers, (_, has_tail, has_tokens, _) = stage_layers(model), ARCHITECTURES[name]
+    layers, (_, has_tail, _) = stage_layers(model), ARCHITECTURES[name]
     found = find_tail(model, len(layers) - 1, images[:1])
     assert bool(found) == has_tail
     if found:
-        assert takes_fewer_tokens(*found) == has_tokens
         with torch.no_grad():
             for parameter in model.parameters():
                 parameter += torch.randn_like(parameter) / 20
@@ -104,7 +103,7 @@ def test_a_model_with_a_way_around_its_tail_has_none():
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_a_pooled_head_reads_the_features_that_it_was_fitted_on(name):
-    (model, images), channels = built(name), ARCHITECTURES[name][3]
+    (model, images), channels = built(name), ARCHITECTURES[name][2]
     head = find_linear_head(model, model, images[:1])
     stages = poolable_stages(model, head, images[:1])
     features = Features(_parts(model, head, stages, images), stages)

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from visgraft.core.errors import ConfigError
+from visgraft.core.errors import ConfigError, WriteError
 from visgraft.core.files import PathLike
-from visgraft.core.outputs import Output, require_replaceable
+from visgraft.core.outputs import Output, has_receipt, require_replaceable
 from visgraft.core.stdout import results_stream
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.csv_out import write_csv
+from visgraft.data.images.listing import IMAGE_SUFFIXES, is_litter
 from visgraft.tasks.presenter import Presenter, Result
 
 # A name may have 255 bytes, and the stem must leave room for a picture's ending.
@@ -70,7 +71,17 @@ def files_in(folder: Path, presenter: Presenter[Any], images: Dataset, overwrite
     names = _distinct(
         [str(Path(os.path.relpath(each, common), _stem(key))) for each, key in zip(parents, keys, strict=True)]
     )
-    return _saver([folder / f"{name}.png" for name in names], images, overwrite, write)
+    paths = [folder / f"{name}.png" for name in names]
+    saver = _saver(paths, images, overwrite, write)
+    for place in () if overwrite else filter(Path.is_dir, dict.fromkeys(path.parent for path in paths)):
+        # Among photos or true masks, predictions would later be read as part of the data.
+        for other in (each for each in place.iterdir() if each.suffix.lower() in IMAGE_SUFFIXES):
+            if not (is_litter(other.name) or has_receipt(other, "predict")):
+                raise WriteError(
+                    f"{place} holds images that are no predictions, such as {other.name}. Nothing was changed. "
+                    "Choose another folder, or pass --overwrite (overwrite=True) to put the masks among them."
+                )
+    return saver
 
 
 def _saver(paths: list[Path], images: Dataset, overwrite: bool, write: Callable[[Output, Result, int], None]) -> Saver:

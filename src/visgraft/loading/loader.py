@@ -91,7 +91,7 @@ class Loader:
             raise ConfigError("split chooses a part of a path, but the dataset is open. Pass it to open_dataset.")
         self.dataset: Dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset, split)
         self.pipeline, self.batch_size = pipeline, batch_size
-        self._position, self._is_weighted = [0, 0], weights is not None
+        self._position, self._is_weighted = (0, 0), weights is not None
         self.sampler = Sampler(
             self.dataset, batch_size, seed=seed, shuffle=shuffle, drop_last=drop_last, rank=rank,
             world_size=world_size, aspects=aspect_ratios(self.dataset) if group_by_aspect else None,
@@ -135,21 +135,17 @@ class Loader:
         return self.sampler.steps_per_epoch
 
     def __iter__(self) -> Iterator[Batch]:
+        # As a generator it takes no epoch until a batch is asked for. Frameworks call `iter` just to see if it works.
         epoch, start = self.sampler.next_pass()
-        self._position[:] = epoch, start
-
-        def counted() -> Iterator[Batch]:
-            with closing(self.epoch(epoch, start)) as batches:
-                for done, batch in enumerate(batches, start + 1):
-                    self._position[:] = (epoch, done) if done < len(self) else (epoch + 1, 0)
-                    yield batch
-
-        return counted()
+        with closing(self.epoch(epoch, start)) as batches:
+            for done, batch in enumerate(batches, start + 1):
+                self._position = (epoch, done) if done < len(self) else (epoch + 1, 0)
+                yield batch
 
     def set_epoch(self, epoch: int, start: int = 0) -> None:
         """Choose where the next `for` loop begins."""
         self.sampler.set_epoch(epoch, start)
-        self._position[:] = epoch, start
+        self._position = epoch, start
 
     def state_dict(self) -> dict[str, int]:
         """The batch after the latest that a `for` loop got. With it, a loader can be given to `Run.save`."""

@@ -72,21 +72,6 @@ def find_tail(model: nn.Module, first: int, example: Tensor) -> tuple[Tail, Tens
     return (tail, activations[:1]) if is_same else None
 
 
-def takes_fewer_tokens(tail: Tail, activations: Tensor) -> bool:
-    """Whether its input is tokens that know their own places, so that any but the first may be left out."""
-    if activations.ndim != 3:
-        return False
-    reordered = torch.cat([activations[:, :1], activations[:, 1:].roll(1, dims=1)], dim=1)
-    try:
-        run_without_effect(tail, activations[:, ::2].clone())
-        first, second = (_features(tail, tail.model, each) for each in (activations, reordered))
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:
-        return False
-    return _agree(first, second)
-
-
 def _features(module: nn.Module, model: nn.Module, inputs: Tensor) -> Tensor:
     """What the head of `model` takes as `module` runs. Scores tell less: a new head may be all zeros."""
     head, seen = find_head(model), []

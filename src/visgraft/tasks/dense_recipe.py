@@ -17,6 +17,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.dense.graft import graft_dense
 from visgraft.tasks import tuning
+from visgraft.tasks.figures import Metrics
 from visgraft.tasks.input_shape import sampled_sizes, typical_aspect
 from visgraft.tasks.optimizers import is_sgd, weight_decay_for
 from visgraft.tasks.score_recipe import MODEL, MODEL_FROM_SCRATCH, WEIGHTS
@@ -43,7 +44,7 @@ JITTER = {"name": "ColorJitter", "brightness": 0.2, "contrast": 0.2}
 
 
 class DenseRecipe(Recipe):
-    """`good_enough` is the metric and the held-out figure from which a CPU leaves the backbone frozen.
+    """`good_enough` has words for what is `reached`, and the figure from which a CPU leaves the backbone frozen.
 
     From the figure `well_learnt` on, the head gets no second round.
     """
@@ -60,6 +61,10 @@ class DenseRecipe(Recipe):
     @abstractmethod
     def sizes(self, request: Request, train: Dataset, on_cpu: bool) -> dict[str, object]:
         """The `image_size` for the data, and any `tile_size`."""
+
+    @abstractmethod
+    def reached(self, figures: Metrics) -> float:
+        """What `good_enough` and `well_learnt` are compared with."""
 
     def choose_model(self, request: Request, train: Dataset, world: World, has_own_weights: bool) -> Request:
         model = request.settings.model

@@ -24,7 +24,7 @@ _HEAD_RATE = 15.0
 # Adam's first steps move every weight at the full rate, whatever its gradient, and a short run cannot recover.
 _FEWEST_WARMUP_STEPS = 2
 # The steps that a stage aims at, and its fewest and most epochs. An accelerator takes a multiple of each.
-_BUDGETS = {"last_blocks": (110, 2, 6), "all_layers": (140, 2, 10)}
+_BUDGETS = {"last_blocks": (100, 2, 15), "all_layers": (140, 2, 10)}
 _ON_AN_ACCELERATOR = 3
 # Of the epochs and of the rate of the stage that the last one goes on from.
 _LAST_EPOCHS, _LAST_RATE = 0.5, 0.6

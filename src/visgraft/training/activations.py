@@ -14,7 +14,6 @@ from torch import Tensor
 
 from visgraft.core.batch import Batch
 from visgraft.core.files import cache_folder, write_errors
-from visgraft.core.rng import permutation
 from visgraft.core.world import World
 from visgraft.data.sampler import Sampler
 from visgraft.loading.cache import disk_folder, memory_budget
@@ -74,7 +73,7 @@ class Activations:
 class ActivationLoader:
     """Serves the cached images at `indices` as a `Loader` would, with their activations as `Batch.images`.
 
-    `labels` has a row for each image of the cache. With a `token_share` below 1, each step sees other tokens.
+    `labels` has a row for each image of the cache.
     """
 
     def __init__(
@@ -83,22 +82,17 @@ class ActivationLoader:
         indices: NDArray[np.intp],
         labels: NDArray[np.generic],
         sampler: Sampler,
-        seed: int,
-        token_share: float = 1.0,
     ) -> None:
         self.sampler = sampler
-        self._cache, self._indices, self._seed, self._token_share = cache, indices, seed, token_share
+        self._cache, self._indices = cache, indices
         self._labels = torch.as_tensor(labels if labels.ndim == 1 else labels.astype(np.float32))
 
     def __len__(self) -> int:
         return self.sampler.steps_per_epoch
 
     def epoch(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
-        for position, places in enumerate(self.sampler.batches(epoch, start), start):
+        for places in self.sampler.batches(epoch, start):
             indices = self._indices[places]
             activations = self._cache.take(indices)
-            if self._token_share < 1:
-                others = permutation(self._seed, epoch * len(self) + position, activations.shape[1] - 1, "tokens")
-                activations = activations[:, np.append(0, 1 + others[: math.ceil(len(others) * self._token_share)])]
             sizes = torch.zeros(len(indices), 2, dtype=torch.int64)
             yield Batch(activations, self._labels[indices], [str(index) for index in indices], sizes)

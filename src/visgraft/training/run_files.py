@@ -31,6 +31,8 @@ def announce(program: Program, grafted: Graft, inputs: Inputs, world: World) -> 
     if grafted.plan is not None:
         log.info("%s", replace(grafted.plan, notes=()))  # Loading has shown the notes already.
         warn_of_license(grafted.license, grafted.plan.source)
+    if tile := grafted.options.get("tile_size"):
+        log.info("The detector sees each image in tiles of %dx%d.", *tile)
     if known := grafted.known:
         new = [name for name, row in zip(inputs.train.classes, known.rows, strict=True) if row is None]
         kept = counted(len(known.rows) - len(new), "row")

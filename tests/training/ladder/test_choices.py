@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_an_easy_set_stops_at_the_head_and_says_why(job_for, tmp_path, caplog):
     with caplog.at_level(logging.INFO):
         result = job_for(images=240, side=8, model="test_resnet").train(tmp_path)
     assert result.metrics["accuracy"] == 1 and climbed(tmp_path) == [("head", 16)]
-    assert "Not trying the last blocks or every layer: too little is left to gain." in caplog.messages
+    assert "Not trying the last blocks, nor every layer: too little is left to gain." in caplog.messages
     assert summary_of(tmp_path)["not_tried"].keys() == {"last_blocks", "all_layers"}
 
 
@@ -192,3 +193,25 @@ def test_a_ladder_tests_the_flip_once_for_all_its_stages(job_for, mirrored, tmp_
     with steered(), caplog.at_level(logging.INFO):
         job.train(tmp_path / "run")
     assert flips == [not mirrored] * 3 and caplog.text.count("does not flip") == mirrored
+
+
+@pytest.mark.parametrize("is_spoilt", [False, True])
+def test_a_last_stage_that_spoils_the_model_is_thrown_away(is_spoilt, job_for, tmp_path, monkeypatch):
+    judged, last = climb.Ladder._judged, climb.last_stage_settings
+    monkeypatch.setattr(Standing, "objection", lambda *_: None)
+    monkeypatch.setattr(climb.Ladder, "_judged", lambda *given: replace(judged(*given), is_kept=True))
+    upwards = {
+        "optim.name": "torch.optim:SGD",
+        "optim.options": {"maximize": is_spoilt},
+        "optim.lr": 0.5 ** (10 - 9 * is_spoilt),
+    }
+    monkeypatch.setattr(climb, "last_stage_settings", lambda *given: last(*given) | upwards)
+    result = job_for().but(*TWO_STAGES).train(tmp_path)
+    assert summary_of(tmp_path)["stages"][-1]["kept"] != is_spoilt and result.metrics["accuracy"] > 0.9
+
+
+def test_a_classifier_that_only_guesses_says_so(photos, tmp_path, caplog):
+    train(photos, tmp_path / "learnt", "epochs=15")
+    assert "commonest class" not in caplog.text
+    train(photos, tmp_path / "untrained", "epochs=1", "optim.lr=1e-9")
+    assert "no better than always naming the commonest class" in caplog.text

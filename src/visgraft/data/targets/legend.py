@@ -98,7 +98,12 @@ def make_legend(
         names = {value: name for value, name in names.items() if not spellings(value) & said}
     else:
         names = _own_names(shown, known, source, is_colour=is_colour)
-    if void == 255 and void not in names and len(shown) > 1 and min(filter(None, shown)) > 31:
+    if (
+        void == 255
+        and void not in names
+        and len(shown) > 1
+        and (min(filter(None, shown)) > 31 or (len(shown) == 2 and not (listed or known)))
+    ):
         notes.append(
             f"{source}: the value 255 of the masks is taken as unlabelled, beside the classes "
             f"{first_few(map(str, shown))}. If it is a class, set data.unlabelled={NOTHING}."

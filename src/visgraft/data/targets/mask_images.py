@@ -13,12 +13,22 @@ from visgraft.data.images.decode import turned
 from visgraft.data.images.header import Size, stored_shape, turned_size
 from visgraft.data.images.images import Images
 from visgraft.data.targets.class_maps import ClassMap, ClassMaps, MapSource
-from visgraft.data.targets.legend import BINARY, ClassList, Legend, Unlabelled, make_legend, read_colour, value_name
+from visgraft.data.targets.legend import (
+    BINARY,
+    NOTHING,
+    ClassList,
+    Legend,
+    Unlabelled,
+    make_legend,
+    read_colour,
+    value_name,
+)
 from visgraft.data.targets.mask_values import GREY, MAX_VALUES, Seen, decode_mask, examine, halved, runs_of
 from visgraft.data.threads import map_samples
 
 # So many masks, with so many different counts of values, all numbered without a gap, are no accident.
 _INSTANCE_MASKS, _INSTANCE_COUNTS = 8, 4
+_NEARLY_WHITE = 240
 
 
 class _Scan:
@@ -48,7 +58,11 @@ class _Scan:
 class _Coding:
     """How the masks of a set are to be read, so that a class is the same number in all of them."""
 
-    def __init__(self, seen: Counter[Seen], listed: ClassList | None, known: Sequence[str], reading: str) -> None:
+    def __init__(
+        self, seen: Counter[Seen], listed: ClassList | None, known: Sequence[str], reading: str, *, is_told: bool
+    ) -> None:
+        """With `is_told`, the user has said what is unlabelled, and no two values are taken for one."""
+
         def count(*kinds: str) -> int:
             return sum(number for each, number in seen.items() if each.kind in kinds and any(each.values))
 
@@ -61,7 +75,9 @@ class _Coding:
         # Programs that shrink files give each its own palette, or none.
         palettes = [each for each in sound if each.colours]
         share_colours = len({colour for _, colour in pairs}) < sum(len(each.colours) for each in palettes)
-        is_shuffled = len(pairs) > len(dict(pairs)) and share_colours and all(each.is_trimmed for each in palettes)
+        is_permuted = len({colour for _, colour in pairs}) == len(dict(pairs))
+        is_shuffled = len(pairs) > len(dict(pairs)) and share_colours
+        is_shuffled &= is_permuted or all(each.is_trimmed for each in palettes)
         in_palettes, plain = (
             {grey for each in sound if each.kind in kinds for grey in self._greys(each) if grey}
             for kinds in (["palette"], ["grey", "bits"])
@@ -75,6 +91,8 @@ class _Coding:
         self.is_colour = self._by_colour and bool(has_colour or is_listed or is_known)
         self.is_colour &= not (self.is_halved or self._is_binary)
         self._bit = 255 if any(255 in each.values or each.blur for each in seen) else 1
+        is_open = not (is_told or reading or self._by_colour or self.is_halved)
+        self.whitened = _other_whites(seen) if is_open and len(listed.entries if listed else known) <= 2 else set()
 
     def codes(self, seen: Seen) -> tuple[int, ...] | None:
         """What each value stands for, or None for a mask that is not of the set's kind."""
@@ -90,7 +108,8 @@ class _Coding:
             return self._colours(seen) if self.is_colour else self._greys(seen)
         if seen.kind == "colour":
             return None
-        return tuple(value * self._bit for value in seen.values) if seen.kind == "bits" else seen.values
+        values = [value * self._bit for value in seen.values] if seen.kind == "bits" else seen.values
+        return tuple(255 if value in self.whitened else value for value in values)
 
     @staticmethod
     def _colours(seen: Seen) -> tuple[int, ...]:
@@ -100,6 +119,19 @@ class _Coding:
     @classmethod
     def _greys(cls, seen: Seen) -> tuple[int, ...]:
         return tuple(-1 if colour % GREY else colour // GREY for colour in cls._colours(seen))
+
+
+def _other_whites(seen: Counter[Seen]) -> set[int]:
+    """What else stands for the object in masks of 0 and 255: 1 in those of another tool, or a few strays near 255.
+
+    Where 255 means unlabelled, it lies in the same masks as the objects do.
+    """
+    masks = [(set(each.values), count) for each, count in seen.items() if each.kind != "bits"]
+    others = set[int]().union(*(values for values, _ in masks)) - {0, 255}
+    white, odd = (sum(count for values, count in masks if values & wanted) for wanted in ({255}, others))
+    are_apart = others == {1} and not any({1, 255} <= values for values, _ in masks)
+    are_strays = all(_NEARLY_WHITE <= value < 255 for value in others) and 2 * odd < white
+    return others if white and (are_apart or are_strays) else set()
 
 
 class MaskImages(MapSource):
@@ -187,7 +219,8 @@ def read_masks(
     scans = [_Scan(photos, masks, any_count=reading == BINARY) for photos, masks in splits]
     seen = Counter(each for scan in scans for each in scan.found if isinstance(each, Seen))
     listed = None if reading == BINARY else listed
-    coding, source = _Coding(seen, listed, known, reading), splits[0][0].source if splits else ""
+    coding = _Coding(seen, listed, known, reading, is_told=unlabelled is not None)
+    source = splits[0][0].source if splits else ""
     codes = {each: found for each in seen if (found := coding.codes(each)) is not None}
     values = set[int]().union(*codes.values())
     if not (listed or reading or known):
@@ -199,6 +232,11 @@ def read_masks(
     if faults and len(faults) == total:
         raise DataError(f"none of the {total} masks of {source} can be used. For one, {faults[0]}")
     notes = [f"{source}: {len(faults)} of {total} photos have no usable mask. For one, {faults[0]}"] if faults else []
+    if coding.whitened:
+        notes.append(
+            f"{source}: the masks have {first_few(sorted(coding.whitened))} for the object as well as 255, so all are "
+            f"read as 255. If 255 means unlabelled, set data.unlabelled=255; if each is a class, {NOTHING}."
+        )
     return [ClassMaps.of(each, legend.classes) for each in sources], notes + legend.notes
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
+import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
@@ -11,6 +12,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
 from visgraft.tasks.classify.report import classifier_sections
+from visgraft.tasks.evaluate import truth_rows
 from visgraft.tasks.figures import Arrays, Metrics
 from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter
 
@@ -59,6 +61,16 @@ class ClassifyPresenter(Presenter[Tensor]):
 
     def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
         return classifier_sections(predictions["predicted"], predictions["confidences"], val)
+
+    def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
+        guessing = np.bincount(truth_rows(val)).max() / len(val)
+        if metrics["accuracy"] > guessing or guessing == 1:
+            return []
+        return [
+            f"the model does no better than always naming the commonest class (accuracy {metrics['accuracy']:.3f} "
+            f"against {guessing:.3f}). Check the labels, or try more images, a larger --image-size, or another "
+            "--model such as resnet50: the default one hardly tells left from right."
+        ]
 
     def exported(self, model: nn.Module) -> ExportGraph:
         words = "Output `logits`: (batch, class). Softmax gives confidences."

@@ -22,12 +22,16 @@ from visgraft.tasks.detect import transformers_recipe
 from visgraft.tasks.detect.coverage import PRETRAINED, finds_the_boxes
 from visgraft.tasks.detect.object_sizes import input_sizes, warn_of_specks
 from visgraft.tasks.detect.tiling import Tiles
+from visgraft.tasks.figures import Metrics
 from visgraft.tasks.task import GraftOptions
 
 
 class DetectRecipe(DenseRecipe):
-    good_enough, well_learnt, head_rate = ("ap50", 0.6), 0.8, 1.5e-2
+    good_enough, well_learnt, head_rate = ("an ap50 of", 0.6), 0.8, 1.5e-2
     augment = (WARP, JITTER, {"name": "Mosaic", "p": 0.5})
+
+    def reached(self, figures: Metrics) -> float:
+        return figures["ap50"]
 
     def sizes(self, request: Request, train: Dataset, on_cpu: bool) -> dict[str, object]:
         return input_sizes(request, train, on_cpu)

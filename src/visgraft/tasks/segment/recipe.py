@@ -1,7 +1,9 @@
 """The default recipe for segmentation. docs/dense.md gives the reasons."""
 
+import statistics
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 from torch import Tensor
 
@@ -18,6 +20,7 @@ from visgraft.models.providers import construct
 from visgraft.models.trial import blaming_the_size, run_without_effect
 from visgraft.tasks import tuning
 from visgraft.tasks.dense_recipe import SMALLEST_SIDE, DenseRecipe, both_sides, shaped, typical_side
+from visgraft.tasks.figures import Metrics
 from visgraft.tasks.input_shape import stored_input
 from visgraft.tasks.task import GraftOptions
 
@@ -30,8 +33,13 @@ _RATE_FROM_SCRATCH = 1e-3
 class SegmentRecipe(DenseRecipe):
     """A user's module that gives maps is the whole segmenter. Any other is the backbone of ours."""
 
-    good_enough, well_learnt, head_rate = ("miou", 0.6), 0.6, 3e-2
+    good_enough, well_learnt, head_rate = ("a miou, without the largest class, of", 0.6), 0.6, 3e-2
     unusable = (*DenseRecipe.unusable, "tile_size")
+
+    def reached(self, figures: Metrics) -> float:
+        """Any model gets the background right, which would pass for half the work on small defects."""
+        rows = sorted(figures["per_class"].values(), key=itemgetter("pixels"))[:-1]
+        return statistics.fmean(row["iou"] for row in rows) if rows else figures["miou"]
 
     def sizes(self, request: Request, train: Dataset, on_cpu: bool) -> dict[str, object]:
         side = min(typical_side(train), _LARGEST_SIDE if on_cpu else _ON_AN_ACCELERATOR)

@@ -28,8 +28,8 @@ class Budget:
         assert self.state.best
         return self.state.seconds["ending"] * max(self._scale(size), self._scale(self.state.best.size), 1) * MARGIN
 
-    def allows_a_pass(self, size: Size) -> bool:
-        return self._allows(self.images, size)
+    def allows_a_pass(self, size: Size, images: int | None = None) -> bool:
+        return self._allows(images or self.images, size)
 
     def allows_a_trial(self, size: Size, *, is_cached: bool) -> bool:
         """Whether there is time even to find out how long a stage would take."""

@@ -139,13 +139,8 @@ class Ladder(Staged):
         state.start, state.best_stage = world.on_main(heads.to_tune), None
         state.data = self._inputs.fingerprints["train"]
         self._record(trial)
-        if stage and len(fold := Subset(train, state.folds.of(train)[1])):
-            built = self._models.build(tuned)
-            loader = Loaders(self.config, self._inputs, world).in_order(fold, built.objective.framing, "off")
-            scores = on_the_fold(built.objective, built.model, loader, fold, world).predictions["scores"]
-            trial = self._judged(
-                Trial(stage.name, tuned.size, tuned.step, False), built.objective, torch.tensor(scores)
-            )
+        if stage and state.folds.of(train)[1].any():
+            trial = self._tried_on_the_fold(Trial(stage.name, tuned.size, tuned.step, False), tuned)
             if trial.is_kept:
                 state.best, state.best_stage = tuned, stage
             self._record(trial)
@@ -246,11 +241,30 @@ class Ladder(Staged):
         # A change of the data may have left no image to judge it by, or none when it was due.
         if loop.validation and loop.best.state:
             trial = self._judged(trial, objective, torch.from_numpy(loop.best.predictions["scores"]))
+        is_spoilt = stage.name == "all_images" and trial.is_kept and self._is_spoilt(trial, variant)
+        if is_spoilt:
+            trial = replace(trial, is_kept=False)
+            log.info("With all images the model did worse even on images that it has seen, so the one before stays.")
         if trial.is_kept:
             state.best, state.best_stage = variant, stage
         elif stage.name == "all_images":
             state.passed[stage.name] = NO_TIME
         self._record(trial)
+
+    def _is_spoilt(self, trial: Trial, variant: Variant) -> bool:
+        """It has now trained on the held-out images, so they can show no gain. They can still show a loss."""
+        before, count = self._standing(True).best.on_fold, self._fold_size()
+        if not (before and count and self._budget.allows_a_pass(variant.size, count)):
+            return False
+        return is_better(before, self._tried_on_the_fold(trial, variant).on_fold or ())
+
+    def _tried_on_the_fold(self, trial: Trial, variant: Variant) -> Trial:
+        assert self._state.folds
+        train, built = self._inputs.train, self._models.build(variant)
+        fold = Subset(train, self._state.folds.of(train)[1])
+        loader = Loaders(self.config, self._inputs, self._world).in_order(fold, built.objective.framing, "off")
+        scores = on_the_fold(built.objective, built.model, loader, fold, self._world).predictions["scores"]
+        return self._judged(trial, built.objective, torch.tensor(scores))
 
     def _judged(self, trial: Trial, objective: Objective[Any], scores: Tensor) -> Trial:
         """By its `scores` on the held-out images."""

@@ -183,7 +183,8 @@ class DenseLadder(Staged):
                 loop.progress["steps"] = loop.span.steps = 1
             if not state.trials or loop.span.steps >= _LEAST_STEPS * steps:
                 state.stage = replace(stage, steps=loop.span.steps)
-                log.info("Training %s for %d steps.", WORDS[name], loop.span.steps)
+                more = " more" * any(each.stage == name for each in state.trials)
+                log.info("Training %s for %d%s steps.", WORDS[name], loop.span.steps, more)
                 self._save(run, loop)
                 self._train(state.stage, loop, run, writer)
                 return
@@ -260,9 +261,9 @@ class DenseLadder(Staged):
         self._record(trial)
 
     def _measured(self, trial: Trial, evaluation: Evaluation) -> Trial:
-        """Its `on_fold` is its merit, and then its figure in the metric of `good_enough`."""
+        """Its `on_fold` is its merit, and then what the recipe says it has `reached`."""
         figures = evaluation.figures
-        on_fold = [self._metric.merit(figures), figures[self._recipe.good_enough[0]]]
+        on_fold = [self._metric.merit(figures), self._recipe.reached(figures)]
         return replace(trial, figure=figures[self._metric.name], on_fold=on_fold)
 
     def _so_far(self, loop: Loop | None) -> SavedModel:

@@ -22,6 +22,9 @@ from visgraft.training.ladder.rules import Trial, shift_of
 
 # Among fewer images, a head wins by luck as often as by merit.
 _FEWEST_TO_CHOOSE = 40
+# A fitted head leans hard on directions in which the features hardly vary. The first steps move them far in just
+# those, and at its full strength the loss would then explode.
+_DAMPING = 0.2
 
 
 def run_backbone(
@@ -67,10 +70,12 @@ class Heads:
         return chosen[0], self._variant(chosen[1], self.features.pooling(chosen[0].pooling), step)
 
     def to_tune(self) -> Variant:
-        """With the model's own head, which has not seen the held-out images."""
+        """With the model's own head, which has not seen the held-out images. Its scores keep their mean."""
         groups, is_held_out = self.folds.of(self.sample)
         own, truth = self.features.parts[0][torch.from_numpy(~is_held_out)], truth_rows(self.sample)[~is_held_out]
         head = fit_head(self.built.objective, [own], truth, groups[~is_held_out], self.world, to_tune=True)
+        damped = head.weight * _DAMPING
+        head = replace(head, weight=damped, bias=head.bias + (head.weight - damped) @ own.mean(dim=0))
         return self._variant(head, None, 0)
 
     def _variant(self, head: FittedHead, pooling: Pooling | None, step: int) -> Variant:

@@ -84,7 +84,7 @@ class Staged(Program):
             return
         if writer:
             writer.note(trial.step, stage=trial.stage, **{f"held_out_{self._metric.name}": trial.figure})
-        verdict = ", which is better" if trial.is_kept else ", which is not clearly better"
+        verdict = ", which is better" if trial.is_kept else ", so the model before stays"
         verdict = verdict if len(self._state.trials) > 1 else ""
         pooling = "" if trial.pooling == "own" else " and features of earlier stages"
         log.info(
@@ -109,8 +109,8 @@ class Staged(Program):
         tried = {each.stage for each in state.trials}
         passed = {name: objection for name, objection in state.passed.items() if name not in tried}
         for objection in dict.fromkeys(passed.values()):
-            stages = [WORDS[name] for name, each in passed.items() if each == objection]
-            log.info("Not trying %s: %s.", " or ".join(stages), objection)
+            stages = [WORDS[name].removeprefix("with ") for name, each in passed.items() if each == objection]
+            log.info("Not trying %s: %s.", ", nor ".join(stages), objection)
         is_alike = state.best.spec.options == Variant(untrained.objective.spec.to_metadata()).spec.options
         built = self._models.build(state.best, untrained.model if is_alike else None)
         loader = Loaders(self.config, self._inputs, self._world).in_order(

@@ -17,7 +17,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.sampler import Sampler
 from visgraft.data.views import Subset
-from visgraft.models.tail import Tail, takes_fewer_tokens
+from visgraft.models.tail import Tail
 from visgraft.tasks.evaluate import in_dataset_order, of_all_ranks, truth_rows
 from visgraft.tasks.figures import Evaluation, Metric
 from visgraft.tasks.task import Objective
@@ -32,9 +32,6 @@ from visgraft.training.ladder.models import Built, Variant
 from visgraft.training.loop import Batches, Loop, Span, Validation
 from visgraft.training.schedules import schedule_of
 from visgraft.training.stepper import Stepper
-
-# Half the tokens cost half as much, and stand in for the augmentation that cached images cannot have.
-_TOKEN_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,15 +72,14 @@ def tuning_loop(
         judged = stepper.evaluated, loaders.in_order(fold, objective.framing)
     else:
         example, truth = objective.framing.example(world.device), truth_rows(inputs.train)
-        stepper.module = tail = Tail(built.model, stage.cut, example)
-        share = _TOKEN_SHARE if takes_fewer_tokens(tail, cache.take(trained[:1]).to(world.device)) else 1.0
+        stepper.module = Tail(built.model, stage.cut, example)
         sampler = partial(
             Sampler, batch_size=config.batch_size, seed=world.seed, rank=world.rank, world_size=world.size
         )
         shuffled = sampler(len(trained), drop_last=config.drop_last)
-        batches = ActivationLoader(cache, trained, truth, shuffled, world.seed, share)
+        batches = ActivationLoader(cache, trained, truth, shuffled)
         in_order = sampler(len(held), shuffle=False)
-        judged = Tail(stepper.evaluated, stage.cut, example), ActivationLoader(cache, held, truth, in_order, world.seed)
+        judged = Tail(stepper.evaluated, stage.cut, example), ActivationLoader(cache, held, truth, in_order)
     span.steps = config.epochs * len(batches)
 
     def evaluate() -> Evaluation:
