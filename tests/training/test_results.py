@@ -13,7 +13,7 @@ from training_support import Crash, assert_same_run, lines_of, snapshot, tiny, t
 import visgraft
 from visgraft import VisgraftError
 from visgraft.inference.export import export_onnx
-from visgraft.training import results
+from visgraft.training import finished
 from visgraft.training.stepper import Stepper
 
 OFTEN = "checkpoint.every_steps=1"
@@ -105,7 +105,7 @@ def test_a_kill_while_the_checkpoints_give_way_costs_nothing(photos, tmp_path, u
             raise Crash
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(results.CheckpointStore, "prune", crash)
+        patch.setattr(finished.CheckpointStore, "prune", crash)
         train(photos, tmp_path, OFTEN)
     assert_same_run(train(photos, tmp_path).folder, unbroken)
     assert len(list(tmp_path.glob("checkpoints/*"))) == 1

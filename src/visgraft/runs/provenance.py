@@ -66,8 +66,8 @@ def write_provenance(
         write_json(path, {"format_version": FORMAT_VERSION, **start, "restarts": []})
     else:
         # The start before this one ended about when it wrote its last line.
-        lines = Path(folder) / "metrics.jsonl"
-        _note_seconds(first, lines.stat().st_mtime if lines.exists() else 0)
+        with suppress(OSError):
+            _note_seconds(first, (Path(folder) / "metrics.jsonl").stat().st_mtime)
         write_json(path, first | {"restarts": [*first["restarts"], start]})
 
 
@@ -82,7 +82,8 @@ def seconds_taken(folder: Path) -> float | None:
     """Over all starts, or None if the record does not say."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((folder / "provenance.json").read_bytes())
-        return float(sum(start["seconds"] for start in [record, *record["restarts"]]))
+        *earlier, last = [record, *record["restarts"]]
+        return float(sum(start.get("seconds", 0) for start in earlier) + last["seconds"])
     return None
 
 

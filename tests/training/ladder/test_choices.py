@@ -203,7 +203,8 @@ def test_a_last_stage_that_spoils_the_model_is_thrown_away(is_spoilt, job_for, t
     upwards = {
         "optim.name": "torch.optim:SGD",
         "optim.options": {"maximize": is_spoilt},
-        "optim.lr": 0.5 ** (10 - 9 * is_spoilt),
+        "optim.lr": 0.1 if is_spoilt else 1e-3,
+        "epochs": 8,
     }
     monkeypatch.setattr(climb, "last_stage_settings", lambda *given: last(*given) | upwards)
     result = job_for().but(*TWO_STAGES).train(tmp_path)

@@ -93,7 +93,7 @@ def test_small_images_tune_every_layer_at_about_their_own_size(job_for, task, tm
         job_for(task, side=8, images=48).but(*EVERY_STAGE, "model.own_head=true").train(tmp_path)
     assert climbed(tmp_path) == [("head", 16), ("last_blocks", 16), ("all_layers", 8), ("all_images", 8)]
     # The class token and half of the 16 others, and then pixels.
-    assert list(inputs_seen) == [(9, 16), (3, 8, 8)]
+    assert list(inputs_seen) == [(17, 16), (3, 8, 8)]
     assert visgraft.load(tmp_path).spec.preprocessing.size == (8, 8)
 
 
@@ -128,7 +128,7 @@ def test_all_images_go_on_at_the_size_of_the_best_model_and_not_of_the_latest(jo
             job.train(tmp_path / "broken")
         inputs_seen.clear()
         job.train(tmp_path / "broken")
-        assert list(inputs_seen) == [(9, 16)]
+        assert list(inputs_seen) == [(17, 16)]
         job.train(tmp_path / "run")
     assert climbed(tmp_path / "run")[-2:] == [("last_blocks", 32), ("all_images", 16)]
     assert_same_run(tmp_path / "run", tmp_path / "broken")

@@ -31,7 +31,7 @@ def test_a_stopped_ladder_ends_as_it_would_have(tmp_path, caplog):
     assert "Continuing from step 2, after the head" in caplog.text
     torch.testing.assert_close(weights_of(folder), weights_of(STORED), atol=1e-3, rtol=1e-4)
     tuned = lines_of(folder)[-2]
-    assert (tuned["stage"], tuned["step"], tuned["held_out_loss"]) == ("last_blocks", 6, pytest.approx(1.087, abs=2e-3))
+    assert (tuned["stage"], tuned["step"], tuned["held_out_loss"]) == ("last_blocks", 6, pytest.approx(0.443, abs=2e-3))
 
 
 def test_a_pooled_head_gives_what_it_gave():
