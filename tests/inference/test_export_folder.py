@@ -9,6 +9,7 @@ import timm
 import torch
 import transformers
 import yaml
+from dense_support import write_stored_model
 from detection_support import publish
 from ladder_support import Job, draw, save_weights, steered
 from PIL import Image
@@ -130,6 +131,11 @@ def _pooled(folder):
         )
 
 
+def _dense(folder):
+    write_stored_model("detect", folder / "dense.safetensors")
+    return folder / "dense.safetensors"
+
+
 LOGARITHM = {"task": "regress", "output_scale": OutputScale((0.0,) * 3, (1.0,) * 3, (True,) * 3)}
 
 
@@ -139,6 +145,7 @@ LOGARITHM = {"task": "regress", "output_scale": OutputScale((0.0,) * 3, (1.0,) *
         (lambda folder: stored(folder, "transformers/vit"), "timm", "--format transformers takes it"),
         (lambda folder: stored(folder, "torchvision.models:shufflenet_v2_x0_5"), "transformers", "has no torchvision"),
         (lambda folder: stored(folder, "test_vit", **LOGARITHM), "timm", "logarithm"),
+        (_dense, "transformers", "visgraft's own"),
         (_pooled, "timm", "model.own_head=true"),
     ],
 )

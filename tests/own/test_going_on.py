@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from dense_support import brief, dense_job
 from ladder_support import Job, draw, save_weights, steered, summary_of, train_in_pieces
 from table_support import read_table, write_table
 from training_support import assert_same_run, weights_of
@@ -61,4 +62,13 @@ def test_a_class_that_the_new_data_lacks_is_said(tmp_path, caplog):
     rows = [row for row in read_table(table) if row["label"] != "g"]
     others = write_table(table.with_name("others.csv"), rows[0], [row.values() for row in rows])
     visgraft.train(others, first, out=tmp_path / "second", epochs=0, overrides=PLAIN)
-    assert "the data has no g," in caplog.text and "keeps 1 row by name, and adds b" in caplog.text
+    assert "the data has no g," in caplog.text and "takes 1 row from the earlier one by name, and adds b" in caplog.text
+
+
+@pytest.mark.parametrize("task", ["detect", "segment"])
+def test_a_model_of_boxes_or_masks_goes_on_at_its_own_size(task, tmp_path):
+    job = dense_job(tmp_path, task)
+    with brief(100)[0]:
+        first = job.but("stages=[head]").train(tmp_path / "first")
+    second = visgraft.train(job.data, first.folder, out=tmp_path / "second", epochs=0, overrides=PLAIN)
+    assert second.metrics == first.metrics and next(iter(first.metrics.values())) > 0

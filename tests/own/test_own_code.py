@@ -14,6 +14,7 @@ from dense_support import brief, dense_job
 from ladder_support import EVERY_STAGE, Job, climbed, draw, save_weights, steered, summary_of, train_in_pieces
 from own_support import LOSSES, METRICS, TASKS, failing, module_for, train_own
 from ranks import finish_ranks, start_ranks
+from sklearn.metrics import log_loss, r2_score
 from torch import nn
 from training_support import Crash, Tiny, assert_same_run, lines_of, snapshot, weights_of
 
@@ -300,3 +301,33 @@ def test_on_two_processes_an_error_on_one_is_saved_and_only_the_first_observes(d
     assert [status for status, _, _ in ranks("run", "no")] == [0, 0]
     assert [output.count("line") for _, output, _ in ranks("whole", "no")] == [6, 0]
     assert_same_run(tmp_path / "whole", tmp_path / "run")
+
+
+def test_scikit_learns_metrics_get_the_truth_first_and_probabilities_if_they_ask(data_for, classify, tmp_path):
+    values = train_own("regress", data_for("regress"), tmp_path / "values", metrics={"mine": r2_score}).metrics
+    assert values["mine"] == pytest.approx(values["r2"], rel=1e-4)
+    result = classify(tmp_path / "classes", "final_model=last", metrics={"mine": log_loss}, loss=F.cross_entropy)
+    assert result.metrics["mine"] == pytest.approx(result.history[-1]["val_loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", [F.cross_entropy, nn.CrossEntropyLoss()])
+def test_torchs_losses_pass_over_unlabelled_pixels(loss, data_for, unbroken, tmp_path):
+    train_own("segment", data_for("segment"), tmp_path, loss=loss)
+    assert_same_run(unbroken("segment").folder, tmp_path)
+
+
+class _TwoHeads(Tiny):
+    def __init__(self):
+        super().__init__()
+        self.side = nn.Linear(3, 3)
+
+    def forward(self, images):
+        return {"side": self.side(images.mean((2, 3))), "logits": super().forward(images)}
+
+
+def test_a_loss_gets_all_that_the_module_returns(classify, tmp_path):
+    before = (module := _TwoHeads()).side.bias.clone()
+    classify(tmp_path, model=module, loss=lambda outputs, y: sum(F.cross_entropy(each, y) for each in outputs.values()))
+    assert not torch.equal(module.side.bias, before)
+    with pytest.raises(ModelError, match=r"differs .* in side.bias"):
+        visgraft.load(tmp_path, Tiny())

@@ -93,7 +93,8 @@ def map_tensors(value: Any, change: Callable[[Any], Any], *, kinds: type | Union
     if isinstance(value, MutableMapping):
         # A copy keeps the type, such as a tokenizer's output or a defaultdict.
         changed = copy(value)
-        changed.update({name: within(item) for name, item in value.items()})
+        for name, item in value.items():
+            changed[name] = within(item)
         return changed
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(within, value))

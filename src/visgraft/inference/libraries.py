@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from visgraft.models.dense.provider import backbone_of
 from visgraft.models.detectors import TransformersDetector
 from visgraft.models.pooling import Pooling
 from visgraft.models.spec import ModelSpec, Preprocessing
@@ -45,6 +46,8 @@ def write_files(library: str, module: Any, spec: ModelSpec, folder: Path) -> Non
         raise Inexpressible(
             "its head also reads earlier stages. A run with --set model.own_head=true keeps to the model's own head"
         )
+    if backbone_of(spec.model):
+        raise Inexpressible("its neck and head are visgraft's own")
     if has_model(spec.model):
         config = _timm_config(module, spec)
         config |= {"model_type": "timm_wrapper", **_problem(spec)} if library == "transformers" else {}

@@ -109,7 +109,8 @@ class Predictor:
         if (activation := self._presenter.probabilities) is None:
             raise ConfigError(f"a model whose task is {self.spec.task} has no row of probabilities. Use predict.")
         loader = self._loader(self._given(images), batch_size, workers, "raise")
-        return self._matrix(loader, lambda batch: activation(self._objective.outputs(self.module, batch)))
+        found = self._matrix(loader, lambda batch: activation(self._objective.outputs(self.module, batch)))
+        return found.reshape(-1, len(self.spec.classes))
 
     def embed(self, images: Any, *, batch_size: int = 32, workers: int | None = None) -> NDArray[np.float32]:
         """A row of features for each image: what the model's head reads, or the output of a bare backbone."""

@@ -86,6 +86,8 @@ def read_model(
     limit = nullcontext() if trust_code else size_limited(checkpoint.tensors, location.name)
     with torch.random.fork_rng(devices=[]), limit:
         module = construct(blueprint.name, blueprint.options)
+    if is_given(blueprint.name):
+        _require_alike(module, checkpoint)
     _fill(module, provider_of(blueprint.name).with_present_names(module, checkpoint))
     if spec is None:
         spec = ModelSpec(
@@ -121,6 +123,16 @@ def _of_unfinished_run(location: Location) -> Checkpoint | None:
         return None
     tensors = {plain_name(name): value for name, value in saved.weights.items()}
     return Checkpoint(tensors, "safetensors", location.name, metadata=saved.metadata)
+
+
+def _require_alike(module: nn.Module, checkpoint: Checkpoint) -> None:
+    own, stored = (
+        {(name, each.shape) for name, each in found.items()} for found in (module.state_dict(), checkpoint.tensors)
+    )
+    if others := sorted({name for name, _ in own ^ stored}):
+        raise ModelError(
+            f"the module differs from that of {checkpoint.name} in {first_few(others)}. Build it as for training."
+        )
 
 
 def _fill(module: nn.Module, checkpoint: Checkpoint) -> None:

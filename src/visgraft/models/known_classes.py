@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from visgraft.core.console import log
 from visgraft.models.blueprint import Blueprint
 from visgraft.models.detector_head import kept_rows, with_new_classes
 from visgraft.models.head import head_names
@@ -38,6 +39,7 @@ def keep_known_rows(module: nn.Module, blueprint: Blueprint, classes: Sequence[s
     heads, stored = tuple(f"{name}." for name in head_names(module)), checkpoint.tensors
     own = {name: value for name, value in module.named_parameters() if name.startswith(heads)}
     if not own or any(name not in stored or stored[name].shape[1:] != each.shape[1:] for name, each in own.items()):
+        log.warning("the head now reads other features than that of %s, so no class keeps its row.", checkpoint.name)
         return None
     made = with_new_classes({name: stored[name] for name in own}, own, rows)
     with torch.no_grad():

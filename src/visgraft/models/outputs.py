@@ -1,11 +1,12 @@
 """The scores among whatever a model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
+from visgraft.core.batch import map_tensors
 from visgraft.models.output_scale import OutputScale
 
 
@@ -16,6 +17,16 @@ def scores_of(output: Any) -> Any:
     if isinstance(output, Mapping):  # torchvision's segmenters say "out".
         return output.get("logits", output.get("out", output))
     return getattr(output, "logits", output)
+
+
+def with_scores(output: Any, scores: Any) -> Any:
+    """`output` in float32, with other `scores`. Just those, unless it is a dict, a tuple or a list."""
+    if not isinstance(output, MutableMapping | tuple | list):
+        return scores
+    own = scores_of(output)
+    return map_tensors(
+        output, lambda each: scores if each is own else each.float() if each.is_floating_point() else each
+    )
 
 
 class ScoresAlone(nn.Module):

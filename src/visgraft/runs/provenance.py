@@ -82,8 +82,8 @@ def seconds_taken(folder: Path) -> float | None:
     """Over all starts, or None if the record does not say."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((folder / "provenance.json").read_bytes())
-        *earlier, last = [record, *record["restarts"]]
-        return float(sum(start.get("seconds", 0) for start in earlier) + last["seconds"])
+        starts = [record, *record["restarts"]]
+        return float(sum(start.get("seconds", 0) for start in starts[:-1]) + starts[-1]["seconds"])
     return None
 
 

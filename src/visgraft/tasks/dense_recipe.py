@@ -16,6 +16,7 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.dense.graft import graft_dense
+from visgraft.models.resolving import describe_model
 from visgraft.tasks import tuning
 from visgraft.tasks.figures import Metrics
 from visgraft.tasks.input_shape import sampled_sizes, typical_aspect
@@ -73,6 +74,8 @@ class DenseRecipe(Recipe):
                 {"model.name": MODEL, "model.weights": None if has_own_weights else WEIGHTS}
             )
         request = request.with_defaults({"model.name": request.settings.model.name or MODEL_FROM_SCRATCH})
+        if stored := _stored_sizes(request):
+            return request.with_defaults(stored)
         return request.with_defaults(self.sizes(request, train, world.device.type == "cpu"))
 
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:
@@ -143,6 +146,17 @@ class DenseRecipe(Recipe):
         budget = _TUNING_PIXELS * (1 if on_cpu else _ON_AN_ACCELERATOR**2)
         own = {"augment": list(self.augment) if settings.augment is None else settings.augment}
         return own | _rates(settings, model, _TUNING_RATE), min(round(budget / pixels), _MOST_TUNING_EPOCHS * images)
+
+
+def _stored_sizes(request: Request) -> dict[str, object]:
+    """A head that goes on must see objects as large as it knows them."""
+    settings = request.settings
+    if {"image_size", "tile_size"} & request.given or not settings.model.pretrained or settings.model.weights:
+        return {}
+    earlier = describe_model(settings.model.name or "", own_weights=False, trust_code=True)
+    if not (earlier.is_stored and earlier.task == settings.task):
+        return {}
+    return {"image_size": list(earlier.preprocessing["size"]), "tile_size": earlier.options.get("tile_size")}
 
 
 def both_sides(size: int | Sequence[int]) -> Size:

@@ -1,10 +1,13 @@
 """The user's own module, loss, metrics and observer, and the errors that they raise."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
@@ -14,6 +17,20 @@ from visgraft.core.world import World
 Loss = Callable[[Any, Batch], Tensor]
 OwnMetrics = Mapping[str, Callable[[Any, Any], float]]
 Observer = Callable[[dict[str, Any]], object]
+
+
+# What people call the argument that takes the truth, or that takes probabilities.
+TRUTHS = frozenset({"y", "y_true", "truth", "target", "targets", "label", "labels"})
+_PROBABILITIES = frozenset({"probabilities", "probs", "y_score", "y_prob", "y_proba"})
+
+
+def argument_names(function: Callable[..., object]) -> list[str]:
+    """The first two, where they are known."""
+    try:
+        names = list(inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters)
+    except (TypeError, ValueError):
+        names = []
+    return [*names, "", ""][:2]
 
 
 class OwnCodeError(VisgraftError):
@@ -70,11 +87,16 @@ class OwnCode:
             )
         return loss.reshape(()).float()
 
-    def figures(self, predicted: object, truth: object) -> dict[str, float]:
+    def figures(self, predicted: object, truth: object, probabilities: NDArray[Any] | None) -> dict[str, float]:
+        """scikit-learn's metrics take the truth first, and the names of a function's arguments tell."""
         found = {}
         for name, metric in self.metrics.items():
+            names, given = argument_names(metric), predicted
+            if probabilities is not None and _PROBABILITIES.intersection(names):
+                is_binary = "y_score" in names and probabilities.shape[1] == 2 and np.ndim(truth) == 1  # type: ignore[arg-type]
+                given = probabilities[:, 1].copy() if is_binary else probabilities.copy()
             with running(f"the metric {name!r}"):
-                value = metric(predicted, truth)
+                value = metric(truth, given) if names[0] in TRUTHS else metric(given, truth)
             try:
                 found[name] = float(value)
             except (TypeError, ValueError, RuntimeError):

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from visgraft.core.batch import Batch
 from visgraft.core.errors import ModelError, first_few
 from visgraft.models.folding import Pair, foldable_pairs
-from visgraft.models.outputs import scores_of
 from visgraft.tasks.linear_head import LinearHead, find_linear_head
 from visgraft.tasks.task import Objective
 
@@ -44,7 +43,7 @@ class ScoreObjective(Objective[Tensor]):
         return find_linear_head(model, partial(self._scores, model), example)
 
     def _scores(self, model: nn.Module, images: Tensor) -> Tensor:
-        scores, due = scores_of(model(images)), (len(images), len(self.spec.classes))
+        scores, due = self._scores_in(model(images)), (len(images), len(self.spec.classes))
         # A model of one output often squeezes that axis away, and with it the axis of a batch of one.
         if isinstance(scores, Tensor) and scores.ndim < 2 and 1 in due and scores.numel() == max(due):
             scores = scores.reshape(due)

@@ -20,6 +20,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.channels import input_channels
 from visgraft.models.folding import Pair
+from visgraft.models.outputs import scores_of, with_scores
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.tasks.doubts import Auditor
 from visgraft.tasks.figures import Evaluation, Metric, Part
@@ -87,6 +88,7 @@ class Objective(ABC, Generic[Outputs]):
 
     own = OwnCode()
     named_loss: Callable[..., Tensor] | None = None
+    _returned: object = None
 
     def __init__(self, spec: ModelSpec, model: nn.Module, framing: Framing) -> None:
         self.spec, self.framing = spec, framing
@@ -113,9 +115,18 @@ class Objective(ABC, Generic[Outputs]):
     def loss(self, outputs: Outputs, part: Batch, totals: tuple[float, ...]) -> Tensor:
         """This part's share of the step's loss, so that the parts of a step simply add up."""
 
-    def for_own_loss(self, outputs: Outputs, batch: Batch) -> object:
-        """The outputs as the user's loss gets them, to compare with the batch's truth."""
+    def comparable(self, outputs: Outputs, batch: Batch) -> object:
+        """The outputs in the size and units of the batch's truth."""
         return outputs
+
+    def for_own_loss(self, outputs: Outputs, batch: Batch) -> object:
+        """`comparable`, amid whatever else the user's module has just returned."""
+        returned, self._returned = self._returned, None
+        return with_scores(returned, self.comparable(outputs, batch))
+
+    def _scores_in(self, returned: object) -> Any:
+        self._returned = returned if self.own.module is not None and self.own.loss is not None else None
+        return scores_of(returned)
 
     @abstractmethod
     def blank_batch(self, empty: Batch) -> Batch:
@@ -140,7 +151,9 @@ class Objective(ABC, Generic[Outputs]):
     def evaluation(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
         """`summarise`, with the user's metrics."""
         found = self.summarise(parts, dataset)
-        own = self.own.figures(*self.compared(parts, found, dataset)) if self.own.metrics else {}
+        if not self.own.metrics:
+            return found
+        own = self.own.figures(*self.compared(parts, found, dataset), found.predictions.get("probabilities"))
         return replace(found, metrics=found.metrics | own)
 
     def foldable(self, model: nn.Module, device: torch.device, *, frozen_only: bool = False) -> list[Pair]:

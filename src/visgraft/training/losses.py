@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from visgraft.config.request import Request
@@ -11,13 +12,15 @@ from visgraft.core.batch import Batch
 from visgraft.core.errors import ConfigError
 from visgraft.core.plugins import function_named
 from visgraft.core.registry import Registry
+from visgraft.core.sample import UNLABELLED
 from visgraft.core.world import World
 from visgraft.tasks.losses import LOSSES
-from visgraft.tasks.own_code import Loss
+from visgraft.tasks.own_code import TRUTHS, Loss, argument_names
 from visgraft.tasks.task import Task
 
 # What `optim.loss` says of a loss that was passed as a function.
 GIVEN_LOSS = "given"
+_TORCHS_UNLABELLED = -100
 
 
 def named_loss(optim: OptimSettings, task: Task) -> Callable[..., Tensor] | None:
@@ -46,17 +49,20 @@ def own_loss(given: Loss | None, request: Request, task: Task, world: World) -> 
     if "optim.label_smoothing" in request.given and optim.label_smoothing:
         raise ConfigError("optim.label_smoothing does not reach a loss of your own. Smooth the labels in that loss.")
     loss = function_named(optim.loss, optim.loss_options, LOSSES) if given is None else given
-    if not isinstance(loss, nn.Module):
-        return loss
-    if any(parameter.requires_grad for parameter in loss.parameters()):
-        raise ConfigError(
-            "the loss has parameters, which nothing would train or save. Make them part of your module, and let the "
-            "loss read them there; or freeze them with requires_grad_(False)."
-        )
-    loss.to(world.device)
-    return partial(_on_the_truth, loss) if type(loss).__module__.startswith("torch.nn.") else loss
+    if isinstance(loss, nn.Module):
+        if any(parameter.requires_grad for parameter in loss.parameters()):
+            raise ConfigError(
+                "the loss has parameters, which nothing would train or save. Make them part of your module, and let "
+                "the loss read them there; or freeze them with requires_grad_(False)."
+            )
+        loss.to(world.device)
+    return partial(_on_the_truth, loss) if argument_names(loss)[1] in TRUTHS else loss
 
 
-def _on_the_truth(criterion: nn.Module, outputs: Tensor, batch: Batch) -> Tensor:
-    """torch's own losses take a tensor."""
-    return criterion(outputs, batch.class_maps if batch.labels is None else batch.labels)
+def _on_the_truth(criterion: Callable[..., Tensor], outputs: Tensor, batch: Batch) -> Tensor:
+    """As torch's own losses take it. They have a number of their own for unlabelled pixels."""
+    _, truth = batch
+    ignored = getattr(criterion, "ignore_index", _TORCHS_UNLABELLED if criterion is F.cross_entropy else None)
+    if batch.class_maps is not None and ignored is not None:
+        truth = truth.masked_fill(truth == UNLABELLED, ignored)
+    return criterion(outputs, truth)

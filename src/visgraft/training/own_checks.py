@@ -75,6 +75,8 @@ def _response_of_the_loss(config: Config, grafted: Graft, inputs: Inputs, world:
     batch, generator, leaves = batch.to(world.device), torch.Generator().manual_seed(0), []
 
     def made_up(like: Tensor) -> Tensor:
+        if not like.is_floating_point():
+            return like
         leaves.append(torch.rand(like.shape, generator=generator).to(like.device).requires_grad_())
         return leaves[-1]
 

@@ -36,7 +36,9 @@ def announce(program: Program, grafted: Graft, inputs: Inputs, world: World) -> 
     if known := grafted.known:
         new = [name for name, row in zip(inputs.train.classes, known.rows, strict=True) if row is None]
         kept = counted(len(known.rows) - len(new), "row")
-        log.info("The head keeps %s by name%s.", kept, f", and adds {first_few(new)}" * bool(new))
+        log.info(
+            "The head then takes %s from the earlier one by name%s.", kept, f", and adds {first_few(new)}" * bool(new)
+        )
         if known.dropped:
             log.warning(
                 "the data has no %s, so the new model will not know what the earlier one did of that. "

@@ -17,7 +17,7 @@ from visgraft.config.request import Request, as_text, gather_request
 from visgraft.config.schema import Config
 from visgraft.core.console import log
 from visgraft.core.device_faults import is_out_of_memory, naming_device_faults
-from visgraft.core.errors import ConfigError, RunError
+from visgraft.core.errors import ConfigError, RunError, first_few
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.modules import unwrap
 from visgraft.core.world import World, noting_failure, setup
@@ -237,7 +237,7 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     inputs, history = reconcile(inputs, record, folder, world, accepts=accepts, is_finished=bool(metrics))
     inputs = _with_own_code(inputs, request, job, world)
     if metrics and not has_own_weights(request, job.tensors) and not inputs.own.is_in_a_step:
-        return _already_finished(folder, metrics)
+        return _already_finished(job, metrics)
 
     grafted, fingerprints = same_model(request, job.tensors, inputs, job.trust_code, folder, record, is_saved)
     # Random weights follow from the seed, but may round otherwise on another machine.
@@ -249,7 +249,7 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     if metrics:
         if grafted.is_live:
             grafted.module.load_state_dict(open_checkpoint(folder / MODEL_FILE).tensors)
-        return _already_finished(folder, metrics)
+        return _already_finished(job, metrics)
     fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
     plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
     use_bf16(plan.settings, world)
@@ -295,7 +295,10 @@ def _setup(settings: Config) -> World:
     return setup(settings.seed, settings.device, settings.precision)
 
 
-def _already_finished(folder: Path, metrics: dict[str, Any]) -> Result:
+def _already_finished(job: _Job, metrics: dict[str, Any]) -> Result:
+    folder = job.folder
+    if new := job.own.metrics.keys() - metrics.keys():
+        log.warning("the run has ended without the metrics %s, so its result lacks them.", first_few(sorted(new)))
     log.info("The run in %s is already finished. Use another --out to start a new one.", folder)
     return Result(folder, metrics)
 

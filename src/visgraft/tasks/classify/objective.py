@@ -50,7 +50,8 @@ class Classification(ScoreObjective):
         log_probabilities = outputs.log_softmax(dim=1)
         best, predicted = log_probabilities.max(dim=1)
         losses = F.nll_loss(log_probabilities, batch.labels, reduction="none")
-        return {"predicted": predicted, "confidences": best.exp(), "losses": losses}
+        for_metrics = {"probabilities": log_probabilities.exp()} if self.own.metrics else {}
+        return {"predicted": predicted, "confidences": best.exp(), "losses": losses, **for_metrics}
 
     def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
         """The predictions are `predicted` and `confidences`, with one entry a sample."""

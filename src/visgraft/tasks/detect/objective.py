@@ -89,7 +89,7 @@ class Detection(Objective[Queries]):
         assert outputs.loss_sums is not None
         return outputs.loss_sums[0] / totals[0] + outputs.loss_sums[1] / totals[1]
 
-    def for_own_loss(self, outputs: Queries, batch: Batch) -> Candidates:
+    def comparable(self, outputs: Queries, batch: Batch) -> Candidates:
         totals = self._detector.normalisers(len(batch), sum(len(target["labels"]) for target in batch.targets or ()))
         return Candidates(outputs.scores, outputs.boxes, self.loss(outputs, batch, totals))
 

@@ -48,7 +48,7 @@ class Regression(RidgeObjective):
         summed = self.named_loss or partial(F.smooth_l1_loss, reduction="sum", beta=_SQUARED_UP_TO)
         return summed(scores, targets) / scores.shape[1]
 
-    def for_own_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def comparable(self, outputs: Tensor, batch: Batch) -> Tensor:
         return self._scale.restore(outputs)
 
     def score(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:

@@ -16,7 +16,6 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.dense.neck import resized
 from visgraft.models.dense.segmenter import STRIDE, Segmenter
 from visgraft.models.given import is_given
-from visgraft.models.outputs import scores_of
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.figures import Evaluation, Part
 from visgraft.tasks.framing import Framing
@@ -38,7 +37,7 @@ class Segmentation(Objective[Tensor]):
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         if self._is_ours:
             return model(batch.images, batch.features)
-        logits, due = scores_of(model(batch.images)), (len(batch), len(self.spec.classes))
+        logits, due = self._scores_in(model(batch.images)), (len(batch), len(self.spec.classes))
         if not isinstance(logits, Tensor) or logits.ndim != 4 or logits.shape[:2] != due:
             found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise ModelError(
@@ -52,7 +51,7 @@ class Segmentation(Objective[Tensor]):
         with torch.autocast(outputs.device.type, enabled=False):
             return image_losses(outputs, part.class_maps, self._stride(outputs), self.named_loss).sum() / totals[0]
 
-    def for_own_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def comparable(self, outputs: Tensor, batch: Batch) -> Tensor:
         return resized(outputs, batch.images.shape[2:])
 
     def _stride(self, logits: Tensor) -> int:
