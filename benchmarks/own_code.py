@@ -28,9 +28,9 @@ OWN = {
 
 
 def steps(data, scratch):
-    """Runs take turns, and the median step of each kind counts."""
+    """Runs take turns, and noise only ever adds, so the quickest tenth of each kind counts."""
     times, step = {"plain": [], "own loss, metric and observer": []}, Loop._step
-    for turn in range(3):
+    for turn in range(6):
         for (name, seconds), own in zip(times.items(), ({}, OWN), strict=True):
 
             def timed(*arguments, seconds=seconds):
@@ -41,17 +41,27 @@ def steps(data, scratch):
 
             with patch.object(Loop, "_step", timed):
                 out = scratch / f"{name}-{turn}"
-                visgraft.train(data, "resnet18", weights=False, image_size=64, epochs=1, out=out, **own)
-    show("A step of ResNet-18 at 64 px", {name: statistics.median(each) for name, each in times.items()}, "plain")
+                visgraft.train(data, "resnet18", weights=False, image_size=64, epochs=1, seed=turn, out=out, **own)
+    show(
+        "A step of ResNet-18 at 64 px",
+        {name: statistics.quantiles(each, n=10)[0] for name, each in times.items()},
+        "plain",
+    )
 
 
-def features(run, photos, scratch):
+def features(run, photos):
     predictor = visgraft.load(run)
     contenders = {"predict": lambda _: predictor.predict(photos), "embed": lambda _: predictor.embed(photos)}
     show("An image", medians(contenders, 3), "predict", per=len(photos))
-    for copies in (1, 8):
-        _, memory, _ = timed_process("-m", "visgraft", "embed", run, *photos * copies, "--out", scratch / "f.npz")
-        print(f"  embed on {len(photos) * copies} images: {memory:.2f} GB at the peak")
+
+
+def memory(photos, scratch):
+    """It comes first, since a child's peak is never below its parent's size."""
+    for copies in (2, 16):
+        words = ["embed", "resnet18", *photos * copies, "--image-size", 112, "--out", scratch / "features.npz"]
+        print(
+            f"embed on {len(photos) * copies} images: {timed_process('-m', 'visgraft', *words)[1]:.2f} GB at the peak"
+        )
 
 
 def exports(run, photos, scratch):
@@ -67,6 +77,8 @@ def exports(run, photos, scratch):
     gaps, same = np.abs(ours - theirs).max(axis=1), (ours.argmax(axis=1) == theirs.argmax(axis=1)).sum()
     print(f"pipeline: the same class for {same} of {len(photos)} photos")
     print(f"  probabilities differ by a median of {np.median(gaps):.1e}, and at most {gaps.max():.1e}")
+    is_plain = np.array(["icc_profile" not in Image.open(photo).info for photo in photos])
+    print(f"  on the {is_plain.sum()} photos without a colour profile, by at most {gaps[is_plain].max():.1e}")
 
 
 def main():
@@ -77,9 +89,10 @@ def main():
     photos = sorted((data / "val").rglob("*.jpg"))[::2]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
+        memory(photos, scratch)
         steps(data, scratch)
         run = visgraft.train(data, out=scratch / "run", overrides=["preset=probe", "model.own_head=true"]).folder
-        features(run, photos, scratch)
+        features(run, photos)
         exports(run, photos, scratch)
 
 
