@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from dense_support import brief, dense_job
 from ladder_support import EVERY_STAGE, Job, climbed, draw, save_weights, steered, summary_of, train_in_pieces
 from own_support import LOSSES, METRICS, TASKS, failing, module_for, train_own
+from pretend_cuda import pretend_cuda
 from ranks import finish_ranks, start_ranks
 from sklearn.metrics import log_loss, r2_score
 from torch import nn
@@ -41,6 +42,14 @@ def test_a_killed_run_with_all_four_continues_to_the_same_bits(task, data_for, u
     train_own(task, data_for(task), tmp_path, model=drawn_anew, observe=seen.append)
     assert_same_run(unbroken(task).folder, tmp_path)
     assert seen == lines_of(tmp_path)[4:]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_all_four_work_on_the_pretend_device(task, data_for, unbroken, tmp_path):
+    with pretend_cuda():
+        result = train_own(task, data_for(task), tmp_path, "device=cuda")
+    assert result.history[0]["loss"] == pytest.approx(unbroken(task).history[0]["loss"], rel=0.3)
+    assert np.isfinite(result.metrics["mine"])
 
 
 @pytest.mark.parametrize("task", TASKS)
