@@ -7,6 +7,7 @@ import typer
 from visgraft.core.figures import counted, figure
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a model file or hf:org/name.")]
+Images = Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")]
 TaskName = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="classify, multilabel, regress, detect or segment. Default: told from DATA."),
@@ -48,6 +49,3 @@ def describe_table(heading: str, rows: dict[str, dict[str, float]]) -> str:
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines)
-
-
-Images = Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")]

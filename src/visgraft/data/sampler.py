@@ -144,14 +144,19 @@ class Sampler:
             )
 
 
+def _one_a_sample(name: str, given: ArrayLike, count: int, advice: str) -> NDArray[np.float64]:
+    try:
+        values = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        raise ConfigError(f"{name} is not a list of numbers. {advice}") from None
+    if values.shape != (count,):
+        raise ConfigError(f"{name} has the shape {values.shape}, but there are {count} samples. {advice}")
+    return values
+
+
 def _checked_weights(weights: ArrayLike, count: int) -> NDArray[np.float64]:
     advice = "Give one number of 0 or more for each sample."
-    try:
-        values = np.asarray(weights, np.float64)
-    except (TypeError, ValueError):
-        raise ConfigError(f"weights is not a list of numbers. {advice}") from None
-    if values.shape != (count,):
-        raise ConfigError(f"weights has the shape {values.shape}, but there are {count} samples. {advice}")
+    values = _one_a_sample("weights", weights, count, advice)
     if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
         raise ConfigError(f"weights are all 0, or one is negative or not finite. {advice}")
     return values / values.max()
@@ -159,12 +164,7 @@ def _checked_weights(weights: ArrayLike, count: int) -> NDArray[np.float64]:
 
 def _checked_aspects(aspects: ArrayLike, count: int) -> NDArray[np.float64]:
     advice = "Give the width over the height of each sample, as `visgraft.data.aspect_ratios(dataset)` does."
-    try:
-        ratios = np.array(aspects, np.float64)
-    except (TypeError, ValueError):
-        raise ConfigError(f"aspects is not a list of numbers. {advice}") from None
-    if ratios.shape != (count,):
-        raise ConfigError(f"aspects has the shape {ratios.shape}, but there are {count} samples. {advice}")
+    ratios = _one_a_sample("aspects", aspects, count, advice)
     if len(bad := np.flatnonzero(~(np.isfinite(ratios) & (ratios > 0)))):
         raise ConfigError(f"the aspect ratio of sample {bad[0]} is {ratios[bad[0]]}. {advice}")
     return ratios

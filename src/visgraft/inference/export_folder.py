@@ -1,9 +1,7 @@
 """A model as a folder for timm or transformers. It is put in place only once that library gives the same outputs."""
 
-import json
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +22,7 @@ from visgraft.models.file import read_model
 from visgraft.models.head import head_names
 from visgraft.models.providers import construct, provider_of
 from visgraft.models.spec import ModelSpec, describe_fault
+from visgraft.runs.saved_model import MODEL_FILE, stated_metrics
 from visgraft.tasks.table import task_named
 
 LIBRARIES = ("timm", "transformers")
@@ -55,7 +54,8 @@ def export_folder(
                 f"cannot export {model} for {library}: {reason}. Nothing was written. "
                 f"ONNX takes the model as it is: visgraft export {model} --out model.onnx"
             ) from reason.__cause__
-        card = model_card(spec, library, _metrics(source), finds_boxes)
+        metrics = stated_metrics(source.parent if source.name == MODEL_FILE else source)
+        card = model_card(spec, library, metrics or {}, finds_boxes)
         (draft / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
         for file, output in outputs.items():
             if (draft / file).exists():
@@ -102,11 +102,3 @@ def _compare(module: nn.Module, spec: ModelSpec, library: str, folder: Path, fin
     if not difference <= _TOLERANCE:
         raise Inexpressible(f"{library}'s outputs would differ by {difference:.1e} of their size")
     return difference
-
-
-def _metrics(source: Path) -> dict[str, Any]:
-    """Those of a finished run, which is named by its folder or its model file."""
-    folder = source.parent if source.name == "model.safetensors" else source
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return dict(json.loads((folder / "summary.json").read_text(encoding="utf-8", errors="replace"))["metrics"])
-    return {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -39,6 +39,8 @@ from visgraft.tasks.framing import checked_size
 from visgraft.tasks.placement import place
 from visgraft.tasks.presenter import PredictOptions, Result
 from visgraft.tasks.table import task_named
+
+Value = TypeVar("Value")
 
 
 def load(
@@ -237,10 +239,7 @@ class Predictor:
         return matrix
 
     def _row_batches(self, loader: Loader, rows_of: Callable[[Batch], Tensor]) -> Iterator[NDArray[np.float32]]:
-        self.module.eval()
-        for _, batch in unpadded_batches(loader, self._device, "Running the model"):
-            with torch.no_grad(), quick_products(self._device):
-                rows = rows_of(batch).cpu()
+        for rows in self._for_each_batch(loader, "Running the model", lambda batch: rows_of(batch).cpu()):
             self._presenter.require_finite(rows)
             yield rows.numpy()
 
@@ -268,8 +267,15 @@ class Predictor:
         )  # fmt: skip
 
     def _results(self, loader: Loader, options: PredictOptions) -> Iterator[Result]:
-        self.module.eval()
-        for _, batch in unpadded_batches(loader, self._device, "Predicting"):
-            with torch.no_grad(), quick_products(self._device):
-                results = self._presenter.results(self._objective.outputs(self.module, batch), batch, options)
+        def results_of(batch: Batch) -> Sequence[Result]:
+            return self._presenter.results(self._objective.outputs(self.module, batch), batch, options)
+
+        for results in self._for_each_batch(loader, "Predicting", results_of):
             yield from results
+
+    def _for_each_batch(self, loader: Loader, title: str, work: Callable[[Batch], Value]) -> Iterator[Value]:
+        self.module.eval()
+        for _, batch in unpadded_batches(loader, self._device, title):
+            with torch.no_grad(), quick_products(self._device):
+                value = work(batch)
+            yield value

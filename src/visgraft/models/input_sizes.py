@@ -18,7 +18,7 @@ from visgraft.weights.matching.words import words
 
 Size = tuple[int, int]
 
-_USUAL_STRIDE = 32
+USUAL_STRIDE = 32
 # A smaller window is a convolutional stem, and says nothing of the strides after it.
 _SMALLEST_PATCH = 8
 
@@ -32,7 +32,7 @@ def size_multiple(module: nn.Module, size: Size) -> int:
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     if first is not None and first.kernel_size == first.stride and min(first.stride) >= _SMALLEST_PATCH:
         return math.lcm(*first.stride)
-    return min(_USUAL_STRIDE, 2 ** max(math.floor(math.log2(math.sqrt(math.prod(size)) / 4)), 0))
+    return min(USUAL_STRIDE, 2 ** max(math.floor(math.log2(math.sqrt(math.prod(size)) / 4)), 0))
 
 
 def nearest_sizes(pixels: float, aspect: float, multiple: int) -> list[Size]:

@@ -11,6 +11,7 @@ from visgraft.core.errors import RunError
 from visgraft.core.figures import figure
 from visgraft.runs.provenance import seconds_taken, shareable
 from visgraft.runs.record import RunRecord, read_record
+from visgraft.runs.saved_model import SUMMARY
 
 _NONE = "-"
 _WIDEST = 48
@@ -40,7 +41,7 @@ def comparison(folders: Sequence[Path]) -> list[str]:
 def _column(folder: Path) -> _Column:
     if (record := read_record(folder)) is None:
         raise RunError(f"{folder} is not a run folder: it has no run.json of visgraft's. Name the --out of a training.")
-    path, figures = folder / "summary.json", {"steps": "unfinished"}
+    path, figures = folder / SUMMARY, {"steps": "unfinished"}
     try:
         if path.exists():
             summary, seconds = json.loads(path.read_text(encoding="utf-8", errors="replace")), seconds_taken(folder)

@@ -1,8 +1,10 @@
 """The model that a checkpoint of `visgraft train` describes, which can be used without knowing how the run trains."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from visgraft.runs.record import read_record
 from visgraft.runs.store import CheckpointStore, Whole
 
 MODEL_FILE = "model.safetensors"
+SUMMARY = "summary.json"
 # It holds the message with which the run failed.
 DIVERGED = "diverged.txt"
 _NAME = ".model"
@@ -45,6 +48,14 @@ def read_saved_model(whole: Whole) -> SavedModel | None:
     """None if the checkpoint describes no model."""
     state = read_checkpoint(whole.path, [_NAME]).get(_NAME)
     return state and SavedModel(**state)
+
+
+def stated_metrics(folder: Path) -> dict[str, Any] | None:
+    """Those of a finished run's model, or None if its summary is missing or damaged."""
+    try:
+        return json.loads((folder / SUMMARY).read_text(encoding="utf-8", errors="surrogateescape"))["metrics"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def model_so_far(folder: Path) -> SavedModel | None:

@@ -12,13 +12,12 @@ from visgraft.models.file import write_model
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.lock import FolderLock
 from visgraft.runs.metrics import jsonable
-from visgraft.runs.saved_model import DIVERGED, MODEL_FILE, SavedModel, read_saved_model
+from visgraft.runs.saved_model import DIVERGED, MODEL_FILE, SUMMARY, SavedModel, read_saved_model, stated_metrics
 from visgraft.runs.store import FINAL, CheckpointStore
 from visgraft.tasks.figures import Metrics
 from visgraft.weights.read import open_checkpoint
 
 REPORT = "report.html"
-_SUMMARY = "summary.json"
 # What a run writes before it has saved a step, but for the files that the next start replaces anyway.
 _OF_A_START = (
     "checkpoints/step-*", ".newest-checkpoint", "metrics.jsonl", "tensorboard/events.*", "provenance.json", "git.diff",
@@ -34,16 +33,16 @@ def mark_finished(folder: Path, model: SavedModel, summary: object, seed: int, *
     if not keeps_checkpoints:
         store = CheckpointStore(folder)
         with suppress(WriteError, OSError):  # Then the last checkpoint stays, and serves as well.
-            final = replace(model, results={REPORT: (folder / REPORT).read_bytes(), _SUMMARY: content})
+            final = replace(model, results={REPORT: (folder / REPORT).read_bytes(), SUMMARY: content})
             store.write(store.newest_step() or 0, final.as_state(), {"seed": seed, FINAL: 1})
             for damaged in store.folder.glob("step-*.damaged"):
                 damaged.unlink()
-    write_bytes(folder / _SUMMARY, content)
+    write_bytes(folder / SUMMARY, content)
 
 
 def finished_metrics(folder: Path) -> Metrics | None:
     """The metrics of a finished run, whose lost or damaged results are made again. None if it has to go on for that."""
-    metrics, model = _stated_metrics(folder), folder / MODEL_FILE
+    metrics, model = stated_metrics(folder), folder / MODEL_FILE
     has_model = _is_whole(model)
     if metrics and has_model:
         remove_drafts(folder)
@@ -62,14 +61,14 @@ def finished_metrics(folder: Path) -> Metrics | None:
         store.prune()
         if not has_model:
             write_model(saved.weights, saved.metadata, model)
-        for name in (REPORT, _SUMMARY):
-            if not (folder / name).exists() or (name == _SUMMARY and not metrics):
+        for name in (REPORT, SUMMARY):
+            if not (folder / name).exists() or (name == SUMMARY and not metrics):
                 write_bytes(folder / name, saved.results[name])
-    return _stated_metrics(folder)
+    return stated_metrics(folder)
 
 
 def _has_results(folder: Path) -> bool:
-    return (folder / MODEL_FILE).exists() or (folder / _SUMMARY).exists()
+    return (folder / MODEL_FILE).exists() or (folder / SUMMARY).exists()
 
 
 def saved_step(folder: Path) -> float | None:
@@ -85,13 +84,6 @@ def clear_start(folder: Path) -> None:
             raise RunError(f"another command saved a step in {folder} a moment ago. Use another --out.")
         for path in [path for pattern in _OF_A_START for path in folder.glob(pattern)]:
             path.unlink()
-
-
-def _stated_metrics(folder: Path) -> Metrics | None:
-    try:
-        return json.loads((folder / _SUMMARY).read_text(encoding="utf-8", errors="surrogateescape"))["metrics"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
 
 
 def _is_whole(model: Path) -> bool:

@@ -15,6 +15,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft, graft_model
 from visgraft.models.channels import input_channels
 from visgraft.models.given import is_given
+from visgraft.models.input_sizes import USUAL_STRIDE
 from visgraft.models.outputs import scores_of
 from visgraft.models.providers import construct
 from visgraft.models.trial import blaming_the_size, run_without_effect
@@ -25,8 +26,6 @@ from visgraft.tasks.input_shape import stored_input
 from visgraft.tasks.task import GraftOptions
 
 _LARGEST_SIDE, _ON_AN_ACCELERATOR = 294, 672
-# A decoder joins maps of several strides, whose sides must come out whole.
-_USUAL_STRIDE = 32
 _RATE_FROM_SCRATCH = 1e-3
 
 
@@ -45,7 +44,8 @@ class SegmentRecipe(DenseRecipe):
         side = min(typical_side(train), _LARGEST_SIDE if on_cpu else _ON_AN_ACCELERATOR)
         size = shaped(max(side, SMALLEST_SIDE), train)
         if is_given(request.settings.model.name or ""):
-            size = [max(round(each / _USUAL_STRIDE), 1) * _USUAL_STRIDE for each in size]
+            # A decoder joins maps of several strides, whose sides must come out whole.
+            size = [max(round(each / USUAL_STRIDE), 1) * USUAL_STRIDE for each in size]
         return {"image_size": size}
 
     def graft(self, settings: Config, classes: Sequence[str], options: GraftOptions) -> Graft:

@@ -12,7 +12,6 @@ from visgraft.core.batch import Batch
 from visgraft.core.errors import first_few
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
-from visgraft.models.outputs import scores_of
 from visgraft.report.draw import draw_class_map, palette
 from visgraft.report.markup import Html
 from visgraft.tasks.figures import Arrays, Metrics
@@ -99,4 +98,4 @@ class _AtFullSize(nn.Module):
         self.train(segmenter.training)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (F.interpolate(scores_of(self.segmenter(images)), images.shape[2:], mode="bilinear"),)
+        return (F.interpolate(self.segmenter(images), images.shape[2:], mode="bilinear"),)
