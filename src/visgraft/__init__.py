@@ -30,7 +30,7 @@ _HOMES = {
     "unfreeze": "models.freeze",
     "Loader": "loading.loader",
     "load_config": "config.load",
-    "load": "inference.predictor",
+    "load": "inference.load",
     "train": "training.train",
 }
 _PACKAGES = ("augment", "config", "data", "models", "runs", "training")

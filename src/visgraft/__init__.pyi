@@ -18,7 +18,7 @@ from visgraft.core.sample import Sample as Sample
 from visgraft.core.world import setup as setup
 from visgraft.data.open import open_dataset as open_dataset
 from visgraft.data.sampler import Sampler as Sampler
-from visgraft.inference.predictor import load as load
+from visgraft.inference.load import load as load
 from visgraft.loading.grounding import ground as ground
 from visgraft.loading.loader import Loader as Loader
 from visgraft.loading.wrap import offload as offload

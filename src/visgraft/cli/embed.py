@@ -24,7 +24,7 @@ def embed(
 ) -> None:
     """Give each image a row of features, for search, clustering or a model of your own."""
     from visgraft.inference.embeddings import features_file
-    from visgraft.inference.predictor import load
+    from visgraft.inference.load import load
 
     features_file(out, overwrite)  # A refusal should not wait for the model.
     load(model, device=device, image_size=image_size, trust_code=trust_code).write_embeddings(

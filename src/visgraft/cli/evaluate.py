@@ -38,7 +38,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images. Under torchrun the processes share the work."""
     from visgraft.core.world import noting_failure, setup
-    from visgraft.inference.predictor import load
+    from visgraft.inference.load import load
 
     world = setup(seed=0, device=device)
     with noting_failure():

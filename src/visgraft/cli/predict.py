@@ -34,8 +34,8 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Give each image its label, tags, values, boxes or mask."""
+    from visgraft.inference.load import load
     from visgraft.inference.output import is_table, predictions_file
-    from visgraft.inference.predictor import load
 
     if out and is_table(out):
         predictions_file(out, overwrite)  # A refusal should not wait for the model.

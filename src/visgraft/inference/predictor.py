@@ -1,7 +1,6 @@
-"""`visgraft.load`: a trained model, ready to predict and to be evaluated."""
+"""A trained model, ready to predict and to be evaluated."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,11 +13,9 @@ from torch import Tensor, nn
 from visgraft.core.batch import Batch
 from visgraft.core.checks import whole_number
 from visgraft.core.console import log
-from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
-from visgraft.core.modules import unwrap
 from visgraft.core.products import quick_products
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
@@ -29,48 +26,15 @@ from visgraft.inference.images import GivenImages
 from visgraft.inference.output import files_in, is_table, pictures_in, predictions_file, write_results
 from visgraft.loading.loader import Loader
 from visgraft.models.embedding import embedder
-from visgraft.models.file import read_model, without_classes
-from visgraft.models.given import is_given, lent
+from visgraft.models.file import without_classes
 from visgraft.models.spec import ModelSpec
-from visgraft.models.trial import require_size
 from visgraft.tasks.evaluate import evaluate, unpadded_batches
 from visgraft.tasks.figures import Metrics
-from visgraft.tasks.framing import checked_size
 from visgraft.tasks.placement import place
 from visgraft.tasks.presenter import PredictOptions, Result
 from visgraft.tasks.table import task_named
 
 Value = TypeVar("Value")
-
-
-def load(
-    model: PathLike,
-    module: nn.Module | None = None,
-    *,
-    device: str | torch.device = "auto",
-    image_size: int | Sequence[int] | str | None = None,
-    trust_code: bool = False,
-) -> "Predictor":
-    """Open a run folder, a model file or "hf:org/name". A bare backbone, also by its timm name, can only `embed`.
-
-    `module` is for a run that was given an instance: one that is built alike, which gets the weights.
-    `image_size` replaces the model's own: a side or (height, width), or the shorter side for DETR's kind.
-    A file that names code of its own, such as "package.module:factory", opens only with `trust_code`.
-    """
-    chosen = pick_device(device)
-    with lent(given := None if module is None else unwrap(module)):
-        module, spec = read_model(model, trust_code=trust_code, takes_backbones=True)
-    if given is not None and not is_given(spec.model):
-        raise ConfigError(f"{model} holds a {spec.model}, which visgraft builds itself. Leave out `module`.")
-    task = task_named(spec.task, f"the task of {model}")
-    if image_size is not None:
-        framing = task.framing(spec, module).at_size(size := checked_size(image_size))
-        require_size(module, spec.model, framing.channels, size if isinstance(size, tuple) else (size, size))
-        spec = replace(spec, preprocessing=framing.preprocessing)
-    path = expanded(model)
-    return Predictor(
-        module, spec, chosen, path if path.is_dir() else path.parent if path.exists() else None, str(model)
-    )
 
 
 class Predictor:

@@ -21,6 +21,8 @@ _FIELDS = {
     1: ("model", "options", "task", "classes", "preprocessing"),
     2: ("thresholds", "output_scale", "pixel_rules", "license"),
 }
+# What a run adds as it ends. Each is written only if it is there.
+_FROM_TRAINING = ("trained_on",)
 MAX_IMAGE_SIDE = 16384
 
 
@@ -117,6 +119,7 @@ class ModelSpec:
         output_scale: How the network's outputs become values in the user's units.
         pixel_rules: How images are decoded: give the `pixel_rules` of the dataset that the model was trained on.
         license: That of the weights it started from, if known: see `Graft.license`.
+        trained_on: Digests by which `evaluate` knows the training images.
     """
 
     model: str
@@ -128,6 +131,7 @@ class ModelSpec:
     output_scale: OutputScale | None = None
     pixel_rules: PixelRules = DEFAULT_RULES
     license: str | None = None
+    trained_on: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.thresholds is not None and not all(0 <= each <= 1 for each in self.thresholds):
@@ -145,6 +149,8 @@ class ModelSpec:
             return 2
         if own.crop_rounding or own.crop_fraction > 1 or own.interpolation == "nearest":
             return 2
+        if any(getattr(self, name) for name in _FROM_TRAINING):
+            return 2
         return 2 if self.license or self.thresholds or self.output_scale or self.pixel_rules != FIRST_RULES else 1
 
     def to_metadata(self) -> dict[str, str]:
@@ -152,6 +158,7 @@ class ModelSpec:
         values = asdict(self) | {"options": without_secrets(self.options)}
         values["preprocessing"] = {name: value for name, value in values["preprocessing"].items() if value is not None}
         content = {name: values[name] for number in range(1, self.version + 1) for name in _FIELDS[number]}
+        content |= {name: values[name] for name in _FROM_TRAINING if values[name]}
         try:
             return {METADATA_KEY: json.dumps(content | {"version": self.version}, sort_keys=True)}
         except (TypeError, ValueError) as error:
