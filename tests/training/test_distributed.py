@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 
+import pytest
 import torch
 from processes import Process
 from ranks import finish_ranks, free_port, start_ranks
@@ -59,6 +60,26 @@ def test_ddp_keeps_its_buckets_and_has_no_cause_to_wait():
         assert (status, output.splitlines()[-3:]) == (0, ["[2] False"] * 3) and "unused" not in notes
 
 
+LEAVING = """
+import pathlib, visgraft
+
+def count():
+    return [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")].count("pt_gloo_runloop\\n")
+
+worlds = [visgraft.setup(0, "cpu") for _ in range(2)]
+worlds[0].barrier()
+before = count()
+worlds[1].close()
+print(before, count())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_thread_of_gloo_is_left_to_abort_the_exit():
+    for status, output, notes in finish_ranks(start_ranks(2, "-c", LEAVING)):
+        assert (status, output.split()[-2:]) == (0, ["4", "0"]), notes
+
+
 def test_a_channels_last_model_trains_without_a_warning(photos, tmp_path):
     job = run(train_command(photos, tmp_path, "model.name=test_resnet", "image_size=32", "epochs=1", processes=2))
     assert job.returncode == 0 and "warn" not in job.stderr.lower(), job.stderr
@@ -94,7 +115,13 @@ def test_two_nodes_agree_on_a_drawn_seed_and_only_the_first_writes(photos, tmp_p
         launcher += ["--nproc-per-node=1", "--master-addr=127.0.0.1", f"--master-port={port}"]
         words = train_command(photos, tmp_path / f"node{node}", *COMPARABLE, "seed=null")[1:]
         nodes.append(Process([*launcher, *words]))
-    assert [node.wait(300) for node in nodes] == [0, 0]
+    # A torchrun whose peer has failed waits five minutes for it, and would hide what the peer said.
+    deadline = time.monotonic() + 240
+    while set(statuses := [node.poll() for node in nodes]) in ({None}, {None, 0}) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for node in nodes:
+        node.send_signal(signal.SIGTERM)
+    assert statuses == [0, 0], "\n".join(node.communicate()[1] for node in nodes)
     assert not (tmp_path / "node1").exists()
     seed = json.loads((tmp_path / "node0/provenance.json").read_text())["seed"]
     train(photos, tmp_path / "one", *COMPARABLE, f"seed={seed}")

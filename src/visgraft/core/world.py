@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -55,7 +56,8 @@ class World:
         self.precision = precision
         self._seed = seed
         self._seed_is_drawn = self._seed_was_read = False
-        self._control = _control_group() if self.size > 1 else None
+        # Only `_Process` keeps the group alive, so that leaving it ends its threads whatever worlds are left.
+        self._control = weakref.ref(_control_group()) if self.size > 1 else None
 
     def __repr__(self) -> str:
         return f"World(rank={self.rank}, size={self.size}, device={self.device}, seed={self._seed}, {self.precision})"
@@ -88,16 +90,16 @@ class World:
         """The sum over all ranks, as a new tensor on the same device, without gradient."""
         total = tensor.detach().clone(memory_format=torch.contiguous_format)
         if self.size > 1:
-            with self._talking():
-                dist.all_reduce(total, group=self._control if total.is_cpu else None)
+            with self._talking() as control:
+                dist.all_reduce(total, group=control if total.is_cpu else None)
         return total
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's `value`, in rank order, on every rank. Move tensors in it to the CPU first."""
         values = [value] * self.size
         if self.size > 1:
-            with self._talking():
-                dist.all_gather_object(values, value, group=self._control)
+            with self._talking() as control:
+                dist.all_gather_object(values, value, group=control)
         return values
 
     def on_main(self, function: Callable[[], Value]) -> Value:
@@ -133,16 +135,16 @@ class World:
 
     def _from_main(self, value: Any) -> Any:
         box = [value]
-        with self._talking():
-            dist.broadcast_object_list(box, src=0, group=self._control)
+        with self._talking() as control:
+            dist.broadcast_object_list(box, src=0, group=control)
         return box[0]
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
-        if self._control is None or not _has_group():
+    def _talking(self) -> Iterator[Any]:
+        if (control := self._control and self._control()) is None or not _has_group():
             raise RunError("this world is closed. Call visgraft.setup() again.")
         try:
-            yield
+            yield control
         except RuntimeError as error:
             _Process.has_failed = True
             raise RunError(
@@ -245,6 +247,7 @@ def _leave() -> None:
     has_failed = _Process.has_failed or sys.exception() is not None or hasattr(sys, "last_value")
     if _Process.started_group and _has_group() and not has_failed:
         dist.destroy_process_group()
+        # A gloo thread that frees its last message while Python is ending aborts the process. This joins them first.
         _Process.control_groups = (None, None)
     if _Process.level_before_quiet is not None:
         log.setLevel(_Process.level_before_quiet)
