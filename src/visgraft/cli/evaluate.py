@@ -1,6 +1,7 @@
 """`visgraft evaluate`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +11,9 @@ from visgraft.cli.options import (
     Device,
     FormatName,
     ImageSize,
+    MaxError,
     Model,
+    Overwrite,
     SkipDamaged,
     TrustCode,
     Unlabelled,
@@ -24,6 +27,8 @@ def evaluate(
     model: Model,
     data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled images, in any form that train takes.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Gets report.html and predictions.csv.")] = None,
+    max_error: MaxError = None,
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val if there is one, else all.")
     ] = None,
@@ -35,6 +40,7 @@ def evaluate(
     device: Device = "auto",
     skip_damaged: SkipDamaged = False,
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Score a model on labelled images. Under torchrun the processes share the work."""
     from visgraft.core.world import noting_failure, setup
@@ -47,6 +53,9 @@ def evaluate(
         metrics = predictor.evaluate(
             data,
             split=split,
+            out=out,
+            max_error=max_error,
+            overwrite=overwrite,
             batch_size=batch_size,
             workers=workers,
             on_error=on_error,
@@ -58,5 +67,5 @@ def evaluate(
         return
     for name, rows in metrics.items():
         if isinstance(rows, dict) and not as_json:
-            print(describe_table(name.removeprefix("per_"), rows))
+            print(describe_table(name.removeprefix("per_").replace("_", " "), rows))
     print(json.dumps(metrics) if as_json else describe_metrics(metrics))

@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from visgraft.core.figures import counted, figure
+from visgraft.core.figures import bounds_in_words, counted, figure
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, a model file or hf:org/name.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run folder, a model file, an .onnx of ours or hf:org/name.")
+]
 Images = Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Image files, folders, archives or shards.")]
 TaskName = Annotated[
     str | None,
@@ -29,13 +31,20 @@ TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the model fil
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace files that this command did not write, or that were changed since.")
 ]
+MaxError = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="The share of wrong answers to allow among the unmarked. Default: 0.02."),
+]
 SkipDamaged = Annotated[bool, typer.Option("--skip-damaged", help="Leave out unreadable images, with a warning.")]
 
 
 def describe_metrics(metrics: dict[str, Any]) -> str:
-    """For example "accuracy 0.9200 on 225 images"."""
-    figures = ", ".join(f"{name} {figure(value, 4)}" for name, value in metrics.items() if isinstance(value, float))
-    return f"{figures} on {counted(metrics['count'], 'image')}"
+    """For example "ap 0.5500, ap50 0.8750 on 72 images", and a line for the interval."""
+    figures = {name: value for name, value in metrics.items() if isinstance(value, float) and name != "baseline"}
+    listed = ", ".join(f"{name} {figure(value, 4)}" for name, value in figures.items())
+    lines = [f"{listed} on {counted(metrics['count'], 'image')}"]
+    # The summary of a run that an earlier release finished has none.
+    return "\n".join(lines + ([bounds_in_words(next(iter(figures)), metrics)] if "interval" in metrics else []))
 
 
 def describe_table(heading: str, rows: dict[str, dict[str, float]]) -> str:

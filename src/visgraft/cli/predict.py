@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from visgraft.cli.options import BatchSize, Device, Images, ImageSize, Model, Overwrite, SkipDamaged, TrustCode, Workers
+from visgraft.cli.options import (
+    BatchSize,
+    Device,
+    Images,
+    ImageSize,
+    MaxError,
+    Model,
+    Overwrite,
+    SkipDamaged,
+    TrustCode,
+    Workers,
+)
 
 
 def predict(
@@ -25,6 +36,13 @@ def predict(
     draw: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each image there with its boxes or its mask drawn.")
     ] = None,
+    review: Annotated[
+        bool, typer.Option("--review", help="Mark what is unsure, or unlike the training images.")
+    ] = False,
+    max_error: MaxError = None,
+    explain: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save a picture there of where the model looked in each image.")
+    ] = None,
     image_size: ImageSize = None,
     batch_size: BatchSize = 32,
     workers: Workers = None,
@@ -33,13 +51,13 @@ def predict(
     trust_code: TrustCode = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Give each image its label, tags, values, boxes or mask."""
+    """Give each image its label, tags, values, boxes or mask. The same command again continues an --out."""
     from visgraft.inference.load import load
     from visgraft.inference.output import is_table, predictions_file
 
     if out and is_table(out):
         predictions_file(out, overwrite)  # A refusal should not wait for the model.
     load(model, device=device, image_size=image_size, trust_code=trust_code).write(
-        images, out, draw=draw, top_k=top_k, threshold=threshold, batch_size=batch_size, workers=workers,
-        on_error="skip" if skip_damaged else "raise", overwrite=overwrite,
+        images, out, draw=draw, explain=explain, top_k=top_k, threshold=threshold, review=review, max_error=max_error,
+        batch_size=batch_size, workers=workers, on_error="skip" if skip_damaged else "raise", overwrite=overwrite,
     )  # fmt: skip

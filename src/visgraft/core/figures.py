@@ -1,5 +1,8 @@
 """Numbers for people to read."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 def figure(value: float, decimals: int = 3, *, grouped: bool = False) -> str:
     """With that many decimals, unless its size makes them pointless or too few: 0.920, 294123, 3.1e-05."""
@@ -12,3 +15,9 @@ def figure(value: float, decimals: int = 3, *, grouped: bool = False) -> str:
 def counted(count: int, noun: str, plural: str = "", *, grouped: bool = False) -> str:
     """Such as "1 image" or "2 classes"."""
     return f"{figure(int(count), grouped=grouped)} {noun if count == 1 else plural or noun + 's'}"
+
+
+def bounds_in_words(name: str, metrics: Mapping[str, Any]) -> str:
+    """Of the first metric, which is called `name`."""
+    low, high, baseline = map(figure, (*metrics["interval"], metrics["baseline"]))
+    return f"The 95% interval of {name} is {low} to {high}. Ignoring the images would give {baseline}."

@@ -2,23 +2,36 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from visgraft.core.errors import DataError
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from visgraft.core.console import log
+from visgraft.core.errors import DataError, first_few
+from visgraft.core.figures import counted
 from visgraft.core.files import PathLike
 from visgraft.core.outputs import has_receipt
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.core.sample import Sample
+from visgraft.data.archives.archive import file_state
+from visgraft.data.archives.path import locate
 from visgraft.data.dataset import Dataset
 from visgraft.data.formats.in_memory.pairs import read_item
 from visgraft.data.formats.shards.format import images_at
 from visgraft.data.images.decode import read_encoded
+from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.images import Images
 from visgraft.data.images.listing import find_images
+from visgraft.data.images.pixels import as_pixels
 from visgraft.data.images.survey import Survey
+from visgraft.data.screening import screen
+from visgraft.data.views import Subset
 
 
 class _Stored(NamedTuple):
@@ -39,16 +52,21 @@ class _Opened(NamedTuple):
 
 
 class GivenImages(Dataset):
-    """Files, folders, shards, datasets and images in memory, in their order. A key is a path, or else a position."""
+    """Files, folders, shards, datasets and images in memory, in their order. A key is a path, or else a position.
 
-    def __init__(self, images: Any, rules: PixelRules) -> None:
+    Attributes:
+        others: The files in the folders that are no images.
+    """
+
+    def __init__(self, images: Any, rules: PixelRules, first: int = 0) -> None:
+        """Positions count from `first`."""
         self.source, self.classes, self.survey = "the images given", [], Survey(rules)
-        is_one = (
-            isinstance(images, str | bytes) or not isinstance(images, Iterable) or getattr(images, "ndim", 4) in (2, 3)
-        )
-        self._items: list[Any] = []
-        for item in [images] if is_one or hasattr(images, "read") or _is_dataset(images) else images:
-            self._items += _items_of(item)
+        self._first, self._items, self.others = first, list[Any](), list[str]()
+        for item in [images] if _is_one(images) else _as_drawn(images, rules) if is_stream(images) else images:
+            self._items += _items_of(item, self.others)
+        if self.others:
+            files = counted(len(self.others), "file that is no image", "files that are no images")
+            log.warning("left out %s: %s.", files, first_few(self.others))
 
     def __len__(self) -> int:
         return len(self._items)
@@ -57,7 +75,7 @@ class GivenImages(Dataset):
         if isinstance(item := self._items[index], _Stored):
             return item.images.full_name(item.row) if isinstance(item.images, Dataset) else item.images.key(item.row)
         name = item.name if isinstance(item, _Opened) else item
-        return name if isinstance(name, str) else f"image {index}"
+        return name if isinstance(name, str) else f"image {self._first + index}"
 
     def location(self, index: int) -> str:
         return self.key(index)
@@ -82,6 +100,15 @@ class GivenImages(Dataset):
     def stamp(self, index: int) -> None:
         return None
 
+    def file_stamps(self) -> list[int]:
+        """A number for each image that changes with its file, or 0 if it has none."""
+        files = ImageFiles(Path(), Path(), list(self.paths()))
+        of_files = iter(files.stamps(np.arange(len(files))).tolist())
+        return [
+            (next(of_files) or _member_stamp(item)) if isinstance(item, str) else _stored_stamp(item)
+            for item in self._items
+        ]
+
     def is_stored(self, index: int) -> bool:
         item = self._items[index]
         if isinstance(item, _Stored) and isinstance(item.images, Dataset):
@@ -96,6 +123,53 @@ class GivenImages(Dataset):
         return _image_of(read_item(*item)) if isinstance(item, _Item) else item
 
 
+def is_stream(images: Any) -> bool:
+    """Whether its items are made as they are drawn, as those of a generator are."""
+    return not (_is_one(images) or isinstance(images, Sequence | Set) or hasattr(images, "ndim"))
+
+
+def in_chunks(stream: Iterable[Any], rules: PixelRules, size: int) -> Iterator[GivenImages]:
+    """Each is drawn only when it is asked for."""
+    items, first = iter(stream), 0
+    for item in items:
+        yield (chunk := GivenImages(chain([item], islice(items, size - 1)), rules, first))
+        first += len(chunk)
+
+
+def readable(chunk: GivenImages, on_error: str, workers: int | None) -> Dataset:
+    """With "skip", those that can be read. There may be none, since the stream goes on."""
+    try:
+        return chunk if on_error == "raise" else screen(chunk, on_error, workers=workers)[0]
+    except DataError as error:
+        log.warning("skipping %s", error)
+        return Subset(chunk, [])
+
+
+def _is_one(images: Any) -> bool:
+    is_one = isinstance(images, str | bytes) or not isinstance(images, Iterable) or getattr(images, "ndim", 4) in (2, 3)
+    return is_one or hasattr(images, "read") or _is_dataset(images)
+
+
+def _as_drawn(stream: Iterable[Any], rules: PixelRules) -> Iterator[Any]:
+    """Copies of the images in memory, since a camera or Pillow's iterator fills one object again and again."""
+    for item in stream:
+        if isinstance(image := _image_of(item), Image.Image | np.ndarray | Tensor):
+            with suppress(DataError):  # It fails again in its turn, where it is named or skipped.
+                item = as_pixels(image, "", None, rules)
+        yield item
+
+
+def _stored_stamp(item: Any) -> int:
+    return int(item.images.stamps(np.array([item.row]))[0]) if isinstance(item, _Stored) else 0
+
+
+def _member_stamp(path: str) -> int:
+    with suppress(DataError, OSError, ValueError):
+        if place := locate(path):
+            return hash(file_state(place.archive.status))
+    return 0
+
+
 def _is_dataset(given: object) -> bool:
     """Ours, torch's, or one of Hugging Face. A list or a pandas column is just gone through."""
     is_indexed = isinstance(given, Sized) and hasattr(given, "__getitem__")
@@ -104,11 +178,11 @@ def _is_dataset(given: object) -> bool:
     )
 
 
-def _items_of(given: Any) -> list[Any]:
+def _items_of(given: Any, others: list[str]) -> list[Any]:
     if _is_dataset(given):
         return [(_Stored if isinstance(given, Dataset) else _Item)(given, row) for row in range(len(given))]
     if isinstance(image := _image_of(given), str | os.PathLike):
-        return _items_at(image)
+        return _items_at(image, others)
     if not hasattr(image, "read"):
         return [image]
     name = getattr(image, "name", None)
@@ -127,7 +201,7 @@ def _image_of(item: Any) -> Any:
     return item[0] if isinstance(item, tuple) and len(item) == 2 else item
 
 
-def _items_at(path: PathLike) -> list[str | _Stored]:
+def _items_at(path: PathLike, others: list[str]) -> list[str | _Stored]:
     in_shards, has_files = images_at(path)
     files = map(os.fspath, find_images(path) if has_files else ())
     return [*files, *(_Stored(images, row) for images in in_shards for row in range(len(images)))]

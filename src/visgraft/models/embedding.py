@@ -1,6 +1,8 @@
 """One row of features for each image, from a model of any kind."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,9 @@ from visgraft.core.errors import ModelError
 from visgraft.models.dense.neck import DenseModel
 from visgraft.models.head import find_head
 from visgraft.models.outputs import scores_of
+
+# While its context lasts, each pass of the model adds its (images, features) to the list.
+Recorder = Callable[[], AbstractContextManager[list[Tensor]]]
 
 
 def embedder(model: Any, example: Tensor, has_classes: bool) -> Callable[[Tensor], Tensor]:
@@ -21,17 +26,36 @@ def embedder(model: Any, example: Tensor, has_classes: bool) -> Callable[[Tensor
         return lambda images: _pooled(model.encode(_shrunk(images, size))[-1])
     if hasattr(model, "normalisers"):
         return lambda images: _pooled(model.model(pixel_values=images).last_hidden_state)
+    return partial(_recorded, recorder(model, example), model)
+
+
+def recorder(model: Any, example: Tensor) -> Recorder:
+    """Of what the head reads, for a model that gives a row of scores. An exported file brings its own."""
+    if hasattr(model, "recording"):
+        return model.recording
     if (head := find_head(model, example=example)) is None:
         raise ModelError(f"{type(model).__name__} has no single last layer whose input could serve as its features.")
-    return partial(_input_of, head, model)
+    return partial(_inputs_of, head)
 
 
-def _input_of(head: nn.Module, model: nn.Module, images: Tensor) -> Tensor:
+@contextmanager
+def _inputs_of(head: nn.Module) -> Iterator[list[Tensor]]:
     seen: list[Tensor] = []
+    thread = threading.get_ident()
+
+    def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if threading.get_ident() == thread:  # Several threads may run one model.
+            seen.append(_pooled(inputs[0]))
+
     # It comes before the hook that widens a head, whose other parts have scales of their own.
-    with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]), prepend=True):
+    with head.register_forward_pre_hook(note, prepend=True):
+        yield seen
+
+
+def _recorded(record: Recorder, model: nn.Module, images: Tensor) -> Tensor:
+    with record() as seen:
         model(images)
-    return _pooled(seen[-1])
+    return seen[-1]
 
 
 def _shrunk(images: Tensor, size: tuple[int, int] | None) -> Tensor:

@@ -42,10 +42,10 @@ class ScoresAlone(nn.Module):
 
 
 def give_units(model: nn.Module, scale: OutputScale | None) -> None:
-    """Make `model` give its values in the user's units. A hook leaves the names of its tensors as they are."""
+    """Make `model` give calibrated scores, or the user's units. A hook leaves the names of its tensors as they are."""
     if scale is not None:
         model.register_forward_hook(partial(_in_units, scale))
 
 
-def _in_units(scale: OutputScale, model: nn.Module, inputs: object, output: object) -> Tensor:
-    return scale.restore(scores_of(output))
+def _in_units(scale: OutputScale, model: nn.Module, inputs: object, output: object) -> Any:
+    return with_scores(output, scale.restore(scores_of(output)))

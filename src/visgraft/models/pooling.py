@@ -75,7 +75,7 @@ def pooled(layer: nn.Module, output: object, maxima: bool) -> list[Tensor]:
     if not isinstance(values, Tensor) or values.ndim not in (3, 4):
         raise ModelError(f"a {type(layer).__name__} gives neither feature maps nor tokens, so it cannot be pooled.")
     values = values.float()
-    if values.ndim == 4 and not _has_channels_last(layer, values):
+    if values.ndim == 4 and not has_channels_last(layer, values):
         values = values.flatten(2).transpose(1, 2)
     else:
         # A transformer has a few tokens that are far larger than the rest.
@@ -83,7 +83,7 @@ def pooled(layer: nn.Module, output: object, maxima: bool) -> list[Tensor]:
     return [values.mean(dim=1), values.amax(dim=1)] if maxima else [values.mean(dim=1)]
 
 
-def _has_channels_last(layer: nn.Module, maps: Tensor) -> bool:
+def has_channels_last(layer: nn.Module, maps: Tensor) -> bool:
     """Linear layers work on the last axis, and convolutions on the second."""
     parts = list(layer.modules())
     by_linear = any(isinstance(each, nn.Linear) and each.out_features == maps.shape[-1] for each in parts)

@@ -13,6 +13,7 @@ from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.pixel_rules import DEFAULT_RULES, FIRST_RULES, PixelRules
 from visgraft.core.urls import without_secrets
 from visgraft.models.output_scale import OutputScale
+from visgraft.models.review import Familiar, Risks
 from visgraft.weights.checksum import METADATA_KEY
 
 FORMAT_VERSION = 2
@@ -22,7 +23,7 @@ _FIELDS = {
     2: ("thresholds", "output_scale", "pixel_rules", "license"),
 }
 # What a run adds as it ends. Each is written only if it is there.
-_FROM_TRAINING = ("trained_on",)
+_FROM_TRAINING = ("trained_on", "familiar", "risks")
 MAX_IMAGE_SIDE = 16384
 
 
@@ -116,10 +117,11 @@ class ModelSpec:
         options: For the constructor. `num_classes`, `in_channels` and `image_size` mean the same for every model.
         classes: The name of each output, in order.
         thresholds: For each tag, the probability from which it is given.
-        output_scale: How the network's outputs become values in the user's units.
+        output_scale: How the network's outputs become values in the user's units, or calibrated scores.
         pixel_rules: How images are decoded: give the `pixel_rules` of the dataset that the model was trained on.
         license: That of the weights it started from, if known: see `Graft.license`.
         trained_on: Digests by which `evaluate` knows the training images.
+        familiar, risks: What `predict --review` goes by.
     """
 
     model: str
@@ -132,6 +134,8 @@ class ModelSpec:
     pixel_rules: PixelRules = DEFAULT_RULES
     license: str | None = None
     trained_on: str | None = field(default=None, repr=False)
+    familiar: Familiar | None = None
+    risks: Risks | None = None
 
     def __post_init__(self) -> None:
         if self.thresholds is not None and not all(0 <= each <= 1 for each in self.thresholds):

@@ -64,6 +64,13 @@ def draw_curves(curves: Curves, model_step: int) -> Html:
     return join([note(caption), tag("div", *drawn, class_="charts")])
 
 
+def draw_coverage(coverage: Floats, errors: Floats) -> Html:
+    """`coverage` rises, and is in percent."""
+    shown = np.unique(np.linspace(0, len(errors) - 1, _MOST_POINTS).astype(np.intp))
+    title = "Error by the percentage of images taken"
+    return _chart(title, [_Line(title.lower(), coverage[shown], *[errors[shown]] * 3)], 100, 100, "coverage")
+
+
 def _condense(label: str, steps: Floats, values: Floats) -> _Line | None:
     steps, values = steps[np.isfinite(values)], values[np.isfinite(values)]
     if not len(values):
@@ -74,7 +81,7 @@ def _condense(label: str, steps: Floats, values: Floats) -> _Line | None:
     return _Line(label, middles, means, np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts))
 
 
-def _chart(title: str, lines: list[_Line], model_step: int, last_step: float) -> Html:
+def _chart(title: str, lines: list[_Line], model_step: int, last_step: float, unit: str = "step") -> Html:
     levels = round_levels(min(line.lows.min() for line in lines), max(line.highs.max() for line in lines))
     axes = _Axes(last_step, levels[0], levels[-1])
 
@@ -85,22 +92,22 @@ def _chart(title: str, lines: list[_Line], model_step: int, last_step: float) ->
     for step in range(0, int(axes.last_step) + 1, max(int(tick_spacing(axes.last_step)), 1)):
         parts.append(tag("text", short(step), x=axes.x(step), y=_BOTTOM + 18, class_="step"))
     parts.append(tag("line", x1=axes.x(model_step), x2=axes.x(model_step), y1=_TOP, y2=_BOTTOM, class_="kept"))
-    parts += [tag("g", *_marks(line, axes), class_=f"s{number % 4}") for number, line in enumerate(lines)]
+    parts += [tag("g", *_marks(line, axes, unit), class_=f"s{number % 4}") for number, line in enumerate(lines)]
     keys = [tag("span", line.label, class_=f"key s{number % 4}") for number, line in enumerate(lines)]
     return tag(
         "figure",
         tag("figcaption", tag("b", title), *(keys if lines[0].label != title.lower() else [])),
-        tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"{title} by step"),
+        tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"{title} by {unit}"),
     )
 
 
-def _marks(line: _Line, axes: _Axes) -> list[Html]:
+def _marks(line: _Line, axes: _Axes, unit: str) -> list[Html]:
     marks = [tag("polyline", points=axes.points(line.steps, line.means))]
     if (line.lows < line.highs).any():
         outline = f"{axes.points(line.steps, line.highs)} {axes.points(line.steps[::-1], line.lows[::-1])}"
         marks.append(tag("polygon", points=outline))
     if len(line.steps) <= _MOST_DOTS:
         for step, value in zip(line.steps, line.means, strict=True):
-            hint = tag("title", f"step {step:,.0f}: {value:.4g}")
+            hint = tag("title", f"{unit} {step:,.0f}: {value:.4g}")
             marks.append(tag("circle", hint, cx=axes.x(step), cy=axes.y(value), r=2.5))
     return marks

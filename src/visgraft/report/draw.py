@@ -11,6 +11,7 @@ from visgraft.core.rng import derive_seed
 from visgraft.core.sample import Pixels
 
 _LONGEST_CAPTION = 40
+_LINE, _GAP = 22, 6
 _GOLDEN_SHARE = 0.381966
 
 
@@ -55,6 +56,21 @@ def draw_class_map(pixels: Pixels, class_map: NDArray[np.integer], names: Sequen
         canvas.rectangle((0, top, canvas.textlength(caption, font) + 3, top + height), tuple(colours[label].tolist()))
         canvas.text((2, top), caption, "black" if label else "white", font)
     return picture
+
+
+def draw_panels(title: str, panels: Sequence[tuple[Image.Image, str]]) -> Image.Image:
+    """Pictures of one height in a row, with a caption below each."""
+    font, height = ImageFont.load_default(_LINE - 8), panels[0][0].height
+    width = sum(max(each.width, height) + _GAP for each, _ in panels) + _GAP
+    sheet, left = Image.new("RGB", (width, height + 2 * _LINE), "white"), _GAP
+    canvas = ImageDraw.Draw(sheet)
+    canvas.text((_GAP, 3), " ".join(title.split())[: 4 * _LONGEST_CAPTION], "black", font)
+    for picture, caption in panels:
+        canvas.rectangle((left - _GAP, _LINE, width, sheet.height), "white")  # It cuts a long caption short.
+        sheet.paste(picture, (left, _LINE))
+        canvas.text((left, _LINE + height + 3), " ".join(caption.split())[:_LONGEST_CAPTION], "black", font)
+        left += max(picture.width, height) + _GAP
+    return sheet
 
 
 def _colour(name: str) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-from visgraft.core.figures import figure
+from visgraft.core.figures import bounds_in_words, figure
 from visgraft.core.files import PathLike, write_text
 from visgraft.report.curves import Curves, draw_curves
 from visgraft.report.data_check import DataCheck
@@ -13,7 +13,10 @@ from visgraft.report.markup import Html, fold, join, note, table, tag
 
 # Were any markup to slip through, the browser would still run and fetch nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_METRIC_NAMES = {"accuracy": "accuracy", "map": "mAP", "r2": "R\N{SUPERSCRIPT TWO}", "count": "validation images"}
+_METRIC_NAMES = {
+    "accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "map": "mAP", "r2": "R\N{SUPERSCRIPT TWO}",
+    "count": "validation images", "unknown": "of unknown classes", "unknown_flagged": "of those flagged",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +44,7 @@ class Report:
     weight_plan: str | None
     settings: Sequence[tuple[str, str]]
     provenance: Sequence[tuple[str, str]]
+    cautions: Sequence[str] = ()
 
 
 def write_report(report: Report, path: PathLike) -> None:
@@ -53,13 +57,18 @@ def write_report(report: Report, path: PathLike) -> None:
         "Settings": fold("All settings, as in config.yaml", table([], report.settings, "text")),
         "Provenance": table([], report.provenance, "text"),
     }
-    page = html_page(
-        report.title,
-        [note(report.subtitle), _headline(report)],
-        tag("nav", *(tag("a", title, href=f"#{title.lower()}") for title in sections)),
-        *(tag("section", tag("h2", title), content, id=title.lower()) for title, content in sections.items()),
+    figures = {report.data.noun[1]: f"{len(report.classes):,}", "steps": f"{report.steps:,}"}
+    header = [note(report.subtitle), headline(report.metrics, report.cautions, figures)]
+    write_text(path, page_of_sections(report.title, header, sections))
+
+
+def page_of_sections(title: str, header: Sequence[Html], sections: Mapping[str, Html]) -> Html:
+    return html_page(
+        title,
+        header,
+        tag("nav", *(tag("a", name, href=f"#{name.lower()}") for name in sections)),
+        *(tag("section", tag("h2", name), content, id=name.lower()) for name, content in sections.items()),
     )
-    write_text(path, page)
 
 
 def html_page(title: str, header: Sequence[Html], *content: Html) -> Html:
@@ -76,11 +85,14 @@ def html_page(title: str, header: Sequence[Html], *content: Html) -> Html:
     return join([Html("<!doctype html>\n"), tag("html", head, body, lang="en"), "\n"])
 
 
-def _headline(report: Report) -> Html:
+def headline(metrics: Mapping[str, Any], cautions: Sequence[str], more: Mapping[str, str]) -> Html:
+    """`cautions` come before any figure, and `more` figures after the metrics."""
     figures = {
         _METRIC_NAMES.get(name, name.upper()): figure(value, grouped=True)
-        for name, value in report.metrics.items()
-        if isinstance(value, int | float)
+        for name, value in metrics.items()
+        if isinstance(value, int | float) and name != "baseline"
     }
-    figures |= {report.data.noun[1]: f"{len(report.classes):,}", "steps": f"{report.steps:,}"}
-    return tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items()))
+    cards = (tag("div", tag("dt", name), tag("dd", value)) for name, value in (figures | dict(more)).items())
+    findings = (tag("p", each[:1].upper() + each[1:], class_="finding") for each in cautions)
+    bounds = [note(bounds_in_words(next(iter(figures)), metrics))] if "interval" in metrics else []
+    return join([*findings, tag("dl", *cards), *bounds])

@@ -16,6 +16,8 @@ from visgraft.report.markup import Html, tag
 MOST_THUMBNAILS = 24
 _THUMBNAIL_SIDE = 240
 
+Facts = Sequence[tuple[str, str]]
+
 
 class _Images(Protocol):
     def key(self, index: int) -> str: ...
@@ -29,10 +31,10 @@ class Picture:
 
     pixels: Pixels | None
     key: str
-    facts: Sequence[tuple[str, str]]
+    facts: Facts
 
 
-def try_picture(draw: Callable[[], Pixels], key: str, facts: Sequence[tuple[str, str]]) -> Picture:
+def try_picture(draw: Callable[[], Pixels], key: str, facts: Facts) -> Picture:
     """A picture of what `draw` gives, or an empty one if it fails."""
     try:
         return Picture(draw(), key, facts)
@@ -41,7 +43,7 @@ def try_picture(draw: Callable[[], Pixels], key: str, facts: Sequence[tuple[str,
         return Picture(None, key, facts)
 
 
-def thumbnail(images: _Images, index: int, facts: Sequence[tuple[str, str]]) -> Picture:
+def thumbnail(images: _Images, index: int, facts: Facts) -> Picture:
     """A small picture of one image of a dataset."""
 
     def draw() -> Pixels:
@@ -58,8 +60,9 @@ def data_url(image: Image.Image, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def draw_gallery(pictures: Sequence[Picture], *, wide: bool = False) -> Html:
-    return tag("div", *map(_card, pictures), class_="gallery wide" if wide else "gallery")
+def draw_gallery(pictures: Sequence[Picture], kind: str = "") -> Html:
+    """`kind` is "wide" for one picture a row, or "strips" for rows of small ones."""
+    return tag("div", *map(_card, pictures), class_=f"gallery {kind}".strip())
 
 
 def _card(picture: Picture) -> Html:

@@ -1,13 +1,14 @@
 """Runs a model over a dataset, on one process or many."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
 from visgraft.core.console import progress
@@ -19,6 +20,9 @@ from visgraft.models.folding import folded
 from visgraft.tasks.figures import Arrays, Evaluation, Part
 from visgraft.tasks.own_code import OwnCodeError, raise_on_every_rank
 from visgraft.tasks.task import Objective
+
+# Runs the model on a batch, and gives its outputs and more predictions, with a row an image.
+Watch = Callable[[Callable[[], Any]], tuple[Any, dict[str, Tensor]]]
 
 
 class Samples(Protocol):
@@ -34,7 +38,12 @@ class Samples(Protocol):
 
 @torch.no_grad()
 def evaluate(
-    objective: Objective[Any], model: nn.Module, loader: Samples, device: torch.device, world: World | None = None
+    objective: Objective[Any],
+    model: nn.Module,
+    loader: Samples,
+    device: torch.device,
+    world: World | None = None,
+    watch: Watch = lambda forward: (forward(), {}),
 ) -> Evaluation:
     """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
     model.eval()
@@ -43,8 +52,9 @@ def evaluate(
         with folded(objective.foldable(model, device)), quick_products(device):
             for indices, batch in unpadded_batches(loader, device, "Evaluating"):
                 with own.around_the_model():
-                    outputs = objective.outputs(model, batch)
-                scored.append((indices, objective.score(outputs, objective.with_truth(batch, dataset, indices))))
+                    outputs, noted = watch(partial(objective.outputs, model, batch))
+                found = objective.score(outputs, objective.with_truth(batch, dataset, indices))
+                scored.append((indices, found | noted))
                 if own.loss is not None:
                     losses.append(own.mean_loss(objective.for_own_loss(outputs, batch), batch) * len(batch))
     except OwnCodeError as error:
@@ -106,3 +116,10 @@ def truth_rows(dataset: Dataset) -> NDArray[Any]:
     rows = None if dataset.truth is None else dataset.truth.rows()
     assert rows is not None
     return rows
+
+
+def truth_of(dataset: Dataset, index: int) -> Any:
+    """One of `truth_rows`."""
+    rows = None if dataset.truth is None else dataset.truth.rows(np.array([index]))
+    assert rows is not None
+    return rows[0]

@@ -1,7 +1,7 @@
 """What prediction, export and the report ask of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,14 +11,17 @@ from PIL import Image
 from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
-from visgraft.core.errors import ModelError
+from visgraft.core.errors import ModelError, first_few
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.models.spec import ModelSpec
 from visgraft.report.markup import Html
+from visgraft.report.pictures import Facts
 from visgraft.tasks.figures import Arrays, Metrics
 
 Outputs = TypeVar("Outputs")
+# Makes a report's gallery of mistakes, from their indices and the facts to give below each.
+Show = Callable[[Sequence[tuple[int, Facts]]], Html]
 
 # The decimals of a confidence in a file of results.
 DIGITS = 6
@@ -65,6 +68,7 @@ class Presenter(ABC, Generic[Outputs]):
 
     Attributes:
         predict_options: Those of `top_k`, `threshold` and `draw` that apply. With `files`, each result has a `file`.
+            With `review`, the outputs are a row of scores, which can be reviewed and explained.
         noun: What one of `spec.classes` is called, and several.
         unit: What `Targets.counts` counts.
         drawn: What `picture` shows, for the names of its files.
@@ -114,12 +118,49 @@ class Presenter(ABC, Generic[Outputs]):
         """For a preview: the image of a batch of one with its truth, and a caption."""
 
     @abstractmethod
-    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset, show: Show) -> dict[str, Html]:
         """The report's sections on an evaluation, by their titles."""
 
+    @abstractmethod
+    def bounds(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> tuple[list[float], float]:
+        """The 95% interval of the first metric, and its figure for the best answer that ignores the image."""
+
+    @abstractmethod
+    def beside_truth(self, predictions: Arrays, val: Dataset) -> tuple[list[str], Iterable[Sequence[object]]]:
+        """The header and a row for each image of an evaluation, after its path."""
+
+    def completed(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> Metrics:
+        """With what only a final evaluation needs."""
+        interval, baseline = self.bounds(metrics, predictions, val)
+        rows = metrics.get("per_class", {})
+        missed = [name for name, row in rows.items() if not row.get("recall", row.get("ap50"))]
+        return metrics | {"interval": interval, "baseline": baseline} | ({"never_found": missed} if missed else {})
+
+    def confidences(self, outputs: Tensor) -> NDArray[Any] | None:
+        """How likely each image's whole answer is right, if the task can tell."""
+        return None
+
+    def outcomes(self, predictions: Arrays, val: Dataset) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """The `confidences` of an evaluation, and whether each answer was right."""
+        return None
+
+    def answer(self, outputs: Tensor) -> Tensor:
+        """For an explanation: how strongly the model holds the answer that it gives for each image."""
+        raise NotImplementedError
+
+    def truth(self, images: Dataset, index: int) -> str:
+        """In a few words, for an explanation."""
+        raise NotImplementedError
+
     def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
-        """What the user must hear about the model that a run ends with."""
-        return []
+        """What the user must hear first about `completed` metrics."""
+        if not (missed := metrics.get("never_found")):
+            return []
+        return [
+            f"the model never finds {first_few(map(repr, missed))} in these images, whatever its other figures say. "
+            f"Check the labels of {'those ' + self.noun[1] if missed[1:] else 'that ' + self.noun[0]}, "
+            "or train with more examples."
+        ]
 
     @abstractmethod
     def exported(self, model: nn.Module) -> ExportGraph: ...

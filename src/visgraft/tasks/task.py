@@ -20,6 +20,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.build import Graft
 from visgraft.models.channels import input_channels
 from visgraft.models.folding import Pair
+from visgraft.models.output_scale import OutputScale
 from visgraft.models.outputs import scores_of, with_scores
 from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.tasks.doubts import Auditor
@@ -184,6 +185,14 @@ class Objective(ABC, Generic[Outputs]):
     def calibrate(self, on_training: Evaluation, dataset: Dataset) -> None:
         raise NotImplementedError
 
+    def for_confidence(self, outputs: Outputs) -> dict[str, Tensor]:
+        """What `fit_confidence` needs among the predictions, beyond `score`."""
+        return {}
+
+    def fit_confidence(self, evaluation: Evaluation, dataset: Dataset) -> tuple[OutputScale | None, Evaluation]:
+        """The output scale of the final model, and its evaluation under that scale."""
+        return self.spec.output_scale, evaluation
+
     def state_dict(self) -> dict[str, object]:
         """What was settled from the data, as plain values. A continued run gets it back, and settles nothing again."""
         return {}
@@ -222,7 +231,9 @@ class Task:
 
     def metric(self, name: str | None) -> Metric:
         """The one that `select_by` names. A minus in front says that lower is better."""
-        known = {each.name: each for each in (*self.metrics, *[Metric("loss", False)] * self.may_select_by_loss)}
+        known: dict[str, Metric] = {}
+        for each in (*self.metrics, *[Metric("loss", False)] * self.may_select_by_loss):
+            known.setdefault(each.name, each)  # A user's metric that takes the name of ours keeps its direction.
         if name is None:
             return self.metrics[0]
         bare, folded = name.removeprefix("-"), {own.lower(): each for own, each in known.items()}

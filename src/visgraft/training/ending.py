@@ -9,14 +9,19 @@ from visgraft.core.products import quick_products
 from visgraft.data.dataset import Dataset
 from visgraft.data.views import Subset
 from visgraft.loading.loader import Loader
+from visgraft.report.pictures import MOST_THUMBNAILS
 from visgraft.tasks.evaluate import unpadded_batches
 from visgraft.tasks.table import task_named
 from visgraft.tasks.task import Objective
 from visgraft.training.clock import Clock
+from visgraft.training.inputs import Inputs
 
 _IMAGES, _DENSE_IMAGES = 8, 2
 # Writing the model file, the checkpoints and the report, and leaving Python.
 _SECONDS, _BYTES_A_SECOND = 1.5, 50e6
+# Explaining an image takes as long as this many passes.
+_TO_EXPLAIN = 2
+_FEWEST_NOTED = 32
 
 
 def seconds_to_validate(model: nn.Module, objective: Objective[Any], val: Dataset, clock: Clock) -> float:
@@ -36,5 +41,14 @@ def seconds_to_validate(model: nn.Module, objective: Objective[Any], val: Datase
     return min(clock.seconds_of(run) for _ in range(2)) / len(some) * len(val) / clock.world.size
 
 
-def seconds_to_write(model: nn.Module) -> float:
-    return _SECONDS + sum(each.nbytes for each in model.parameters()) / _BYTES_A_SECOND
+def seconds_to_conclude(validation: float, inputs: Inputs, model: nn.Module) -> float:
+    """From the seconds of one `validation`. Beside the last of those, training images are noted and mistakes shown."""
+    count = len(inputs.val)
+    more = min(len(inputs.train), count_to_note(count)) + _TO_EXPLAIN * min(count, MOST_THUMBNAILS)
+    writing = _SECONDS + sum(each.nbytes for each in model.parameters()) / _BYTES_A_SECOND
+    return validation * (1 + (0 if inputs.task.is_dense else more / count)) + writing
+
+
+def count_to_note(validation_images: int) -> int:
+    """Under a time limit, the training images that may get a pass of their own."""
+    return max(validation_images // 2, _FEWEST_NOTED)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 import torch
 
@@ -13,13 +14,15 @@ from visgraft.loading.loader import Loader
 from visgraft.models.build import Graft
 from visgraft.runs.run import Run
 from visgraft.tasks.evaluate import evaluate, truth_rows
+from visgraft.tasks.explaining import Neighbours
 from visgraft.tasks.figures import Evaluation
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.linear_head import FittedHead, LinearHead
 from visgraft.training.assemble import Loaders, prepared, require_fit, spec_of
 from visgraft.training.best import Best
 from visgraft.training.clock import MARGIN, Clock
-from visgraft.training.ending import seconds_to_validate, seconds_to_write
+from visgraft.training.conclusion import Conclusion
+from visgraft.training.ending import seconds_to_conclude, seconds_to_validate
 from visgraft.training.features import gather_features
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.head_fit import fit_head, groups_of, manageable_part
@@ -45,6 +48,7 @@ class FineTune(Program):
         self._val = self._loaders.in_order(inputs.val, objective.framing)
         require_fit(self._model, objective, [early, train], world)
         self._known = known = grafted.known
+        self._frozen: Neighbours | None = None
         if known:
             objective.take_over(known.earlier, known.rows)
         self._head = self._head_to_fit() if config.model.fit_head and (not known or None in known.rows) else None
@@ -86,12 +90,18 @@ class FineTune(Program):
         if objective.needs_calibration:
             plain = self._plain(objective.framing)
             objective.calibrate(self._evaluate(plain), plain.dataset)
-            best.revise(self._evaluate(self._val))
         if self._inputs.own.module is not None and loop.stepper.ema:
             self._model.load_state_dict(loop.stepper.evaluated.state_dict())
         model = best.so_far(loop.span.steps, objective.spec, loop.stepper.evaluated)
-        figures = progress.get("figures", {})
-        return Outcome(model, objective.spec, best.metrics, best.predictions, loop.span.steps, figures)
+        final = Conclusion(loop.stepper.evaluated, objective, self.config, self._inputs, self._world)
+        outcome, _ = final.outcome(model, loop.span.steps, self._training_features)
+        return replace(outcome, start_figures=progress.get("figures", {}))
+
+    def _training_features(self) -> Neighbours | None:
+        """Those that the head was fitted on, if nothing else has trained."""
+        if not self._head or self._loop.span.steps or self.config.early_size:
+            return None
+        return self._frozen or self._run_backbone(self._head)
 
     def _head_to_fit(self) -> LinearHead | None:
         if head := self._objective.head(self._model, self._early_framing.example(self._world.device)):
@@ -107,13 +117,13 @@ class FineTune(Program):
     def _start(self, run: Run) -> None:
         loop, stepper, clock = self._loop, self._loop.stepper, self._clock
         validation = seconds_to_validate(self._model, self._objective, self._inputs.val, clock)
-        ending = validation + seconds_to_write(self._model)
+        ending = seconds_to_conclude(validation, self._inputs, self._model) + validation
         if self._head:
             self._fit(self._head, ending)
         if stepper.ema:
             stepper.ema.module.load_state_dict(stepper.model.state_dict())
         if self._objective.needs_calibration:
-            ending += validation * (1 + len(self._inputs.train) / len(self._inputs.val))
+            ending += validation * len(self._inputs.train) / len(self._inputs.val)
         if clock.limit is not None:
             self._fit_to_clock(ending * MARGIN, validation)
         if self._head or self._known or not loop.span.steps:
@@ -134,13 +144,18 @@ class FineTune(Program):
         if loop.span.steps < planned:
             log.info("The time limit leaves room for %d of the %d steps.", loop.span.steps, planned)
 
+    def _run_backbone(self, head: LinearHead, ending: float | None = None) -> Neighbours:
+        loader = self._plain(self._early_framing)
+        watch = (lambda: None) if ending is None else self._clock.watch_pass(len(loader), ending)
+        found = gather_features(self._model, head, self._objective, loader, self._world, after_batch=lambda _: watch())
+        return Neighbours(loader.dataset, found.parts[0])
+
     def _fit(self, head: LinearHead, ending: float) -> None:
-        objective, world, loader = self._objective, self._world, self._plain(self._early_framing)
-        watch = self._clock.watch_pass(len(loader), ending)
-        parts = gather_features(self._model, head, objective, loader, world, after_batch=lambda _: watch()).parts
+        self._frozen = frozen = self._run_backbone(head, ending)
+        objective, world, parts = self._objective, self._world, [frozen.features]
 
         def solve() -> FittedHead:
-            truth, to_tune = truth_rows(loader.dataset), bool(self.config.epochs)
+            truth, to_tune = truth_rows(frozen.images), bool(self.config.epochs)
             groups = groups_of(parts, truth, world)
             fitted = fit_head(objective, parts, truth, groups, world, has_bias=head.has_bias, to_tune=to_tune)
             if self._known:

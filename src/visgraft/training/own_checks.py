@@ -26,7 +26,7 @@ from visgraft.training.plan import OtherInputsError
 _IMAGES, _PROJECTIONS = 8, 4
 # Of the gradient's length. Another machine rounds otherwise.
 _TOLERANCE = 1e-3
-_TAKEN_NAMES = ("loss", "count", "per_class", "per_target")
+_TAKEN_NAMES = ("loss", "count", "per_class", "per_target", "interval", "baseline", "never_found", "ece")
 
 
 def require_usable(own: OwnCode, task: Task) -> None:
@@ -36,7 +36,7 @@ def require_usable(own: OwnCode, task: Task) -> None:
     for name, function in named.items():
         if function is not None and not callable(function):
             raise ConfigError(f"{name} is a {type(function).__name__}. Give a function.")
-    if taken := own.metrics.keys() & {*_TAKEN_NAMES, *(metric.name for metric in task.metrics)}:
+    if taken := own.metrics.keys() & {*_TAKEN_NAMES, task.metrics[0].name}:
         raise ConfigError(f"the task {task.name} reports {min(taken)!r} itself. Give your metric another name.")
 
 

@@ -8,6 +8,7 @@ from visgraft.config.schema import Config
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import SavedModel
+from visgraft.tasks.explaining import Explainer
 from visgraft.tasks.figures import Arrays, Metrics
 
 
@@ -25,6 +26,7 @@ class Outcome:
     metrics: Metrics
     predictions: Arrays
     steps: int
+    explainer: Explainer
     start_figures: Mapping[str, float] = field(default_factory=dict)
     details: Mapping[str, object] = field(default_factory=dict)
 

@@ -14,6 +14,8 @@ from visgraft.core.urls import hide_secrets
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.runs.provenance import shareable
+from visgraft.runs.training_features import write_training_features
+from visgraft.tasks.findings import report_sections
 from visgraft.tasks.presenter import Presenter
 from visgraft.training.inputs import Inputs
 from visgraft.training.program import Outcome
@@ -22,6 +24,8 @@ from visgraft.weights.plan import WeightPlan
 
 def write_run_report(folder: Path, config: Config, outcome: Outcome, inputs: Inputs, plan: WeightPlan | None) -> None:
     """Write `report.html`. Call it on rank 0. It decodes only the images that it shows."""
+    if neighbours := outcome.explainer.neighbours:
+        write_training_features(folder, neighbours.images.key_list(), neighbours.features)
     spec = outcome.spec
     presenter = inputs.task.presenter(spec)
     report = Report(
@@ -32,7 +36,8 @@ def write_run_report(folder: Path, config: Config, outcome: Outcome, inputs: Inp
         steps=outcome.steps,
         model_step=outcome.model.step,
         curves=read_curves(folder / "metrics.jsonl", outcome.start_figures),
-        results=presenter.sections(outcome.metrics, outcome.predictions, inputs.val),
+        results=report_sections(presenter, outcome.metrics, outcome.predictions, inputs.val, outcome.explainer),
+        cautions=presenter.cautions(outcome.metrics, inputs.val),
         data=_data_check(inputs, presenter),
         weight_plan=None if plan is None else _shareable(str(plan)),
         settings=list(_rows(config.model_dump(mode="json"))),

@@ -14,7 +14,7 @@ def with_checksum(metadata: Mapping[str, str], tensors: Mapping[str, torch.Tenso
     """Version 1 has no such field, and its files stay as they were."""
     description = json.loads(metadata[METADATA_KEY])
     if description["version"] > 1:
-        description[_FIELD] = _checksum(tensors)
+        description[_FIELD] = checksum(tensors)
     return {METADATA_KEY: json.dumps(description, sort_keys=True)}
 
 
@@ -24,10 +24,10 @@ def fails_checksum(metadata: Mapping[str, str], tensors: Mapping[str, torch.Tens
         stated = json.loads(metadata[METADATA_KEY])[_FIELD]
     except (KeyError, ValueError, TypeError, RecursionError):
         return False
-    return stated != _checksum(tensors)
+    return stated != checksum(tensors)
 
 
-def _checksum(tensors: Mapping[str, torch.Tensor]) -> str:
+def checksum(tensors: Mapping[str, torch.Tensor]) -> str:
     """It covers no name, so that layers and classes can still be renamed."""
     sums = (
         zlib.crc32(each.contiguous().flatten().view(torch.uint8).numpy().data)

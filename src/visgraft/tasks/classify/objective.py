@@ -1,6 +1,7 @@
 """A classifier's loss, metrics and fitted head."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,7 +12,10 @@ from torch import Tensor, nn
 from visgraft.config.schema import Config
 from visgraft.core.batch import Batch
 from visgraft.data.dataset import Dataset
+from visgraft.models.output_scale import OutputScale
+from visgraft.tasks.classify.calibration import FACTORS, calibration_error, confidence_at_each_factor, fit_factor
 from visgraft.tasks.classify.head import fit_classes, with_new_rows
+from visgraft.tasks.classify.metrics import class_metrics
 from visgraft.tasks.evaluate import in_dataset_order, truth_rows
 from visgraft.tasks.figures import Evaluation, Part
 from visgraft.tasks.linear_head import FittedHead
@@ -49,16 +53,38 @@ class Classification(ScoreObjective):
         assert batch.labels is not None
         log_probabilities = outputs.log_softmax(dim=1)
         best, predicted = log_probabilities.max(dim=1)
-        losses = F.nll_loss(log_probabilities, batch.labels, reduction="none")
+        # A class that the model lacks has no loss.
+        is_known = batch.labels < outputs.shape[1]
+        losses = F.nll_loss(log_probabilities, batch.labels * is_known, reduction="none")
         for_metrics = {"probabilities": log_probabilities.exp()} if self.own.metrics else {}
         return {"predicted": predicted, "confidences": best.exp(), "losses": losses, **for_metrics}
 
     def summarise(self, parts: Sequence[Part], dataset: Dataset) -> Evaluation:
-        """The predictions are `predicted` and `confidences`, with one entry a sample."""
-        found = in_dataset_order(parts)
-        loss = float(found.pop("losses").mean(dtype=np.float64))
-        accuracy = int(np.count_nonzero(found["predicted"] == dataset.labels)) / len(dataset)
-        return Evaluation({"accuracy": accuracy, "count": len(dataset)}, loss, found)
+        """The predictions are `predicted` and `confidences`, with one entry a sample.
+
+        Classes of `dataset` that the model lacks come after its own, and are in no figure.
+        """
+        found, labels, classes = in_dataset_order(parts), truth_rows(dataset), self.spec.classes
+        is_known = labels < len(classes)
+        loss = float(found.pop("losses")[is_known].mean(dtype=np.float64))
+        metrics = class_metrics(labels[is_known], found["predicted"][is_known], found["confidences"][is_known], classes)
+        return Evaluation(metrics, loss, found)
+
+    def for_confidence(self, outputs: Tensor) -> dict[str, Tensor]:
+        return {"at_each_factor": confidence_at_each_factor(outputs)}
+
+    def fit_confidence(self, evaluation: Evaluation, dataset: Dataset) -> tuple[OutputScale, Evaluation]:
+        """Its `ece` judges each image by a factor that was fitted without it."""
+        found, count = dict(evaluation.predictions), len(self.spec.classes)
+        at_each_factor, is_right = found.pop("at_each_factor"), found["predicted"] == truth_rows(dataset)
+        chosen, left_out = fit_factor(at_each_factor, is_right)
+        found["confidences"], factor = at_each_factor[:, chosen], float(FACTORS[chosen])
+        metrics = evaluation.metrics | {"ece": calibration_error(left_out, is_right)}
+        if self.own.metrics and factor != 1:
+            found["probabilities"] = (torch.from_numpy(found["probabilities"]).log() * factor).softmax(dim=1).numpy()
+            metrics |= self.own.figures(*self.compared([], evaluation, dataset), found["probabilities"])
+        scale = OutputScale((0.0,) * count, (factor,) * count, (False,) * count)
+        return scale, replace(evaluation, metrics=metrics, predictions=found)
 
     def compared(self, parts: Sequence[Part], evaluation: Evaluation, dataset: Dataset) -> tuple[object, object]:
         return evaluation.predictions["predicted"].copy(), truth_rows(dataset).copy()

@@ -10,6 +10,8 @@ from visgraft.tasks.score_recipe import ScoreRecipe
 
 # Past this ratio of the commonest class to the rarest, the rare ones need help.
 _UNBALANCED = 5
+# Past this one, accuracy would choose a model that gives the rare ones up.
+_UNEVEN = 3
 
 
 class ClassifyRecipe(ScoreRecipe):
@@ -26,5 +28,7 @@ class ClassifyRecipe(ScoreRecipe):
         counts = train.truth.counts().values()
         weights = "sqrt" if max(counts) > _UNBALANCED * min(counts) else "none"
         filled = super().fill(request, graft, train, world)
+        if max(counts) > _UNEVEN * min(counts):
+            filled = filled.with_defaults({"select_by": "balanced_accuracy"})
         smoothing = 0.0 if request.settings.optim.loss else 0.1
         return filled.with_defaults({"optim.label_smoothing": smoothing, "optim.class_weights": weights})

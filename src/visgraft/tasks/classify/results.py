@@ -1,8 +1,10 @@
 """What a classifier says about an image."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
@@ -12,9 +14,10 @@ from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
 from visgraft.tasks.classify.report import classifier_sections
-from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.evaluate import truth_of, truth_rows
 from visgraft.tasks.figures import Arrays, Metrics
-from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter
+from visgraft.tasks.intervals import wilson
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Show
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Prediction:
 
 
 class ClassifyPresenter(Presenter[Tensor]):
-    predict_options = frozenset({"top_k"})
+    predict_options = frozenset({"top_k", "review"})
     probabilities = nn.Softmax(dim=1)
 
     def results(self, outputs: Tensor, batch: Batch, options: PredictOptions) -> list[Prediction]:
@@ -59,17 +62,43 @@ class ClassifyPresenter(Presenter[Tensor]):
         names = [f"{classes[at]} {share:.0%}" for share, at in zip(shares, chosen, strict=True) if share >= 0.005]
         return Image.fromarray(pixels), ", ".join(names)
 
-    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
-        return classifier_sections(predictions["predicted"], predictions["confidences"], val)
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset, show: Show) -> dict[str, Html]:
+        return classifier_sections(metrics, predictions, val, len(self.spec.classes), show)
+
+    def bounds(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> tuple[list[float], float]:
+        commonest = max(row["images"] for row in metrics["per_class"].values())
+        return wilson(metrics["accuracy"], metrics["count"]), commonest / metrics["count"]
+
+    def beside_truth(self, predictions: Arrays, val: Dataset) -> tuple[list[str], Iterable[Sequence[object]]]:
+        columns = (each.tolist() for each in (truth_rows(val), predictions["predicted"], predictions["confidences"]))
+        return ["truth", "label", "confidence", "correct"], (
+            (val.classes[label], val.classes[guess], round(confidence, DIGITS), int(label == guess))
+            for label, guess, confidence in zip(*columns, strict=True)
+        )
+
+    def confidences(self, outputs: Tensor) -> NDArray[Any]:
+        return outputs.softmax(dim=1).amax(dim=1).cpu().numpy()
+
+    def outcomes(self, predictions: Arrays, val: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
+        return predictions["confidences"], predictions["predicted"] == truth_rows(val)
+
+    def answer(self, outputs: Tensor) -> Tensor:
+        return outputs.amax(dim=1) - outputs.mean(dim=1)
+
+    def truth(self, images: Dataset, index: int) -> str:
+        return images.classes[truth_of(images, index)]
 
     def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
-        guessing = np.bincount(truth_rows(val)).max() / len(val)
-        if metrics["accuracy"] > guessing or guessing == 1:
-            return []
+        guessing, by_chance = metrics["baseline"], 1 / len(metrics["per_class"])
+        # Finding the rare classes can cost more accuracy than naming the commonest would.
+        finds_the_rare = metrics["balanced_accuracy"] > (1 + by_chance) / 2
+        if metrics["accuracy"] > guessing or guessing == 1 or finds_the_rare:
+            return super().cautions(metrics, val)
         return [
+            *super().cautions(metrics, val),
             f"the model does no better than always naming the commonest class (accuracy {metrics['accuracy']:.3f} "
             f"against {guessing:.3f}). Check the labels, or try more images, a larger --image-size, or another "
-            "--model such as resnet50: the default one hardly tells left from right."
+            "--model such as resnet50: the default one hardly tells left from right.",
         ]
 
     def exported(self, model: nn.Module) -> ExportGraph:

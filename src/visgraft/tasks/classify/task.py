@@ -10,7 +10,7 @@ from visgraft.tasks.task import Task
 
 CLASSIFY = Task(
     "classify",
-    (Metric("accuracy"),),
+    (Metric("accuracy"), Metric("balanced_accuracy"), Metric("f1")),
     ClassifyRecipe(),
     Classification,
     ClassifyPresenter,

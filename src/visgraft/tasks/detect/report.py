@@ -53,7 +53,7 @@ def _mistakes(predictions: Arrays, val: Dataset, threshold: float) -> Html:
     )
     if pictures:
         caption += " Labels are on the left and detections on the right, the most confident false ones first."
-    return join([note(caption), draw_gallery(pictures, wide=True)])
+    return join([note(caption), draw_gallery(pictures, "wide")])
 
 
 def _tally(labels: NDArray[Any], classes: list[str]) -> str:

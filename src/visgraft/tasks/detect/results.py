@@ -1,5 +1,6 @@
 """What a detector says about an image."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import cast
 
@@ -15,11 +16,13 @@ from visgraft.models.spec import ModelSpec
 from visgraft.report.draw import draw_boxes
 from visgraft.report.markup import Html
 from visgraft.tasks.detect.export import Traceable, in_order_of, nearest_to
+from visgraft.tasks.detect.metrics import resampled_ap
 from visgraft.tasks.detect.objective import Queries
 from visgraft.tasks.detect.report import detector_sections
-from visgraft.tasks.detect.verdicts import best_threshold
+from visgraft.tasks.detect.verdicts import best_threshold, judged
 from visgraft.tasks.figures import Arrays, Metrics
-from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Result
+from visgraft.tasks.intervals import resampled
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Result, Show
 
 # For a model that stores none.
 _DEFAULT_THRESHOLD = 0.5
@@ -96,8 +99,17 @@ class DetectPresenter(Presenter[Queries]):
         names = [self.spec.classes[label] for label in target["labels"].tolist()]
         return draw_boxes(pixels, target["boxes"].numpy(), names), target.get("text", sample.keys[0])
 
-    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset, show: Show) -> dict[str, Html]:
         return detector_sections(metrics, predictions, val, self._threshold)
+
+    def bounds(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> tuple[list[float], float]:
+        return resampled(resampled_ap(predictions), metrics["ap"], len(val), 10 * predictions["matches"].size), 0.0
+
+    def beside_truth(self, predictions: Arrays, val: Dataset) -> tuple[list[str], Iterable[Sequence[object]]]:
+        return ["found", "false", "missed"], (
+            [int(each.sum()) for each in (verdict.hit, verdict.false, verdict.missed)]
+            for *_, verdict in judged(predictions, val, self._threshold)
+        )
 
     def exported(self, model: nn.Module) -> ExportGraph:
         metadata = {"threshold": str(self._threshold)}

@@ -1,12 +1,13 @@
 """Average precision and F1 of each tag, as scikit-learn defines them, and the choice of thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.models.spec import ModelSpec
 from visgraft.tasks.figures import Metrics
+from visgraft.tasks.intervals import Weights
 
 Truth = NDArray[np.bool_]
 Probabilities = NDArray[np.floating]
@@ -45,6 +46,26 @@ def average_precision(wanted: Truth, scores: Probabilities) -> float:
     """The mean, over the images that carry the tag, of the precision among all that score at least as high."""
     positives = np.sort(scores[wanted])
     return float((_at_least(positives, positives) / _at_least(np.sort(scores), positives)).mean())
+
+
+def resampled_map(truth: Truth, probabilities: Probabilities) -> Callable[[Weights], float]:
+    """`map`, for images that count as often as their weights say."""
+    ranked = []
+    for column in np.flatnonzero(truth.any(axis=0)).tolist():
+        scores, positives = probabilities[:, column], np.flatnonzero(truth[:, column])
+        positives = positives[np.argsort(-scores[positives], kind="stable")]
+        ranks = (_at_least(np.sort(each), scores[positives]) - 1 for each in (scores[positives], scores))
+        ranked.append((np.argsort(-scores, kind="stable"), positives, *ranks))
+
+    def metric(weights: Weights) -> float:
+        figures = []
+        for order, positives, among_positives, among_all in ranked:
+            if (own := weights[positives]).any():
+                precision = own.cumsum()[among_positives] / weights[order].cumsum()[among_all].clip(min=1)
+                figures.append(precision @ own / own.sum())
+        return float(np.mean(figures)) if figures else np.nan
+
+    return metric
 
 
 def choose_threshold(wanted: Truth, probabilities: Probabilities) -> float:

@@ -6,16 +6,18 @@ from numpy.typing import NDArray
 from visgraft.core.errors import first_few
 from visgraft.data.dataset import Dataset
 from visgraft.report.markup import Html, bar, join, long_table, note, share
-from visgraft.report.pictures import MOST_THUMBNAILS, draw_gallery, thumbnail
+from visgraft.report.pictures import MOST_THUMBNAILS
 from visgraft.tasks.evaluate import truth_rows
 from visgraft.tasks.figures import Metrics
 from visgraft.tasks.multilabel.metrics import Probabilities
+from visgraft.tasks.presenter import Show
 
 
 def tag_sections(
-    metrics: Metrics, probabilities: Probabilities, thresholds: NDArray[np.float64], val: Dataset
+    metrics: Metrics, probabilities: Probabilities, thresholds: NDArray[np.float64], val: Dataset, show: Show
 ) -> dict[str, Html]:
-    return {"Tags": _per_tag(metrics, val), "Mistakes": _mistakes(probabilities, probabilities >= thresholds, val)}
+    mistakes = _mistakes(probabilities, probabilities >= thresholds, val, show)
+    return {"Tags": _per_tag(metrics, val), "Mistakes": mistakes}
 
 
 def _per_tag(metrics: Metrics, val: Dataset) -> Html:
@@ -36,7 +38,7 @@ def _per_tag(metrics: Metrics, val: Dataset) -> Html:
     return join([note(caption), long_table(header, rows)])
 
 
-def _mistakes(probabilities: Probabilities, given: NDArray[np.bool_], val: Dataset) -> Html:
+def _mistakes(probabilities: Probabilities, given: NDArray[np.bool_], val: Dataset, show: Show) -> Html:
     wanted = truth_rows(val) > 0
     errors = np.abs(probabilities - wanted) * (given != wanted)
     wrong = np.flatnonzero((given != wanted).any(axis=1))
@@ -47,16 +49,16 @@ def _mistakes(probabilities: Probabilities, given: NDArray[np.bool_], val: Datas
         worst_first = sorted(np.flatnonzero(chosen), key=lambda at: -errors[index, at])
         return first_few(f"{val.classes[at]} {probabilities[index, at]:.2f}" for at in worst_first)
 
-    pictures = []
+    chosen = []
     for index in wrong[np.argsort(-errors.max(axis=1)[wrong], kind="stable")[:MOST_THUMBNAILS]].tolist():
         facts = {
             "labelled": first_few(val.classes[at] for at in np.flatnonzero(wanted[index])) or "no tags",
             "missed": listed(index, wanted[index] & ~given[index]),
             "false": listed(index, given[index] & ~wanted[index]),
         }
-        pictures.append(thumbnail(val, index, [fact for fact in facts.items() if fact[1]]))
+        chosen.append((index, [fact for fact in facts.items() if fact[1]]))
     caption = (
         f"{len(wrong):,} of {len(val):,} images have a missed or a false tag, shown with its probability. "
         "The most confident mistakes come first: look here for wrong labels."
     )
-    return join([note(caption), draw_gallery(pictures)])
+    return join([note(caption), show(chosen)])

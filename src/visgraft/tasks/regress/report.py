@@ -7,10 +7,11 @@ import numpy as np
 from visgraft.core.figures import figure
 from visgraft.data.dataset import Dataset
 from visgraft.report.markup import Html, bar, join, long_table, note, tag
-from visgraft.report.pictures import MOST_THUMBNAILS, draw_gallery, thumbnail
+from visgraft.report.pictures import MOST_THUMBNAILS
 from visgraft.report.scatter import Floats, draw_scatter
 from visgraft.tasks.evaluate import truth_rows
 from visgraft.tasks.figures import Metrics
+from visgraft.tasks.presenter import Show
 from visgraft.tasks.regress.metrics import median_errors
 
 _MOST_CHARTED = 8
@@ -18,7 +19,7 @@ _MOST_CHARTED = 8
 _grouped = partial(figure, grouped=True)
 
 
-def value_sections(metrics: Metrics, predicted: Floats, val: Dataset) -> dict[str, Html]:
+def value_sections(metrics: Metrics, predicted: Floats, val: Dataset, show: Show) -> dict[str, Html]:
     truth, figures = truth_rows(val), [metrics["per_target"][name] for name in val.classes]
     explained = [each.get("r2", np.nan) for each in figures]
     weakest_first = sorted(range(len(figures)), key=explained.__getitem__)
@@ -36,7 +37,7 @@ def value_sections(metrics: Metrics, predicted: Floats, val: Dataset) -> dict[st
     return {
         "Targets": join([note(caption), long_table(header, rows)]),
         "Residuals": _charts(weakest_first, predicted, truth, val),
-        "Mistakes": _mistakes(predicted, truth, val),
+        "Mistakes": _mistakes(predicted, truth, val, show),
     }
 
 
@@ -53,13 +54,13 @@ def _charts(targets: list[int], predicted: Floats, truth: Floats, val: Dataset) 
     return join(parts)
 
 
-def _mistakes(predicted: Floats, truth: Floats, val: Dataset) -> Html:
+def _mistakes(predicted: Floats, truth: Floats, val: Dataset, show: Show) -> Html:
     spreads = truth.std(axis=0)
     errors = np.abs(predicted - truth) / np.where(spreads > 0, spreads, 1)
-    pictures = []
+    chosen = []
     for index in np.argsort(-errors.max(axis=1), kind="stable")[:MOST_THUMBNAILS].tolist():
         at = errors[index].argmax()
         facts = [("labelled", _grouped(truth[index, at])), ("predicted", _grouped(predicted[index, at]))]
-        pictures.append(thumbnail(val, index, [("target", val.classes[at]), *facts]))
+        chosen.append((index, [("target", val.classes[at]), *facts]))
     caption = "The largest errors first, measured against each target's spread: look here for wrong labels."
-    return join([note(caption), draw_gallery(pictures)])
+    return join([note(caption), show(chosen)])

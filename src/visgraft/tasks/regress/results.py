@@ -1,7 +1,9 @@
 """What a model that gives values says about an image."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
+import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
@@ -12,9 +14,10 @@ from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.models.outputs import ScoresAlone
 from visgraft.report.markup import Html
-from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.evaluate import truth_of, truth_rows
 from visgraft.tasks.figures import Arrays, Metrics
-from visgraft.tasks.presenter import ExportGraph, PredictOptions, Presenter
+from visgraft.tasks.intervals import resampled
+from visgraft.tasks.presenter import ExportGraph, PredictOptions, Presenter, Show
 from visgraft.tasks.regress.metrics import median_errors
 from visgraft.tasks.regress.report import value_sections
 
@@ -33,15 +36,20 @@ class Estimate:
         return [[self.path, *self.values.values()]]
 
 
+def _shortest(value: np.floating) -> float:
+    """By way of text, a float32 gets the fewest digits that tell it apart: 0.1, and not 0.10000000149."""
+    return float(str(value))
+
+
 class RegressPresenter(Presenter[Tensor]):
+    predict_options = frozenset({"review"})
     noun = ("target", "targets")
 
     def results(self, outputs: Tensor, batch: Batch, options: PredictOptions) -> list[Estimate]:
         rows = outputs.cpu().numpy()
         self.require_finite(rows)
-        # By way of text, a float32 gets the fewest digits that tell it apart: 0.1, and not 0.10000000149.
         return [
-            Estimate(key, {name: float(str(value)) for name, value in zip(self.spec.classes, row, strict=True)})
+            Estimate(key, {name: _shortest(value) for name, value in zip(self.spec.classes, row, strict=True)})
             for key, row in zip(batch.keys, rows, strict=True)
         ]
 
@@ -53,8 +61,27 @@ class RegressPresenter(Presenter[Tensor]):
         values = zip(self.spec.classes, sample.labels[0].tolist(), strict=True)
         return Image.fromarray(pixels), ", ".join(f"{name} {figure(value)}" for name, value in values)
 
-    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
-        return value_sections(metrics, predictions["values"].astype(float), val)
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset, show: Show) -> dict[str, Html]:
+        return value_sections(metrics, predictions["values"].astype(float), val, show)
+
+    def bounds(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> tuple[list[float], float]:
+        errors = np.abs(predictions["values"] - (truth := truth_rows(val))).mean(axis=1)
+        interval = resampled(lambda weights: errors @ weights / len(val), metrics["mae"], len(val), len(val), np.inf)
+        return interval, float(median_errors(truth).mean())
+
+    def beside_truth(self, predictions: Arrays, val: Dataset) -> tuple[list[str], Iterable[Sequence[object]]]:
+        header = [f"{name} ({side})" for name in self.spec.classes for side in ("truth", "predicted")]
+        return header, (
+            [cell for wanted, given in zip(*rows, strict=True) for cell in (float(wanted), _shortest(given))]
+            for rows in zip(truth_rows(val), predictions["values"], strict=True)
+        )
+
+    def answer(self, outputs: Tensor) -> Tensor:
+        scale = self.spec.output_scale
+        return (outputs / outputs.new_tensor(scale.spread if scale else 1.0)).sum(dim=1)
+
+    def truth(self, images: Dataset, index: int) -> str:
+        return first_few(map(figure, truth_of(images, index).tolist()))
 
     def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
         errors = {name: figures["mae"] for name, figures in metrics["per_target"].items()}

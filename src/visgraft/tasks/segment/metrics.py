@@ -13,7 +13,7 @@ _WORST_IMAGES = 8
 
 
 def summarised(parts: Sequence[Part], classes: Sequence[str]) -> Evaluation:
-    """Each part is one image. The predictions are those of the `worst`: its index, its IoU, and a small map of each."""
+    """Each part is one image. The predictions are its `counts` and `overlaps`, and small maps of the `worst`."""
     images = [arrays for _, arrays in sorted(parts, key=lambda part: part[0][0])]
     counts = np.concatenate([each["counts"] for each in images])
     right, wanted, given = total = counts.sum(axis=0)
@@ -34,11 +34,16 @@ def summarised(parts: Sequence[Part], classes: Sequence[str]) -> Evaluation:
     absent = [repr(name) for name in classes if name not in per_class]
     notes = [f"no pixel of these images is labelled {first_few(absent)}, which miou leaves out."] if absent else []
 
-    own = [float(_overlaps(each)[each[1] > 0].mean()) if each[1].any() else 1.0 for each in counts]
+    own = [mean_overlap(each) if each[1].any() else 1.0 for each in counts]
     worst = nsmallest(_WORST_IMAGES, (at for at, value in enumerate(own) if value < 1), key=own.__getitem__)
     maps = {f"map_{rank}": images[at]["map"] for rank, at in enumerate(worst)}
-    predictions = {"worst": np.array(worst, np.int64), "overlaps": np.array([own[at] for at in worst]), **maps}
+    predictions = {"worst": np.array(worst, np.int64), "overlaps": np.array(own), "counts": counts, **maps}
     return Evaluation(metrics, float(np.mean([each["loss"] for each in images], dtype=np.float64)), predictions, notes)
+
+
+def mean_overlap(counts: NDArray[np.int64]) -> float:
+    """Over the classes that are labelled. `counts` has the pixels of each that are right, labelled and given."""
+    return float(_overlaps(counts)[counts[1] > 0].mean()) if counts[1].any() else np.nan
 
 
 def _overlaps(counts: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -25,16 +25,17 @@ def segmenter_sections(metrics: Metrics, predictions: Arrays, val: Dataset) -> d
     caption = "Weakest first. Every labelled pixel counts, at the mask's own size."
     if absent := [name for name in val.classes if name not in metrics["per_class"]]:
         caption += f" No validation image shows {first_few(absent, 20)}, which the mean leaves out."
+    worst = predictions["worst"]
     pictures = [
         try_picture(partial(_side_by_side, val, at, predictions[f"map_{rank}"]), val.key(at), [("IoU", share(value))])
-        for rank, (at, value) in enumerate(zip(predictions["worst"].tolist(), predictions["overlaps"], strict=True))
+        for rank, (at, value) in enumerate(zip(worst.tolist(), predictions["overlaps"][worst], strict=True))
     ]
     mistakes = (
         "The images with the lowest mean IoU. Labels are on the left, and the prediction, coarsened, on the right."
     )
     return {
         "Classes": join([note(caption), long_table(["Class", "Pixels", "Precision", "Recall", "IoU"], rows)]),
-        "Mistakes": join([note(mistakes if pictures else "Every pixel is right."), draw_gallery(pictures, wide=True)]),
+        "Mistakes": join([note(mistakes if pictures else "Every pixel is right."), draw_gallery(pictures, "wide")]),
     }
 
 

@@ -1,5 +1,6 @@
 """What a segmenter says about an image."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,13 +10,14 @@ from PIL import Image
 from torch import Tensor, nn
 
 from visgraft.core.batch import Batch
-from visgraft.core.errors import first_few
 from visgraft.core.sample import Pixels
 from visgraft.data.dataset import Dataset
 from visgraft.report.draw import draw_class_map, palette
 from visgraft.report.markup import Html
 from visgraft.tasks.figures import Arrays, Metrics
-from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Result
+from visgraft.tasks.intervals import resampled
+from visgraft.tasks.presenter import DIGITS, ExportGraph, PredictOptions, Presenter, Result, Show
+from visgraft.tasks.segment.metrics import mean_overlap
 from visgraft.tasks.segment.objective import class_map
 from visgraft.tasks.segment.report import segmenter_sections
 
@@ -76,12 +78,22 @@ class SegmentPresenter(Presenter[Tensor]):
         assert sample.class_maps is not None
         return draw_class_map(pixels, sample.class_maps[0].numpy(), self.spec.classes), sample.keys[0]
 
-    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> dict[str, Html]:
+    def sections(self, metrics: Metrics, predictions: Arrays, val: Dataset, show: Show) -> dict[str, Html]:
         return segmenter_sections(metrics, predictions, val)
 
-    def cautions(self, metrics: Metrics, val: Dataset) -> list[str]:
-        missed = [repr(name) for name, row in metrics["per_class"].items() if not row["iou"]]
-        return [f"the model finds no pixel of {first_few(missed)} in the validation images."] if missed else []
+    def bounds(self, metrics: Metrics, predictions: Arrays, val: Dataset) -> tuple[list[float], float]:
+        counts, pixels = predictions["counts"], [row["pixels"] for row in metrics["per_class"].values()]
+        interval = resampled(
+            lambda weights: mean_overlap(np.tensordot(weights, counts, 1)), metrics["miou"], len(val), counts.size
+        )
+        return interval, max(pixels) / sum(pixels) / len(pixels) if pixels else 0.0
+
+    def beside_truth(self, predictions: Arrays, val: Dataset) -> tuple[list[str], Iterable[Sequence[object]]]:
+        right, labelled, _ = predictions["counts"].sum(axis=2).T.tolist()
+        return ["miou", "pixel_accuracy", "labelled_pixels"], (
+            (round(overlap, DIGITS), round(hits / pixels, DIGITS), pixels) if pixels else ("", "", 0)
+            for overlap, hits, pixels in zip(predictions["overlaps"].tolist(), right, labelled, strict=True)
+        )
 
     def exported(self, model: nn.Module) -> ExportGraph:
         words = (

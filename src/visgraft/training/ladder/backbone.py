@@ -31,6 +31,7 @@ class Backbone:
     sample: Dataset
     world: World
     _caches: dict[Size, Activations] = field(default_factory=dict)
+    _own_features: dict[Size, Tensor] = field(default_factory=dict)
 
     def close(self) -> None:
         for cache in self._caches.values():
@@ -58,7 +59,13 @@ class Backbone:
                 if tick:
                     tick()
 
-            return run_backbone(built, loader, world, not self.config.model.own_head, after_batch)
+            features = run_backbone(built, loader, world, not self.config.model.own_head, after_batch)
+        self._own_features[built.size] = features.parts[0]
+        return features
+
+    def own_features(self, size: Size, build: Callable[[], Built]) -> Tensor:
+        """What the model's own head reads. A continued run makes them again from the same batches."""
+        return self._own_features[size] if size in self._own_features else self.features(build()).parts[0]
 
     def activations(self, built: Built) -> Activations | None:
         """For a model whose earlier stages never trained. A continued run makes them again from the same batches.

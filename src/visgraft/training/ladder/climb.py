@@ -11,15 +11,20 @@ from torch import Tensor
 from visgraft.config.request import with_values
 from visgraft.config.schema import Config
 from visgraft.core.console import log
+from visgraft.data.sampler import Sampler
 from visgraft.data.views import Subset
 from visgraft.models.build import Graft
+from visgraft.models.tail import Tail
 from visgraft.runs.run import Run
 from visgraft.tasks.evaluate import truth_rows
+from visgraft.tasks.explaining import Neighbours
 from visgraft.tasks.task import Objective
-from visgraft.tasks.tuning import last_stage_settings, stage_settings
+from visgraft.tasks.tuning import BATCH_SIZE, last_stage_settings, stage_settings
+from visgraft.training.activations import ActivationLoader
 from visgraft.training.assemble import Loaders
 from visgraft.training.clock import Clock
-from visgraft.training.ending import seconds_to_validate, seconds_to_write
+from visgraft.training.conclusion import Conclusion
+from visgraft.training.ending import seconds_to_conclude, seconds_to_validate
 from visgraft.training.flips import FLIP, allows_a_flip
 from visgraft.training.head_fit import groups_of, manageable_part
 from visgraft.training.inputs import Inputs
@@ -75,6 +80,19 @@ class Ladder(Staged):
             else:
                 self._try(name, run, writer)
 
+    def _training_features(self, final: Conclusion) -> Neighbours | None:
+        state, world, sample = self._state, self._world, self._sample
+        if state.best_stage is None:
+            frozen = state.frozen
+            return Neighbours(sample, self._backbone.own_features(frozen.size, lambda: self._models.build(frozen)))
+        cut = state.best_stage.cut
+        if not (cache := cut and self._backbone.activations(Built(final.model, final.objective))):
+            return None
+        sampler = Sampler(len(sample), BATCH_SIZE, shuffle=False, rank=world.rank, world_size=world.size)
+        batches = ActivationLoader(cache, np.arange(len(sample)), truth_rows(sample), sampler)
+        tail = Tail(final.model, cut, final.objective.framing.example(world.device))
+        return Neighbours(sample, final.features(tail, batches))
+
     def _next_stage(self) -> str | None:
         state = self._state
         while state.ahead:
@@ -106,8 +124,8 @@ class Ladder(Staged):
 
     def _fit_first_head(self, writer: MetricsWriter) -> None:
         state, built, world, clock = self._state, self._untrained, self._world, self._clock
-        ending = seconds_to_validate(built.model, built.objective, self._inputs.val, clock)
-        ending += seconds_to_write(built.model)
+        validation = seconds_to_validate(built.model, built.objective, self._inputs.val, clock)
+        ending = seconds_to_conclude(validation, self._inputs, built.model)
         before, features = clock.spent(), self._backbone.features(built, partial(clock.watch_pass, afterwards=ending))
 
         def draw() -> Folds:

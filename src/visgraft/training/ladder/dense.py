@@ -26,7 +26,7 @@ from visgraft.training.activations import cache_memory
 from visgraft.training.assemble import Loaders
 from visgraft.training.best import Best
 from visgraft.training.clock import MARGIN, Clock
-from visgraft.training.ending import seconds_to_validate, seconds_to_write
+from visgraft.training.ending import seconds_to_conclude, seconds_to_validate
 from visgraft.training.freezing import FreezeSchedule
 from visgraft.training.head_fit import groups_of, manageable_part
 from visgraft.training.inputs import Inputs
@@ -97,8 +97,8 @@ class DenseLadder(Staged):
 
     def _run_backbone(self) -> None:
         state, built, clock, world = self._state, self._untrained, self._clock, self._world
-        ending = seconds_to_validate(built.model, built.objective, self._inputs.val, clock)
-        ending += seconds_to_write(built.model)
+        validation = seconds_to_validate(built.model, built.objective, self._inputs.val, clock)
+        ending = seconds_to_conclude(validation, self._inputs, built.model)
         before, described = clock.spent(), self._fill_cache(ending)
 
         def draw() -> Folds:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from visgraft.config.schema import Config
 from visgraft.core.console import log
@@ -10,10 +11,11 @@ from visgraft.core.figures import figure
 from visgraft.models.build import Graft
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import SavedModel
-from visgraft.tasks.evaluate import evaluate
+from visgraft.tasks.explaining import Neighbours
 from visgraft.tasks.own_code import OwnCodeError
-from visgraft.training.assemble import Loaders, prepared, spec_of
+from visgraft.training.assemble import prepared, spec_of
 from visgraft.training.clock import Clock
+from visgraft.training.conclusion import Conclusion
 from visgraft.training.inputs import Inputs
 from visgraft.training.ladder.models import Built, Models, Variant, copied
 from visgraft.training.ladder.rules import WORDS, Trial
@@ -60,9 +62,9 @@ class Staged(Program):
             tried = len(state.trials)
             with closing(self):
                 self._climb(run, writer)
-            if self._inputs.own and len(state.trials) > tried:  # The last validation runs that code again.
-                self._save(run)
-            outcome = self._outcome(writer)
+                if self._inputs.own and len(state.trials) > tried:  # The last validation runs that code again.
+                    self._save(run)
+                outcome = self._outcome(writer)
             writer.raise_any_failure()
             return outcome
 
@@ -102,8 +104,19 @@ class Staged(Program):
         assert self._state.best
         return self._models.saved(self._state.best)
 
+    def _final(self) -> Conclusion:
+        best, untrained = self._state.best, self._untrained
+        assert best
+        is_alike = best.spec.options == Variant(untrained.objective.spec.to_metadata()).spec.options
+        built = self._models.build(best, untrained.model if is_alike else None)
+        return Conclusion(built.model, built.objective, self.config, self._inputs, self._world)
+
+    def _training_features(self, final: Conclusion) -> Neighbours | None:
+        """If the ladder has them for less than a pass of the final model."""
+        return None
+
     def _outcome(self, writer: MetricsWriter) -> Outcome:
-        state, untrained = self._state, self._untrained
+        state = self._state
         assert state.best
         # The last blocks may have been passed over at one size, and tuned at the other.
         tried = {each.stage for each in state.trials}
@@ -111,17 +124,12 @@ class Staged(Program):
         for objection in dict.fromkeys(passed.values()):
             stages = [WORDS[name].removeprefix("with ") for name, each in passed.items() if each == objection]
             log.info("Not trying %s: %s.", ", nor ".join(stages), objection)
-        is_alike = state.best.spec.options == Variant(untrained.objective.spec.to_metadata()).spec.options
-        built = self._models.build(state.best, untrained.model if is_alike else None)
-        loader = Loaders(self.config, self._inputs, self._world).in_order(
-            self._inputs.val, built.objective.framing, "off"
+        final = self._final()
+        outcome, evaluation = final.outcome(
+            self._models.saved(state.best), state.step, lambda: self._training_features(final)
         )
-        evaluation = evaluate(built.objective, built.model, loader, self._world.device, self._world)
         writer.note(state.step, **figures_of(evaluation, self._inputs.task.metrics, "val", "Final model"))
         for note in evaluation.notes:
             log.warning("%s", note)
         details = {"stages": [each.in_summary() for each in state.trials], "not_tried": passed}
-        return Outcome(
-            self._models.saved(state.best), built.objective.spec, evaluation.metrics, evaluation.predictions,
-            state.step, details=details,
-        )  # fmt: skip
+        return replace(outcome, details=details)
