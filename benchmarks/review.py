@@ -34,9 +34,7 @@ def show_the_queue(predictor, val):
     kept = is_right[[not each.review for each in results]]
     low, high = wilson(1 - kept.mean(), len(kept))
     print(f"accuracy {is_right.mean():.3f}, mean confidence {confidences.mean():.3f}")
-    print(
-        f"{len(results) - len(kept)} of {len(results)} marked; error of the rest {1 - kept.mean():.3f} ({low:.3f} to {high:.3f})"
-    )
+    print(f"{len(kept)} of {len(results)} taken, error {1 - kept.mean():.3f} ({low:.3f} to {high:.3f})")
     # Those images chose the threshold, so here one half of them chooses it and the other tests it.
     rng, tested = np.random.default_rng(0), []
     for _ in range(HALVINGS):

@@ -18,7 +18,11 @@ def test_train_evaluate_and_predict(visgraft, photos, tmp_path):
     for split in ("train", "val"):
         (data / split / "red").rename(data / split / "=red, dark")
     status, output, _ = visgraft(*train_command(data, tmp_path / "run", "epochs=8")[3:])
-    assert (status, output) == (0, f"{tmp_path / 'run'}: accuracy 1.0000 on 7 images\n")
+    figures, bounds = output.splitlines()
+    assert (
+        status == 0 and figures.startswith(f"{tmp_path / 'run'}: accuracy 1.0000,") and figures.endswith("on 7 images")
+    )
+    assert bounds == "The 95% interval of accuracy is 0.646 to 1.000. Ignoring the images would give 0.429."
 
     status, _, error = visgraft("evaluate", tmp_path / "run", data)
     assert status == 2 and "--trust-code" in error

@@ -91,7 +91,8 @@ def test_a_mistake_is_status_2_when_no_stream_takes_it():
 def test_a_full_disk_leaves_no_file_cut_short(visgraft, home, words):
     with disk_full_at(300):
         status, _, error = visgraft(*words.split())
-    assert status == 2 and f"cannot write {words.split()[-1]}" in error and not any(Path("new").iterdir())
+    assert status == 2 and f"cannot write {words.split()[-1]}" in error
+    assert [path.suffix for path in Path("new").iterdir()] == [".progress"] * words.startswith("predict")
 
 
 def test_a_deleted_working_folder_is_named(visgraft, tmp_path, monkeypatch):

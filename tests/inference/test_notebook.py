@@ -39,9 +39,8 @@ def predictor(result):
 def test_the_head_turns_the_features_into_the_probabilities(predictor, photos):
     features, probabilities = predictor.embed(photos, batch_size=8), predictor.probabilities(photos)
     assert features.shape == (21, 8) and features.dtype == probabilities.dtype == np.float32
-    np.testing.assert_allclose(
-        predictor.module.fc(torch.tensor(features)).softmax(1).detach(), probabilities, atol=1e-5
-    )
+    scores = predictor.spec.output_scale.restore(predictor.module.fc(torch.tensor(features)))
+    np.testing.assert_allclose(scores.softmax(1).detach(), probabilities, atol=1e-5)
     assert probabilities.max(axis=1) == pytest.approx([each.confidence for each in predictor.predict(photos)])
 
 
@@ -124,7 +123,8 @@ def test_compare_shows_metrics_time_and_only_the_settings_that_differ(result, ph
     other = train(photos, tmp_path / "other", "optim.lr=0.5")
     done = run(command("compare", result.folder, other.folder))
     rows = {name: cells for name, *cells in map(str.split, filter(None, done.stdout.splitlines()[1:]))}
-    assert list(rows) == ["accuracy", "count", "steps", "time", "optim.lr"] and not done.stderr
+    metrics = ["accuracy", "balanced_accuracy", "f1", "ece", "count", "baseline"]
+    assert list(rows) == [*metrics, "steps", "time", "optim.lr"] and not done.stderr
     assert rows["accuracy"] == [f"{each.metrics['accuracy']:.3f}" for each in (result, other)]
     assert rows["optim.lr"] == ["0.02", "0.5"] and rows["time"][1::2] == ["s", "s"]
     train(photos, tmp_path / "resplit", "data.val_fraction=0.4")

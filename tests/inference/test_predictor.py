@@ -38,9 +38,9 @@ def test_files_folders_and_images_in_memory_get_the_same_answer(predictor, photo
 def test_a_class_missing_from_the_data_shifts_no_label(predictor, photos, tmp_path):
     for name in ("green", "red"):
         shutil.copytree(photos / "val" / name, tmp_path / name)
-    assert predictor.evaluate(tmp_path) == {"accuracy": 1.0, "count": 4}
+    assert predictor.evaluate(tmp_path).items() >= {"accuracy": 1.0, "count": 4}.items()
     shutil.move(tmp_path / "green/0.png", tmp_path / "red/green.png")
-    assert predictor.evaluate(tmp_path, batch_size=3) == {"accuracy": 0.75, "count": 4}
+    assert predictor.evaluate(tmp_path, batch_size=3).items() >= {"accuracy": 0.75, "count": 4}.items()
     (tmp_path / "green").rename(tmp_path / "purple")
     with pytest.raises(VisgraftError, match="purple"):
         predictor.evaluate(tmp_path)

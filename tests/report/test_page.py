@@ -7,10 +7,10 @@ from report_support import Page
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.report.pictures import Picture, draw_gallery
+from visgraft.tasks.classify.metrics import class_metrics
 from visgraft.tasks.classify.report import classifier_sections
 
 MARKUP = "</style></title>\"'><i onclick=x>&amp; 猫"
-DASH = "\N{EN DASH}"
 
 
 def written(path, classes, results, text="plain", skipped=1):
@@ -25,8 +25,14 @@ def written(path, classes, results, text="plain", skipped=1):
 
 
 def classified(classes, labels, predicted):
-    val = SimpleNamespace(classes=classes, labels=labels, key=str, image=lambda *_: np.zeros((4, 4, 3), np.uint8))
-    return classifier_sections(predicted, np.ones(len(labels)), val)
+    val = SimpleNamespace(classes=classes, truth=SimpleNamespace(rows=lambda: labels))
+    found = {"predicted": predicted, "confidences": np.ones(len(labels))}
+    metrics = class_metrics(labels, *found.values(), classes)
+
+    def show(chosen):
+        return draw_gallery([Picture(np.zeros((4, 4, 3), np.uint8), str(index), facts) for index, facts in chosen])
+
+    return classifier_sections(metrics, found, val, len(classes), show)
 
 
 def test_figures_are_those_worked_out_by_hand(tmp_path):
@@ -35,12 +41,11 @@ def test_figures_are_those_worked_out_by_hand(tmp_path):
     page = written(tmp_path / "report.html", classes, results)
     assert page.rows["confusion"][1:4] == [["a", "3", "1", "", ""], ["b", "1", "1", "", ""], ["c", "1", "", "", ""]]
     assert page.rows["classes"][1:] == [
-        ["c", "1", DASH, "0.000", "0.000"],
+        ["c", "1", "0.000", "0.000", "0.000"],
         ["b", "2", "0.500", "0.500", "0.500"],
         ["a", "4", "0.600", "0.750", "0.667"],
-        ["unseen", "0", DASH, DASH, DASH],
     ]
-    assert "recall is 0.417 and F1 0.389" in page.text["classes"]
+    assert "No validation image has unseen" in page.text["classes"]
     assert "The train split has no images of b, c, unseen." in page.text["data"]
 
 

@@ -63,7 +63,13 @@ class Headings(Presenter):
     def tile(self, pixels, sample):
         return Image.fromarray(pixels), str(sample.labels.item())
 
-    def sections(self, metrics, predictions, val):
+    def bounds(self, metrics, predictions, val):
+        return [0.0, 180.0], 90.0
+
+    def beside_truth(self, predictions, val):
+        return ["degrees"], predictions["degrees"].tolist()
+
+    def sections(self, metrics, predictions, val, show):
         return {"Headings": note(f"{len(predictions['degrees'])} headings")}
 
     def exported(self, model):

@@ -59,7 +59,7 @@ def test_two_processes_train_as_one_does(table, task, fitted, tmp_path, is_fitte
     assert task in job.stderr.splitlines()[0]
     torch.testing.assert_close(weights_of(tmp_path / "one"), weights_of(tmp_path / "two"), atol=1e-3, rtol=1e-3)
     job = run(command("evaluate", tmp_path / "two", table, "--json", "--trust-code", processes=2))
-    figures = {name: value for name, value in one.metrics.items() if not isinstance(value, dict)}
+    figures = {name: value for name, value in one.metrics.items() if not isinstance(value, dict | list)}
     assert {name: json.loads(job.stdout)[name] for name in figures} == pytest.approx(figures, rel=1e-3)
 
 

@@ -139,8 +139,9 @@ def test_class_weights_set_what_a_model_believes_of_a_rare_class(tmp_path, monke
         f"optim.class_weights={weights}",
         val=pairs,
     )
-    (prediction,) = visgraft.load(tmp_path, device="cpu", trust_code=True).predict(pairs[0][0], top_k=2)
-    assert dict(prediction.top)["1"] == pytest.approx(share, abs=0.01)
+    predictor = visgraft.load(tmp_path, device="cpu", trust_code=True)
+    uncalibrated = predictor.probabilities(pairs[0][0])[0] ** (1 / predictor.spec.output_scale.spread[0])
+    assert uncalibrated[1] / uncalibrated.sum() == pytest.approx(share, abs=0.01)
     assert class_weights(np.array([0, 0, 0, 1]), 2, "balanced").tolist() == pytest.approx([2 / 3, 2])
 
 

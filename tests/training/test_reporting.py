@@ -47,7 +47,7 @@ def test_the_report_shows_the_final_models_mistakes(reported, mislabelled, tmp_p
     first, second = (each.confidence for each in predictor.predict(paths))
     assert first >= second and f"confidence {first:.3f}" in page.text["mistakes"]
     for picture in pictures.values():
-        assert np.abs(np.asarray(picture).mean((0, 1)) - COLOURS["blue"]).max() < 15
+        assert np.abs(np.asarray(picture)[:, :128].mean((0, 1)) - COLOURS["blue"]).max() < 15
 
     assert ["red", "7", "3"] in page.rows["data"] and "broken.jpg" in page.text["data"]
     assert ["optim.lr", "0.02"] in page.rows["settings"] and ["seed", "1"] in page.rows["provenance"]
@@ -57,7 +57,7 @@ def test_the_report_shows_the_final_models_mistakes(reported, mislabelled, tmp_p
 def test_the_validation_curves_begin_at_the_fitted_head_even_when_written_again(reported, photos, tmp_path):
     settings = ("epochs=2", "model.fit_head=true")
     lines = [each["points"] for each in reported(photos, *settings).all("polyline")]
-    training, validation_loss, accuracy, _ = ([float(point.split(",")[0]) for point in each.split()] for each in lines)
+    training, validation_loss, accuracy, *_ = ([float(point.split(",")[0]) for point in each.split()] for each in lines)
     assert len(accuracy) == 3 and validation_loss == accuracy and accuracy[0] < training[0]
     (tmp_path / "run" / "summary.json").unlink()
     assert [each["points"] for each in reported(photos, *settings).all("polyline")] == lines

@@ -58,7 +58,7 @@ def test_the_model_so_far_has_what_the_run_settled_and_can_be_exported(tmp_path)
     finished = load(folder)
     for name in ("model.safetensors", "summary.json"):
         (folder / name).unlink()
-    assert load(folder).spec == finished.spec and finished.spec.output_scale
+    assert load(folder).spec.output_scale == finished.spec.output_scale is not None
     torch.testing.assert_close(load(folder).module.state_dict(), finished.module.state_dict(), atol=0, rtol=0)
     export_onnx(folder, tmp_path / "model.onnx", trust_code=True)
     with pytest.raises(VisgraftError, match="trust-code"):

@@ -28,7 +28,7 @@ def start(tmp_path_factory):
 
 def test_a_run_learns_and_fills_its_folder(photos, tmp_path):
     result = train(photos, tmp_path / "run", "epochs=8")
-    assert result.metrics == {"accuracy": 1.0, "count": 7}
+    assert (result.metrics["accuracy"], result.metrics["count"]) == (1.0, 7)
     names = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json", "model.safetensors", "report.html"}
     assert names <= {path.name for path in result.folder.iterdir()}
     summary = json.loads((result.folder / "summary.json").read_text())
@@ -112,7 +112,7 @@ def test_a_folder_its_table_and_its_packed_form_give_the_same_weights(tmp_path):
 
 def test_a_dataset_in_memory_trains(tmp_path):
     pairs = [(np.full((20, 20, 3), 200 * (index % 2) + index, np.uint8), index % 2) for index in range(20)]
-    assert train(pairs, tmp_path, "epochs=6").metrics == {"accuracy": 1.0, "count": 4}
+    assert train(pairs, tmp_path, "epochs=6").metrics.items() >= {"accuracy": 1.0, "count": 4}.items()
 
 
 def test_the_head_alone_is_fitted_before_the_first_step(photos, tmp_path, start):

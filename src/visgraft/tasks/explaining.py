@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -69,11 +68,14 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Explainer:
+    """A report gets at `most` that many explanations."""
+
     model: nn.Module
     objective: Objective[Any]
     presenter: Presenter[Any]
     device: torch.device
     neighbours: Neighbours | None = None
+    most: int | None = None
 
     @property
     def has_gradients(self) -> bool:
@@ -96,10 +98,10 @@ class Explainer:
 
     def illustrate(self, images: Dataset, chosen: Sequence[tuple[int, Facts]]) -> list[Picture]:
         """For a report. Where the model cannot be explained, the images are shown plainly."""
-        pictures: list[Picture] = []
+        pictures, first = list[Picture](), chosen[: self.most]
         try:
-            explanations = self.explain(Subset(images, [index for index, _ in chosen]), _REPORT_SIDE)
-            for (index, facts), each in zip(chosen, explanations, strict=True) if chosen else ():
+            explanations = self.explain(Subset(images, [index for index, _ in first]), _REPORT_SIDE)
+            for (index, facts), each in zip(first, explanations, strict=True):
                 gap = np.full((_REPORT_SIDE, _GAP, 3), 255, np.uint8)
                 panels = [np.asarray(panel) for panel, _ in each.panels(_REPORT_SIDE)]
                 strip = np.hstack([part for panel in panels for part in (gap, panel)][1:])
@@ -108,7 +110,7 @@ class Explainer:
         except Exception as error:  # A user's module or dataset can raise anything, and no picture is worth a run.
             if not isinstance(error, DataError):  # The plain picture names the image.
                 log.warning("the report cannot show where the model looked: %s", error)
-        return pictures + [thumbnail(images, *each) for each in islice(chosen, len(pictures), None)]
+        return pictures + [thumbnail(images, *each) for each in chosen[len(pictures) :]]
 
     def _look(self, batch: Batch, record: Recorder | None) -> tuple[Sequence[Any], list[list[int]]]:
         nearest: list[list[int]] = [[] for _ in batch.keys]

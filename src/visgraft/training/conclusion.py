@@ -26,7 +26,7 @@ from visgraft.tasks.figures import Evaluation
 from visgraft.tasks.review import centres_of, distances_from, familiar_by, risks_of, watching
 from visgraft.tasks.task import Objective
 from visgraft.training.assemble import Loaders
-from visgraft.training.ending import count_to_note
+from visgraft.training.ending import MOST_EXPLAINED, count_to_note
 from visgraft.training.head_fit import manageable_part
 from visgraft.training.inputs import Inputs
 from visgraft.training.loop import Batches
@@ -97,7 +97,8 @@ class Conclusion:
             return presenter.settled(found.predictions, val), replace(found, metrics=metrics)
 
         spec, found = world.on_main(settle)
-        explainer = Explainer(self.model, objective, task.presenter(spec), world.device, neighbours)
+        most = None if self.config.time_limit is None else MOST_EXPLAINED
+        explainer = Explainer(self.model, objective, task.presenter(spec), world.device, neighbours, most)
         saved = replace(saved, metadata=spec.to_metadata())
         return Outcome(saved, spec, found.metrics, found.predictions, steps, explainer), plain
 

@@ -9,7 +9,6 @@ from visgraft.core.products import quick_products
 from visgraft.data.dataset import Dataset
 from visgraft.data.views import Subset
 from visgraft.loading.loader import Loader
-from visgraft.report.pictures import MOST_THUMBNAILS
 from visgraft.tasks.evaluate import unpadded_batches
 from visgraft.tasks.table import task_named
 from visgraft.tasks.task import Objective
@@ -19,8 +18,8 @@ from visgraft.training.inputs import Inputs
 _IMAGES, _DENSE_IMAGES = 8, 2
 # Writing the model file, the checkpoints and the report, and leaving Python.
 _SECONDS, _BYTES_A_SECOND = 1.5, 50e6
-# Explaining an image takes as long as this many passes.
-_TO_EXPLAIN = 2
+# Under a time limit, a report explains this many mistakes. Each takes as long as that many passes.
+MOST_EXPLAINED, _TO_EXPLAIN = 6, 2
 _FEWEST_NOTED = 32
 
 
@@ -41,10 +40,10 @@ def seconds_to_validate(model: nn.Module, objective: Objective[Any], val: Datase
     return min(clock.seconds_of(run) for _ in range(2)) / len(some) * len(val) / clock.world.size
 
 
-def seconds_to_conclude(validation: float, inputs: Inputs, model: nn.Module) -> float:
-    """From the seconds of one `validation`. Beside the last of those, training images are noted and mistakes shown."""
+def seconds_to_conclude(validation: float, inputs: Inputs, model: nn.Module, *, is_tuned: bool = True) -> float:
+    """From the seconds of one `validation`. It also explains mistakes, and notes a tuned model's training images."""
     count = len(inputs.val)
-    more = min(len(inputs.train), count_to_note(count)) + _TO_EXPLAIN * min(count, MOST_THUMBNAILS)
+    more = _TO_EXPLAIN * min(count, MOST_EXPLAINED) + min(len(inputs.train), count_to_note(count)) * is_tuned
     writing = _SECONDS + sum(each.nbytes for each in model.parameters()) / _BYTES_A_SECOND
     return validation * (1 + (0 if inputs.task.is_dense else more / count)) + writing
 

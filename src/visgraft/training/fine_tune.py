@@ -117,7 +117,7 @@ class FineTune(Program):
     def _start(self, run: Run) -> None:
         loop, stepper, clock = self._loop, self._loop.stepper, self._clock
         validation = seconds_to_validate(self._model, self._objective, self._inputs.val, clock)
-        ending = seconds_to_conclude(validation, self._inputs, self._model) + validation
+        ending = validation + seconds_to_conclude(validation, self._inputs, self._model, is_tuned=bool(loop.span.steps))
         if self._head:
             self._fit(self._head, ending)
         if stepper.ema:

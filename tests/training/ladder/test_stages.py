@@ -143,7 +143,7 @@ def test_stages_that_gain_nothing_leave_the_head(job_for, tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_validation_labels_have_no_say(task, job_for, tmp_path):
+def test_the_validation_labels_have_no_say_in_the_weights(task, job_for, tmp_path):
     """Only the choice to run a stage is steered here, and none of the verdicts."""
     job = job_for(task, noise=0.3).but(*TWO_STAGES, "epochs=2", "patience=1", "optim.lr=0.01")
     rows = [list(row.values()) for row in read_table(job.data)]
@@ -155,7 +155,7 @@ def test_the_validation_labels_have_no_say(task, job_for, tmp_path):
     with patch("visgraft.training.ladder.rules.Standing.objection", return_value=None):
         results = job.train(tmp_path / "right"), job.but(data=wrong).train(tmp_path / "wrong")
     assert results[0].metrics != results[1].metrics
-    assert len({(each.folder / "model.safetensors").read_bytes() for each in results}) == 1
+    assert same_weights(tmp_path / "right", tmp_path / "wrong")
     assert summary_of(tmp_path / "right")["stages"] == summary_of(tmp_path / "wrong")["stages"]
 
 
@@ -174,8 +174,9 @@ def test_an_unfinished_ladder_predicts_with_its_best_model_and_not_the_one_in_tr
         with crashing_after(2) as crashed:
             job.but(*TWO_STAGES, SAVING, "optim.lr=0.1", "model.own_head=false").train(tmp_path / "run")
         job.but("stages=head").train(tmp_path / "head")
-    found, wanted = (visgraft.load(tmp_path / name).predict(job.data.parent) for name in ("run", "head"))
-    assert crashed and [each.as_json() for each in found] == [each.as_json() for each in wanted]
+    found, wanted = (visgraft.load(tmp_path / name) for name in ("run", "head"))
+    images = torch.randn(4, 3, 16, 16)
+    assert crashed and torch.equal(wanted.spec.output_scale.restore(found.module(images)), wanted.module(images))
 
 
 @pytest.mark.parametrize(

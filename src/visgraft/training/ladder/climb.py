@@ -125,8 +125,9 @@ class Ladder(Staged):
     def _fit_first_head(self, writer: MetricsWriter) -> None:
         state, built, world, clock = self._state, self._untrained, self._world, self._clock
         validation = seconds_to_validate(built.model, built.objective, self._inputs.val, clock)
-        ending = seconds_to_conclude(validation, self._inputs, built.model)
-        before, features = clock.spent(), self._backbone.features(built, partial(clock.watch_pass, afterwards=ending))
+        ending = partial(seconds_to_conclude, validation, self._inputs, built.model)
+        watch = partial(clock.watch_pass, afterwards=ending(is_tuned=False))
+        before, features = clock.spent(), self._backbone.features(built, watch)
 
         def draw() -> Folds:
             groups = groups_of(features.of_kind("mean"), truth_rows(self._sample), world)
@@ -136,7 +137,7 @@ class Ladder(Staged):
         heads = Heads(state.frozen, built, features, self._sample, state.folds, world)
         trial, state.best = world.on_main(lambda: heads.best("head", 0, self._metric))
         self._record(trial, writer)
-        state.seconds = {"pass": clock.spent() - before, "ending": ending}
+        state.seconds = {"pass": clock.spent() - before, "ending": ending()}
         standing = self._standing(has_larger_images=True)
         if all(standing.objection(name) for name in state.ahead):
             state.passed, state.ahead = {name: standing.objection(name) or "" for name in state.ahead}, []
