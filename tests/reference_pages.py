@@ -66,7 +66,7 @@ class Returned(Given):
 _OPS = [f"augment.{name}" for name in augment.__all__ if name not in ("OPS", "Module", "Pipeline")]
 # Each heading has the pages that explain it, and its names.
 CONTENTS = {
-    ("Training and predicting", "training own-code notebooks configuration"): [
+    ("Training and predicting", "training evaluation review own-code notebooks configuration"): [
         Name("train"),
         Returned("Result", "folder metrics history", package="training"),
         Name("load"),
@@ -76,6 +76,7 @@ CONTENTS = {
         Returned("Estimate", "path values"),
         Returned("Detections", "path width height boxes"),
         Returned("Box", "label confidence box"),
+        Returned("Reviewed", "result novelty review"),
         Name("training.OPTIMIZERS", summary="The `Registry` of the names that `optim.name` takes."),
         Name("training.LOSSES", summary="The `Registry` of your own names for `optim.loss`."),
         Name("training.SCHEDULES", summary="The `Registry` of the names that `optim.schedule` takes."),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from ladder_support import TASKS, Job, draw, save_weights
 from PIL import Image
 from report_support import Page
 from table_support import read_table
-from training_support import COLOURS, command, draw_photos, run, train
+from training_support import COLOURS, command, draw_photos, run, same_weights, train
 
 import visgraft
 from visgraft import VisgraftError
@@ -133,6 +134,15 @@ def test_a_max_error_that_is_no_share_is_refused(colours, data, max_error):
 def test_a_model_of_the_first_release_says_what_it_lacks(data):
     with pytest.raises(VisgraftError, match=r"has no calibrated confidence.*visgraft train DATA --model"):
         load(FIXTURES / "model_v1.safetensors").predict(data, review=True)
+
+
+def test_the_command_that_the_refusal_names_adds_a_review_and_changes_no_weight(colours, data, tmp_path):
+    module, spec = visgraft.models.read_model(colours.folder, trust_code=True)
+    old = replace(spec, output_scale=None, familiar=None, risks=None)
+    visgraft.models.save_model(module, old, tmp_path / "old.safetensors")
+    new = visgraft.train(data, tmp_path / "old.safetensors", epochs=0, out=tmp_path / "new", trust_code=True).folder
+    assert same_weights(new, colours.folder)
+    assert load(new).rows(data / "val", review=True) == load(colours.folder).rows(data / "val", review=True)
 
 
 def test_an_explanation_has_the_nearest_training_images_while_they_are_there(tmp_path, caplog):

@@ -58,7 +58,7 @@ def test_strangers_are_unfamiliar_and_few_others_are(validated):
         reviewer.marks(distances_from(reviewer.centres, each).numpy(), None)
         for each in (clusters(1000, 2), clusters(50, 3).roll(9, 1))
     )
-    assert usual[1].count("unfamiliar") < 50 and set(strange[1]) == {"unfamiliar"}
+    assert usual[1].count("unfamiliar") < 80 and set(strange[1]) == {"unfamiliar"}
     assert 0 < np.median(usual[0]) < 0.1 and 0.5 < min(strange[0]) <= max(strange[0]) < 1
 
 

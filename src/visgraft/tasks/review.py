@@ -26,7 +26,7 @@ _MOST_THRESHOLDS, _ROUNDING = 200, 2e-5
 _MOST_CENTRES, _IMAGES_A_CENTRE, _ROUNDS = 256, 4, 4
 # So that the model file holds no single image's features.
 _SMALLEST_CLUSTER = 3
-_FAMILIAR_SHARE = 0.98
+_FAMILIAR_SHARE = 0.95
 # Another precision or machine moves a distance by less.
 _LEAST_SPREAD = 1e-4
 
@@ -91,7 +91,7 @@ def distances_from(centres: Tensor, features: Tensor) -> Tensor:
 def familiar_by(centres: Tensor, training: Floats, unseen: Floats) -> Familiar:
     """From the distances of the `training` images, and of `unseen` ones of the same kind."""
     # A few images seldom include a far one, so their spread has a say too.
-    by_spread = unseen.mean() + unseen.std() * (2 + 8 / len(unseen))
+    by_spread = unseen.mean() + unseen.std() * (1.645 + 8 / len(unseen))
     limit = max(float(by_spread), *(float(np.quantile(each, _FAMILIAR_SHARE)) for each in (training, unseen)))
     typical = float(np.median(unseen))
     return Familiar.of(centres, round(typical, 6), round(max(limit, typical + _LEAST_SPREAD), 6))
