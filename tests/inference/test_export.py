@@ -156,7 +156,7 @@ def test_mistakes_are_named_before_the_slow_part(tmp_path, monkeypatch):
         export_onnx(model, tmp_path / "m.onnx")
     with pytest.raises(visgraft.VisgraftError, match="cannot write"):
         export_onnx(model, model / "m.onnx", trust_code=True)
-    monkeypatch.setattr(export, "_LARGEST_FILE", 100)
+    monkeypatch.setattr(export, "LARGEST_FILE", 100)
     with pytest.raises(visgraft.VisgraftError, match="smaller model"):
         export_onnx(model, tmp_path / "m.onnx", trust_code=True)
     monkeypatch.setitem(sys.modules, "onnxscript", None)

@@ -15,7 +15,7 @@ from visgraft.core.errors import ConfigError, ModelError
 from visgraft.core.extras import require_extra
 from visgraft.core.files import PathLike, expanded, write_errors
 from visgraft.core.outputs import Output
-from visgraft.inference.export import silence
+from visgraft.inference.export import require_original, silence
 from visgraft.inference.libraries import Inexpressible, library_scores, opened, write_files
 from visgraft.inference.model_card import model_card
 from visgraft.models.file import read_model
@@ -38,6 +38,7 @@ def export_folder(
     folder, source = expanded(out), expanded(model)
     if folder.is_file() or folder.suffix.lower() == ".onnx" or (folder / "run.json").exists():
         raise ConfigError(f"cannot export to {out}. For the format {library}, give --out a folder that is no run's.")
+    require_original(model)
     outputs = {name: Output(folder / name, "export", inputs=[source], overwrite=overwrite) for name in _FILES}
     if one_of("format", library, LIBRARIES) == "transformers":
         require_extra("detect", "the format transformers", "transformers")
