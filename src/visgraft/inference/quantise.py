@@ -4,6 +4,7 @@ Only the body changes: what the model's features depend on. Heads, necks and the
 sensitive, so they stay in float32.
 """
 
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -22,7 +23,7 @@ from visgraft.inference.onnx_graph import FEATURES, INPUT, upstream
 Images = Sequence[NDArray[np.float32]]
 
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits, which weights of 8 bits would overflow.
-_SEVEN_BITS, _EIGHT_BITS = 63, 127
+_SEVEN_BITS, _EIGHT_BITS = 64, 127
 _MOST_COLOURS = 4
 # Between convolutions, these keep the values in integers.
 _LINKS = ("Add", "Relu", "Clip", "MaxPool", "Concat")
@@ -119,17 +120,23 @@ def _calibrated(model: ModelProto, images: Images) -> ModelProto:
             chosen.append(node)
             in_integers.update(node.output)
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save_model(model, source := Path(folder, "float.onnx"))
+        onnx.save_model(_built(model, _round_convolutions), source := Path(folder, "float.onnx"))
         quantize_static(
             source, target := Path(folder, "int8.onnx"), Reader(), per_channel=True, reduce_range=True,
             op_types_to_quantize=["Conv", *_LINKS], nodes_to_quantize=[node.name for node in chosen],
             activation_type=QuantType.QUInt8, weight_type=QuantType.QInt8,
-            # The mean of each image's extremes, so that one outlier does not coarsen all steps.
-            extra_options={"CalibMovingAverage": True},
         )  # fmt: skip
         quantised = onnx.load_model(target)
     # The quantiser also declares operator sets that it does not use, and signs the file.
     return _built(model, lambda graph: graph.CopyFrom(quantised.graph))
+
+
+def _round_convolutions(graph: GraphProto) -> None:
+    """To the steps that the quantiser will choose, but with our rounding."""
+    names = {node.input[1] for node in _convolutions(graph)}
+    for weight in graph.initializer:
+        if weight.name in names:
+            weight.CopyFrom(numpy_helper.from_array(np.multiply(*_in_steps(weight, 0, _SEVEN_BITS)), weight.name))
 
 
 def _multiply_in_integers(graph: GraphProto) -> None:
@@ -181,7 +188,23 @@ def _in_steps(weight: TensorProto, axis: int, most: int) -> tuple[NDArray[np.int
     values = numpy_helper.to_array(weight)
     others = tuple(each for each in range(values.ndim) if each != axis)
     scales = (abs(values).max(axis=others, keepdims=True).clip(1e-20) / most).astype(np.float32)
-    return np.rint(values / scales).astype(np.int8), scales
+    exact = values / scales
+    if axis == 1:
+        return np.ascontiguousarray(_rounded_evenly(exact.T).T), scales
+    kernel = math.prod(values.shape[2:])
+    rows = exact.reshape(-1, kernel) if kernel > 1 else exact.reshape(len(values), -1)
+    return _rounded_evenly(rows).reshape(values.shape), scales
+
+
+def _rounded_evenly(rows: NDArray[np.float32]) -> NDArray[np.int8]:
+    """Each row keeps its sum: of the values that were rounded too far its way, the farthest go the other way.
+
+    The inputs under one kernel are alike, so errors that cancel in its weights also cancel in its output.
+    """
+    rounded = np.rint(rows)
+    excess = np.rint((rounded - rows).sum(axis=1, keepdims=True))
+    ranks = ((rows - rounded) * np.sign(excess)).argsort(axis=1).argsort(axis=1)
+    return (rounded - np.sign(excess) * (ranks < abs(excess))).astype(np.int8)
 
 
 def _set_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
