@@ -126,6 +126,14 @@ def test_a_detector_takes_any_batch_and_size(tmp_path, photo):
         found = session.run(["scores", "boxes"], {"images": images.numpy()})
         torch.testing.assert_close(list(map(torch.tensor, found)), module(images), atol=1e-4, rtol=0)
 
+    for size in (None, 40):
+        ours, theirs = (visgraft.load(each, device="cpu", image_size=size) for each in (tmp_path, tmp_path / "m.onnx"))
+        assert theirs.spec == ours.spec and theirs.module.has_no_object_class
+        assert theirs.rows(photo, threshold=0) == [
+            pytest.approx(row, abs=0.02) for row in ours.rows(photo, threshold=0)
+        ]
+        np.testing.assert_allclose(theirs.embed(photo), ours.embed(photo), atol=1e-4)
+
 
 class Unexportable(nn.Module):
     def forward(self, images):

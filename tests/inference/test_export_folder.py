@@ -68,6 +68,15 @@ def test_the_pipeline_gives_tags_and_values_in_their_units(name, photo, tmp_path
         assert all(each["score"] == pytest.approx(ours[each["label"]], rel=2e-3, abs=2e-3) for each in theirs)
 
 
+@pytest.mark.parametrize("name", ["test_resnet", "transformers/vit"])
+def test_the_pipeline_gives_calibrated_confidences(name, photo, tmp_path):
+    plain = visgraft.load(stored(tmp_path, name)).probabilities(photo)[0]
+    model = stored(tmp_path, name, output_scale=OutputScale((0.0,) * 3, (6.0,) * 3, (False,) * 3))
+    export_folder(model, tmp_path / "out", "transformers")
+    found = transformers.pipeline("image-classification", str(tmp_path / "out"))(photo)
+    assert [each["score"] for each in found][::-1] == pytest.approx(np.sort(plain**6 / (plain**6).sum()), abs=5e-3)
+
+
 @pytest.mark.parametrize("kind", ["detr", "yolos", "rt_detr"])
 def test_the_pipeline_gives_a_detectors_boxes(kind, photo, tmp_path):
     publish(tmp_path / "source", kind)

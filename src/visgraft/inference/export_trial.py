@@ -207,7 +207,10 @@ def _quiet() -> Iterator[None]:
     """Scoring the model has said all there is about the data, and the quantiser's advice is not for users."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
+    # The quantiser logs to the root, which would get a handler that stays if it had none.
+    logging.root.addHandler(handler := logging.NullHandler())
     try:
         yield
     finally:
+        logging.root.removeHandler(handler)
         logging.disable(before)

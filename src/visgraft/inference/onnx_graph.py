@@ -56,8 +56,7 @@ def open_session(content: bytes) -> Any:
     options.intra_op_num_threads = torch.get_num_threads()
     # Threads that spin between runs take the cores from those that decode images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Otherwise the content could pass itself off as another format, or choose options such as files to write.
+    # Otherwise the content could pass itself off as onnxruntime's own format, which nobody has checked.
     options.add_session_config_entry("session.load_model_format", "ONNX")
-    return onnxruntime.InferenceSession(
-        content, options, providers=["CPUExecutionProvider"], read_config_from_model=False, enable_fallback=False
-    )
+    # Its fallback would print each error, and try the CPU once more.
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)

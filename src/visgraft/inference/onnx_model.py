@@ -34,6 +34,8 @@ class OnnxModel(nn.Module):
         self._recordings: list[list[Tensor]] = []
         for hidden in {FEATURES, UNRESIZED} & makers.keys() - {each.name for each in graph.output}:
             graph.output.add(name=hidden)
+        # onnxruntime can take options from there, such as files to write.
+        del model.metadata_props[:]
         self._session = open_session(model.SerializeToString())
         ((_, _, height, width),) = (each.shape for each in self._session.get_inputs())
         self.size = (height, width) if isinstance(height, int) and isinstance(width, int) else None
