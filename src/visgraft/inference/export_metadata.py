@@ -87,7 +87,7 @@ def described(metadata: Mapping[str, str], name: str) -> ModelSpec:
     """The model that the file `name` came from. Files that lack its description say enough in their other keys."""
     if "visgraft_version" not in metadata:
         raise ModelError(
-            f"visgraft did not export {name}, which so does not say how to prepare images or what its outputs mean. "
+            f"visgraft did not export {name}, so it does not say how to prepare images or what its outputs mean. "
             "Run it with onnxruntime, or start from its weights: visgraft train DATA --model NAME --weights FILE"
         )
     try:

@@ -73,7 +73,8 @@ class OnnxModel(nn.Module):
                 f"{self._name} gives no features: an older visgraft wrote it, or its model has no single last layer. "
                 "Export the model again, or use the model itself."
             )
-        self._recordings.append(recording := [])
+        recording: list[Tensor] = []
+        self._recordings.append(recording)
         try:
             yield recording
         finally:

@@ -149,7 +149,7 @@ def _multiply_in_integers(graph: GraphProto) -> None:
         if node.op_type != "MatMul":
             continue
         edit, (steps, scales) = _Edit(graph, node.output[0]), _in_steps(weight, 1, _SEVEN_BITS)
-        largest = edit.node("ReduceMax", edit.node("Abs", node.input[0]), edit.constant(np.int64([-1])))
+        largest = edit.node("ReduceMax", edit.node("Abs", node.input[0]), edit.constant(np.array([-1], np.int64)))
         largest = edit.node("Max", largest, edit.constant(np.float32(1e-20)))
         step, zero = edit.constant(np.float32(1 / _EIGHT_BITS)), edit.constant(np.uint8(128))
         tokens = edit.node("QuantizeLinear", edit.node("Div", node.input[0], largest), step, zero)
