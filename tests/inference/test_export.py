@@ -126,6 +126,14 @@ def test_a_detector_takes_any_batch_and_size(tmp_path, photo):
         found = session.run(["scores", "boxes"], {"images": images.numpy()})
         torch.testing.assert_close(list(map(torch.tensor, found)), module(images), atol=1e-4, rtol=0)
 
+    for size in (None, 40):
+        ours, theirs = (visgraft.load(each, device="cpu", image_size=size) for each in (tmp_path, tmp_path / "m.onnx"))
+        assert theirs.spec == ours.spec and theirs.module.has_no_object_class
+        assert theirs.rows(photo, threshold=0) == [
+            pytest.approx(row, abs=0.02) for row in ours.rows(photo, threshold=0)
+        ]
+        np.testing.assert_allclose(theirs.embed(photo), ours.embed(photo), atol=1e-4)
+
 
 class Unexportable(nn.Module):
     def forward(self, images):
@@ -156,7 +164,7 @@ def test_mistakes_are_named_before_the_slow_part(tmp_path, monkeypatch):
         export_onnx(model, tmp_path / "m.onnx")
     with pytest.raises(visgraft.VisgraftError, match="cannot write"):
         export_onnx(model, model / "m.onnx", trust_code=True)
-    monkeypatch.setattr(export, "_LARGEST_FILE", 100)
+    monkeypatch.setattr(export, "LARGEST_FILE", 100)
     with pytest.raises(visgraft.VisgraftError, match="smaller model"):
         export_onnx(model, tmp_path / "m.onnx", trust_code=True)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
