@@ -112,7 +112,6 @@ def test_so_it_does_for_a_model_of_the_first_release(tmp_path, name):
     np.testing.assert_array_equal(read_as_documented(tmp_path / "image", FIRST_RULES), expected)
 
 
-@pytest.mark.parametrize("name", ["rgb12_opencv_four_bands.tif", "five_bands.tif", "rgb12_opencv.ppm"])
-def test_the_manual_refuses_what_pillow_would_read_wrongly(name):
+def test_the_manual_refuses_five_bands_as_predict_does():
     with pytest.raises(ValueError, match="Save it as a PNG"):
-        read_as_documented(IMAGES / name, PixelRules((0, 4095)))
+        read_as_documented(IMAGES / "five_bands.tif", PixelRules((0, 4095)))

@@ -16,6 +16,7 @@ from training_support import COLOURS, command, draw_photos, run, same_weights, t
 
 import visgraft
 from visgraft import VisgraftError
+from visgraft.inference.export import export_onnx
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -142,7 +143,25 @@ def test_the_command_that_the_refusal_names_adds_a_review_and_changes_no_weight(
     visgraft.models.save_model(module, old, tmp_path / "old.safetensors")
     new = visgraft.train(data, tmp_path / "old.safetensors", epochs=0, out=tmp_path / "new", trust_code=True).folder
     assert same_weights(new, colours.folder)
-    assert load(new).rows(data / "val", review=True) == load(colours.folder).rows(data / "val", review=True)
+    found, wanted = (load(each).predict(data / "val", review=True) for each in (new, colours.folder))
+    assert [each.result for each in found] == [each.result for each in wanted]
+    # Going on from a model may note its training images in bf16.
+    assert [each.novelty for each in found] == pytest.approx([each.novelty for each in wanted], abs=0.05)
+    with pytest.raises(VisgraftError, match="for its own --image-size"):
+        visgraft.load(new, image_size=24, trust_code=True).predict(data, review=True)
+
+
+def test_an_exported_file_is_calibrated_and_reviewed_as_its_model_is(colours, data, tmp_path):
+    pytest.importorskip("onnxscript")
+    export_onnx(colours.folder, tmp_path / "m.onnx", trust_code=True)
+    exported, images = load(tmp_path / "m.onnx"), [data / "val/red", paint(tmp_path / "b", (250, 250, 0), 3)]
+    found, wanted = (each.rows(images, review=True) for each in (exported, load(colours.folder)))
+    assert found == [pytest.approx(row, abs=1e-3) for row in wanted] and found[-1]["review"] == "unfamiliar"
+    paint(tmp_path / "new/blue", COLOURS["red"], 2)
+    assert exported.evaluate(tmp_path / "new", out=tmp_path / "o")["accuracy"] == 0
+    assert {each.size for each in Page(tmp_path / "o/report.html").pictures().values()} == {(128, 128)}
+    with pytest.raises(VisgraftError, match="Give --explain the run"):
+        exported.write(images, explain=tmp_path / "why")
 
 
 def test_an_explanation_has_the_nearest_training_images_while_they_are_there(tmp_path, caplog):

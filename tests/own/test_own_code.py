@@ -117,7 +117,7 @@ def test_accumulated_parts_add_up_to_the_whole_batch(classify, tmp_path):
 def test_the_validation_loss_is_the_users_and_torchs_own_losses_get_the_labels(data_for, classify, tmp_path):
     result = classify(tmp_path, "final_model=last", loss=nn.MultiMarginLoss(margin=3))
     predictor, val = visgraft.load(tmp_path, Tiny()), visgraft.open_dataset(data_for("classify"), "val")
-    logs = torch.from_numpy(predictor.probabilities(val)).log()
+    logs = torch.from_numpy(predictor.probabilities(val)).log() / predictor.spec.output_scale.spread[0]
     expected = F.multi_margin_loss(logs, torch.tensor(val.labels), margin=3)
     assert result.history[-1]["val_loss"] == pytest.approx(expected.item(), rel=1e-4)
 

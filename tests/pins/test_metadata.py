@@ -50,8 +50,10 @@ def test_an_onnx_file(tmp_path, pinned, name):
     model = onnx.load(tmp_path / "model.onnx")
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     assert metadata.pop("visgraft_version") == visgraft.__version__
-    metadata.pop("threshold", None)
+    for added in ("threshold", "visgraft", "weights_checksum"):
+        metadata.pop(added, None)
     steps = json.loads(metadata["preprocessing"])
+    assert steps.pop("reduce_jpeg_to") == 512
     assert [steps.pop(added) for added in ("levels", "color_profiles", "ground", "second_ground")] == [
         None,
         True,

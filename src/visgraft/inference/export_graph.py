@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from visgraft.inference.onnx_graph import FEATURES, UNRESIZED
 from visgraft.models.dense.neck import DenseModel
-from visgraft.models.embedding import _pooled
+from visgraft.models.embedding import as_rows
 from visgraft.models.head import find_head
 from visgraft.models.outputs import scores_of
 from visgraft.tasks.presenter import ExportGraph
@@ -25,7 +25,7 @@ def with_inner_values(graph: ExportGraph, model: nn.Module, example: Tensor) -> 
 
     def with_seen(_: nn.Module, inputs: tuple[Tensor, ...], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         if FEATURES in names:
-            features = _pooled(seen[FEATURES])
+            features = as_rows(seen[FEATURES])
             # A detector that sees tiles has the whole images last.
             seen[FEATURES] = features[-inputs[0].shape[0] :] if getattr(model, "tile", None) else features.clone()
         inner = [seen[name] for name in names]

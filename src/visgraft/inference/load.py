@@ -1,13 +1,12 @@
 """`visgraft.load`: opens a trained model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from visgraft.core.batch import Batch
 from visgraft.core.console import log
 from visgraft.core.devices import pick_device
 from visgraft.core.errors import ConfigError
@@ -18,7 +17,7 @@ from visgraft.inference.predictor import Predictor
 from visgraft.models.file import read_model
 from visgraft.models.given import is_given, lent, name_for
 from visgraft.models.licenses import warn_of_license
-from visgraft.models.spec import ModelSpec
+from visgraft.models.spec import ModelSpec, Preprocessing
 from visgraft.models.trial import require_size
 from visgraft.tasks.framing import checked_size
 from visgraft.tasks.table import task_named
@@ -50,8 +49,15 @@ def load(
     if image_size is not None:
         framing = task.framing(spec, module).at_size(size := checked_size(image_size))
         require_size(module, spec.model, framing.channels, size if isinstance(size, tuple) else (size, size))
-        spec = replace(spec, preprocessing=framing.preprocessing)
+        spec = _resized(spec, framing.preprocessing)
     return Predictor(module, spec, chosen, folder_of(model), str(model))
+
+
+def _resized(spec: ModelSpec, preprocessing: Preprocessing) -> ModelSpec:
+    """What a review goes by holds only at the size at which it was measured."""
+    if preprocessing == spec.preprocessing:
+        return spec
+    return replace(spec, preprocessing=preprocessing, familiar=None, risks=None)
 
 
 def folder_of(model: PathLike) -> Path | None:
@@ -64,15 +70,7 @@ class OnnxPredictor(Predictor):
     def __init__(self, module: OnnxModel, spec: ModelSpec, folder: Path | None, name: str) -> None:
         # To a task it is a module of the user's, of which only the outputs are known.
         super().__init__(module, replace(spec, model=name_for(module)), torch.device("cpu"), folder, name)
-        self.spec, self._recording = spec, module.recording
-
-    def _embedder(self) -> Callable[[Batch], Tensor]:
-        def features_of(batch: Batch) -> Tensor:
-            with self._recording() as features:
-                self.module(batch.images)
-            return features[0]
-
-        return features_of
+        self.spec = spec
 
 
 def _load_exported(model: PathLike, given: nn.Module | None, device: torch.device, image_size: object) -> Predictor:
@@ -86,7 +84,7 @@ def _load_exported(model: PathLike, given: nn.Module | None, device: torch.devic
         if own != spec.preprocessing and (module.size or own.pad_size):
             height, width = module.size or spec.preprocessing.pad_size or own.size
             raise ConfigError(f"{model} was exported for images of {height}x{width}. Leave out --image-size.")
-        spec = replace(spec, preprocessing=own)
+        spec = _resized(spec, own)
     if device.type != "cpu":
         log.info("%s runs on the CPU, as every ONNX file does here.", model)
     return OnnxPredictor(module, spec, folder_of(model), str(model))

@@ -18,14 +18,14 @@ Recorder = Callable[[], AbstractContextManager[list[Tensor]]]
 
 
 def embedder(model: Any, example: Tensor, has_classes: bool) -> Callable[[Tensor], Tensor]:
-    """What the head reads of the model's last stage. Maps and tokens are averaged over their places."""
+    """What the head reads of the model's last stage."""
     if not has_classes:
-        return lambda images: _pooled(scores_of(model(images)))
+        return lambda images: as_rows(scores_of(model(images)))
     if isinstance(model, DenseModel):
         size = getattr(model, "tile", None)
-        return lambda images: _pooled(model.encode(_shrunk(images, size))[-1])
-    if hasattr(model, "normalisers"):
-        return lambda images: _pooled(model.model(pixel_values=images).last_hidden_state)
+        return lambda images: as_rows(model.encode(_shrunk(images, size))[-1])
+    if hasattr(model, "normalisers") and not hasattr(model, "recording"):
+        return lambda images: as_rows(model.model(pixel_values=images).last_hidden_state)
     return partial(_recorded, recorder(model, example), model)
 
 
@@ -45,7 +45,7 @@ def _inputs_of(head: nn.Module) -> Iterator[list[Tensor]]:
 
     def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if threading.get_ident() == thread:  # Several threads may run one model.
-            seen.append(_pooled(inputs[0]))
+            seen.append(as_rows(inputs[0]))
 
     # It comes before the hook that widens a head, whose other parts have scales of their own.
     with head.register_forward_pre_hook(note, prepend=True):
@@ -62,5 +62,6 @@ def _shrunk(images: Tensor, size: tuple[int, int] | None) -> Tensor:
     return images if size is None else nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
-def _pooled(values: Tensor) -> Tensor:
+def as_rows(values: Tensor) -> Tensor:
+    """Maps and tokens are averaged over their places."""
     return (values.mean(dim=(2, 3)) if values.ndim == 4 else values.mean(dim=1) if values.ndim == 3 else values).float()

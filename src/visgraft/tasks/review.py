@@ -115,8 +115,8 @@ class Reviewer:
         if spec.familiar is None:
             raise ModelError(
                 f"{name} has no calibrated confidence and no record of what its training images look like, which "
-                "--review needs. A finished run of this visgraft stores both, if the model has one last layer. Get "
-                f"them with its data: visgraft train DATA --model {name} --epochs 0 --out NEW"
+                "--review needs. A finished run stores both, for its own --image-size, if the model has one last "
+                f"layer. Get them with its data: visgraft train DATA --model {name} --epochs 0 --out NEW"
             )
         if max_error is not None and spec.risks is None:
             raise ConfigError(f"max_error does not apply to this model, whose task is {spec.task}. Leave it out.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,15 +47,15 @@ class Conclusion:
     inputs: Inputs
     world: World
 
-    def sample(self) -> Dataset:
+    def _sample(self) -> Dataset:
         """The training images that are worth a pass of their own."""
         most = _MOST_KEPT if self.config.time_limit is None else count_to_note(len(self.inputs.val))
         return manageable_part(self.inputs.train, self.world.seed, min(most, _MOST_KEPT))
 
     def features(self, module: nn.Module, batches: Batches) -> Tensor:
         """What the head reads as `module`, which is the model or its tail, runs on unshuffled `batches`."""
-        world, own, record = self.world, [], self._recorder()
-        assert record is not None
+        assert self._head is not None
+        world, own, record = self.world, [], self._head[0]
         with (
             torch.no_grad(), world.autocast(), quick_products(world.device), self.objective.own.around_the_model(),
             progress("Noting the training images", len(batches)) as advance,
@@ -74,8 +75,8 @@ class Conclusion:
         objective, world, val, task = self.objective, self.world, self.inputs.val, self.inputs.task
         # A run of the first release ends with the file that it would have ended with.
         learns = not task.is_dense and objective.spec.pixel_rules.revision > 1
-        record = self._recorder() if learns else None
-        neighbours = record and self._neighbours(known())
+        record, width = self._head if learns and self._head else (None, 0)
+        neighbours = self._neighbours(known(), width) if record else None
         centres = world.on_main(lambda: centres_of(neighbours.features, len(val.classes))) if neighbours else None
 
         def watch(forward: Callable[[], Any]) -> tuple[Any, dict[str, Tensor]]:
@@ -108,21 +109,23 @@ class Conclusion:
         outcomes = self.inputs.task.presenter(spec).outcomes(found.predictions, self.inputs.val)
         return replace(spec, risks=outcomes and risks_of(*outcomes, found.metrics.get("ece"))), found
 
-    def _recorder(self) -> Recorder | None:
-        """None for a model whose last layer does not read a row an image."""
+    @cached_property
+    def _head(self) -> tuple[Recorder, int] | None:
+        """What records the features, and their number. None if the last layer does not read a row an image."""
         example = self.objective.framing.example(self.world.device)
         with suppress(ModelError), torch.no_grad():
             with (record := recorder(self.model.eval(), example))() as seen:
                 self.model(example)
-            return record if seen and seen[-1].ndim == 2 and len(seen[-1]) == 1 else None
+            return (record, seen[-1].shape[1]) if seen and seen[-1].ndim == 2 and len(seen[-1]) == 1 else None
         return None
 
-    def _neighbours(self, known: Neighbours | None) -> Neighbours | None:
+    def _neighbours(self, known: Neighbours | None, width: int) -> Neighbours | None:
         if known is None:
-            sample = self.sample()
+            sample = self._sample()
             loader = Loaders(self.config, self.inputs, self.world).in_order(sample, self.objective.framing, "off")
             known = Neighbours(sample, self.features(self.model, loader))
         kept = manageable_part(known.images, self.world.seed, _MOST_KEPT)
         rows = kept.indices if isinstance(kept, Subset) and kept is not known.images else slice(None)
-        features = F.normalize(known.features[rows], dim=1).half()
+        # A wider head has its own input first.
+        features = F.normalize(known.features[rows, :width], dim=1).half()
         return Neighbours(kept, features) if features.isfinite().all() else None

@@ -18,6 +18,7 @@ from visgraft.tasks.explaining import Neighbours
 from visgraft.tasks.figures import Evaluation
 from visgraft.tasks.framing import Framing
 from visgraft.tasks.linear_head import FittedHead, LinearHead
+from visgraft.tasks.own_code import OwnCode
 from visgraft.training.assemble import Loaders, prepared, require_fit, spec_of
 from visgraft.training.best import Best
 from visgraft.training.clock import MARGIN, Clock
@@ -93,9 +94,12 @@ class FineTune(Program):
         if self._inputs.own.module is not None and loop.stepper.ema:
             self._model.load_state_dict(loop.stepper.evaluated.state_dict())
         model = best.so_far(loop.span.steps, objective.spec, loop.stepper.evaluated)
+        # The user's code has seen this model already, and need not run again.
+        own, objective.own = objective.own, OwnCode(objective.own.module)
         final = Conclusion(loop.stepper.evaluated, objective, self.config, self._inputs, self._world)
         outcome, _ = final.outcome(model, loop.span.steps, self._training_features)
-        return replace(outcome, start_figures=progress.get("figures", {}))
+        metrics = outcome.metrics | {name: best.metrics[name] for name in own.metrics if name in best.metrics}
+        return replace(outcome, metrics=metrics, start_figures=progress.get("figures", {}))
 
     def _training_features(self) -> Neighbours | None:
         """Those that the head was fitted on, if nothing else has trained."""

@@ -80,9 +80,6 @@ class Classification(ScoreObjective):
         chosen, left_out = fit_factor(at_each_factor, is_right)
         found["confidences"], factor = at_each_factor[:, chosen], float(FACTORS[chosen])
         metrics = evaluation.metrics | {"ece": calibration_error(left_out, is_right)}
-        if self.own.metrics and factor != 1:
-            found["probabilities"] = (torch.from_numpy(found["probabilities"]).log() * factor).softmax(dim=1).numpy()
-            metrics |= self.own.figures(*self.compared([], evaluation, dataset), found["probabilities"])
         scale = OutputScale((0.0,) * count, (factor,) * count, (False,) * count)
         return scale, replace(evaluation, metrics=metrics, predictions=found)
 
