@@ -8,12 +8,12 @@ import torch
 from archive_support import pack
 from box_support import IMAGE, coco, write_files
 from pin_support import FIXTURES
+from visgraft.data.pack.originals import with_originals
 
 from visgraft import open_dataset
 from visgraft.core.errors import DataError
 from visgraft.data import TsvFile, pack_dataset, write_tsv
 from visgraft.data.open import open_splits
-from visgraft.data.pack.originals import with_originals
 from visgraft.data.screening import content_digests
 
 

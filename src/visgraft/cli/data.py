@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from visgraft.cli import data_audit, data_preview, data_tsv
-from visgraft.cli.data_options import LabelColumn, PathColumn, SplitColumn, Task, column_options
+from visgraft.cli.data_options import GroupColumn, LabelColumn, PathColumn, SplitColumn, Task, column_options
 from visgraft.cli.options import FormatName, Unlabelled
 from visgraft.core.errors import DataError
 
@@ -24,6 +24,7 @@ def check(
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     split_column: SplitColumn = None,
+    group_column: GroupColumn = None,
     unlabelled: Unlabelled = None,
 ) -> None:
     """Count a dataset's classes, and find damaged files, duplicates and bad boxes.
@@ -34,7 +35,7 @@ def check(
     from visgraft.data.check_text import report_text
 
     options = column_options(path_column, label_column, split_column, data_format, unlabelled)
-    report = check_data(data, workers=workers, task=task, val=val, **options)
+    report = check_data(data, workers=workers, task=task, val=val, group_column=group_column, **options)
     print(json.dumps(report.to_json(), indent=2) if as_json else report_text(report))
     if report.errors:
         raise DataError(" ".join(report.errors))

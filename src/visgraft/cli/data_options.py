@@ -11,6 +11,7 @@ Task = Annotated[
 PathColumn = Annotated[str | None, Option(help="A label table's column of paths.")]
 LabelColumn = Annotated[list[str] | None, Option(help="A label table's column of targets. Give several as a,b.")]
 SplitColumn = Annotated[str | None, Option(help="A label table's column of splits, or NAME:0=train,1=val,2=test.")]
+GroupColumn = Annotated[str | None, Option(help="A column whose equal values stay on one side of a split, or none.")]
 
 
 def column_options(

@@ -77,11 +77,13 @@ class DataSettings(_Section):
     path_column: str | None = None
     label_column: str | list[str] | None = None
     split_column: str | None = None
+    group_column: str | Literal[False] | None = None
     unlabelled: int | str | list[int | str | list[int]] | None = None
 
     def columns(self) -> dict[str, Any]:
         """The options that say how the data is read."""
-        return self.model_dump(include={"format", "path_column", "label_column", "split_column", "unlabelled"})
+        columns = {"path_column", "label_column", "split_column", "group_column"}
+        return self.model_dump(include={"format", "unlabelled", *columns})
 
 
 class Unfreeze(_Section):

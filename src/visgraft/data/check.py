@@ -12,9 +12,13 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.core.figures import counted
 from visgraft.core.urls import hide_secrets, without_secrets
 from visgraft.data.dataset import Dataset
+from visgraft.data.division import HeldOut
 from visgraft.data.formats.format import ColumnOption
 from visgraft.data.formats.table import read_splits, require_columns_used
-from visgraft.data.open import class_counts, read_validation, training_pair
+from visgraft.data.leaks.known import KnownImages
+from visgraft.data.open import Sources, class_counts, read_validation, training_pair
+from visgraft.data.overlap import find_overlap
+from visgraft.data.screening import Checked, examine
 from visgraft.data.targets.boxes import Boxes
 from visgraft.data.targets.tags import Tags
 from visgraft.data.targets.values import Values
@@ -111,12 +115,13 @@ def check_data(
     `val` and `val_fraction` are those of the training that is meant to follow.
     """
     read, given, refusals = read_splits(data, task, (), **columns), None, []
+    of_the_split: list[str] = []
     splits = {split or "all": dataset for split, dataset in read.items()}
     try:
         if val is not None:
             splits["val"] = given = read_validation(val, read, columns)
         require_columns_used(columns, [*read.values(), given])
-        training_pair(read, given, val_fraction)
+        of_the_split = _about_the_split(Sources(read, given, None), val_fraction, workers)
     except DataError as refusal:
         refusals.append(str(refusal))
     counts, damaged, sizes = {}, [], []
@@ -139,11 +144,21 @@ def check_data(
         sizes=_size_ranges(sizes),
         damaged=damaged,
         duplicates=[_describe(group, splits) for group in places.values() if _is_duplicate(group)],
-        notes=list(dict.fromkeys(map(hide_secrets, notes))),
+        notes=list(dict.fromkeys(map(hide_secrets, notes + of_the_split))),
         errors=_errors(splits, damaged, refusals),
         task=first.task,
         format=first.format,
     )
+
+
+def _about_the_split(sources: Sources, val_fraction: float, workers: int | None) -> list[str]:
+    """What training would say of its split. It raises what training would."""
+    found = examine(sources.training, workers)
+    train, val = training_pair(sources, val_fraction, found)
+    if isinstance(val, HeldOut):
+        return [*val.notes, *filter(None, [val.grouping])]
+    both = Checked(train, [], found, "train"), Checked(val, [], examine(val, workers), "val")
+    return list(find_overlap(*both, KnownImages(), is_divided=False, may_leave_out=True).notes)
 
 
 def _look_at_all(dataset: Dataset, title: str, workers: int | None) -> Iterator[_Seen | str]:

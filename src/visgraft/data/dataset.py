@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.core.sample import Pixels, Sample
+from visgraft.data.group_column import GroupColumn
 from visgraft.data.images.header import Size
 from visgraft.data.images.images import Images
 from visgraft.data.images.pixels import as_pixels
@@ -27,6 +28,7 @@ class Dataset(Images):
     Attributes:
         classes: The names of the classes, tags or target columns. The list is the same for every split.
         truth: The targets of all samples, or None when the images have none.
+        groups: The column that says which images belong together, if there is one.
         notes: What was left out or changed while the dataset was opened, as sentences for the user.
         format: The name of the format that read it, or "" for a dataset made in Python.
         runs_code: Whether reading a sample runs a user's code, which may draw another image each time.
@@ -34,6 +36,7 @@ class Dataset(Images):
 
     classes: list[str]
     truth: Targets | None = None
+    groups: GroupColumn | None = None
     notes: Sequence[str] = ()
     format: str = ""
     runs_code: bool = False
@@ -108,6 +111,7 @@ class Paired(Dataset):
         self.images, self.truth, self.source = images, truth, images.source
         self.survey = images.survey if isinstance(images, Dataset) else Survey(images)
         self.runs_code = isinstance(images, Dataset) and images.runs_code
+        self.groups = images.groups if isinstance(images, Dataset) else None
         self.classes = list(classes) if truth is None else truth.names
         self.notes = [*(() if truth is None else truth.notes(images)), *notes]
 

@@ -1,54 +1,108 @@
-"""The part of a dataset that is held out for validation, with all samples of one photo on one side."""
+"""The part of a dataset that is held out for validation, with the copies, near-copies and groups on one side."""
 
 from collections.abc import Sequence
-from hashlib import sha256
-from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from visgraft.core.errors import DataError
+from visgraft.core.errors import DataError, first_few
+from visgraft.core.figures import counted
 from visgraft.data.dataset import Dataset
+from visgraft.data.group_column import NO_COLUMN, GroupColumn
+from visgraft.data.leaks.groups import by_value, find_groups
+from visgraft.data.leaks.sides import Marks, whole_groups
+from visgraft.data.screening import Findings, examine
 from visgraft.data.splits import held_out
 from visgraft.data.views import Subset
 
+# A column with fewer values, such as the two lots of a week, is not taken for groups unasked.
+_FEWEST_GROUPS = 4
+_TOO_GOOD = "so the scores may be too good"
+
 
 class HeldOut(Subset):
-    """A validation part that was chosen here, and not by the user."""
+    """A validation part that was chosen here, and not by the user. `grouping` says what was kept together."""
+
+    grouping: str = ""
 
 
-def divide(dataset: Dataset, fraction: float, version: object = None) -> tuple[Dataset, Dataset]:
+def divide(
+    dataset: Dataset, fraction: float, version: object = None, found: Findings | None = None
+) -> tuple[Subset, HeldOut]:
     """The training and the validation part. The latter is empty if there are too few images.
 
-    A run of `version` 1 divided the samples one by one, and goes on doing so.
+    The images are read, unless `examine` has `found` what they are. A run of `version` 1 divided the samples one by
+    one, and goes on doing so.
     """
     keys = dataset.key_list()
-    # Boxes know a caption by a key such as "photo.jpg#7", but other writers give each caption any key.
-    has_captions = (annotation := dataset.annotation(0)) is not None and annotation.text is not None
-    if version != 1 and has_captions and "#" not in keys[0]:
-        keys = _photos(dataset, keys)
     held = held_out(keys, None, fraction) if dataset.truth is None else dataset.truth.held_out(keys, fraction)
-    if version != 1:
-        held = _without_leaks(keys, held)
-    return Subset(dataset, ~held), HeldOut(dataset, held)
+    grouping, notes = "", list[str]()
+    if version != 1 and held.any():
+        held, grouping = _by_groups(dataset, keys, held, found or examine(dataset), notes)
+    validation = HeldOut(dataset, held)
+    validation.grouping, validation.notes = grouping, [*dataset.notes, *notes]
+    return Subset(dataset, ~held), validation
 
 
-def _photos(dataset: Dataset, keys: Sequence[str]) -> list[str]:
-    """One key for all samples whose images have the same bytes."""
-    contents = [_content(dataset, index) or key for index, key in enumerate(keys)]
-    firsts = dict(sorted(zip(contents, keys, strict=True), key=lambda pair: pair[1], reverse=True))
-    return [firsts[content] for content in contents]
+def _by_groups(
+    dataset: Dataset, keys: Sequence[str], alone: Marks, found: Findings, notes: list[str]
+) -> tuple[Marks, str]:
+    """What to hold out in the place of the images that were chosen `alone`, and a sentence about it."""
+    column = dataset.groups
+    if column and (by_value(column.values) == np.arange(len(keys))).all():
+        column = None
+    for tried in [column, None] if column else [None]:
+        groups = find_groups(keys, found, dataset.labels, tried.values if tried else None)
+        held = whole_groups(alone, groups, keys, dataset.truth)
+        if held.any() and (tried is None or tried.is_named or _count(tried) >= _FEWEST_GROUPS):
+            notes += _lacking(dataset, alone, held, tried)
+            return held, _in_words(groups, tried)
+        if tried is None:
+            break
+        too_few = (
+            f"the column {tried.name!r} of {dataset.source} has {counted(_count(tried), 'group')}, which is too few to "
+            "hold some out for validation and still train on every class"
+        )
+        if tried.is_named:
+            raise DataError(
+                f"{too_few}. Name a column with more groups as data.group_column, set that to {NO_COLUMN}, or give "
+                "validation data of its own with --val."
+            )
+        notes.append(
+            f"{too_few}. Its groups are on both sides, {_TOO_GOOD}. Choose with data.group_column: a column, or "
+            f"{NO_COLUMN}."
+        )
+    notes.append(
+        f"{dataset.source} has too few images that are not copies of each other to hold any out, so copies are on "
+        f"both sides, and the scores may be too good. Add other images, or give validation data with --val."
+    )
+    return alone, ""
 
 
-def _content(dataset: Dataset, index: int) -> str | None:
-    try:
-        return None if dataset.stamp(index) is None else sha256(dataset.encoded(index)).hexdigest()
-    except DataError:  # The check of the images reports it.
-        return None
+def _count(column: GroupColumn) -> int:
+    return len(np.unique(by_value(column.values)))
 
 
-def _without_leaks(keys: Sequence[str], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Each class is divided on its own, so a photo with rows in two of them may be on both sides. It then trains."""
-    if not (both := set(compress(keys, held.tolist())).intersection(compress(keys, (~held).tolist()))):
-        return held
-    return held & np.fromiter((key not in both for key in keys), bool, len(keys))
+def _lacking(dataset: Dataset, alone: Marks, held: Marks, column: GroupColumn | None) -> list[str]:
+    if dataset.truth is None or np.array_equal(alone, held):
+        return []
+    before, now = (dataset.truth.select(np.flatnonzero(each)).counts() for each in (alone, held))
+    if not (lost := [repr(name) for name in before if name not in now]):
+        return []
+    cause = f"groups of the column {column.name!r}" if column else "images that are not near-copies of each other"
+    return [
+        f"{dataset.source} has too few {cause} to hold out any of {first_few(lost)}, so the scores say nothing about "
+        f"{'those' if lost[1:] else 'that'}. Add some, name other groups with data.group_column, or give validation "
+        "data with --val."
+    ]
+
+
+def _in_words(groups: NDArray[np.intp], column: GroupColumn | None) -> str:
+    sizes = np.bincount(groups)
+    if not (sizes := sizes[sizes > 1]).size:
+        return ""
+    extent = f"{sizes.sum()} images in {counted(len(sizes), 'group')}"
+    if column is None:
+        return f"Copies, near-copies and shots of one object stay on one side of the split: {extent}."
+    way_out = "" if column.is_named else f" To ignore the column, set data.group_column={NO_COLUMN}."
+    return f"Images with the same {column.name!r}, and near-copies, stay on one side of the split: {extent}.{way_out}"

@@ -15,7 +15,6 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from visgraft.core.console import log
-from visgraft.core.errors import first_few
 from visgraft.core.files import atomic_path
 from visgraft.core.rng import scramble, text_digests
 from visgraft.data.dataset import Dataset
@@ -34,7 +33,7 @@ Sides = NDArray[np.int8]
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """One split. `contents` are those of `Checked`, and `former` those of earlier images, and of earlier runs."""
+    """One split. `contents` are those of `Findings`, and `former` those of images that it had earlier."""
 
     keys: Sequence[str]
     contents: Digests
@@ -44,10 +43,8 @@ class Listing:
     @classmethod
     def of(cls, checked: Checked, before: "Listing | None" = None) -> Self:
         known = np.zeros(0, np.uint64) if before is None else before.ever
-        dataset = checked.dataset
-        return cls(
-            dataset.key_list(), checked.contents, _target_digests(dataset), np.setdiff1d(known, checked.contents)
-        )
+        dataset, contents = checked.dataset, checked.found.contents
+        return cls(dataset.key_list(), contents, _target_digests(dataset), np.setdiff1d(known, contents))
 
     @property
     def ever(self) -> Digests:
@@ -68,15 +65,17 @@ class Listing:
 
 @dataclass(frozen=True, eq=False)
 class Inventory:
-    """It takes 12 bytes an image, and the compressed names. `fingerprints` are those of the data that it lists."""
+    """`fingerprints` are those of the data that it lists. `trained_on` is what the model file will hold."""
 
     fingerprints: Mapping[str, str]
     classes: Sequence[str]
     train: Listing
     val: Listing
+    trained_on: str | None = None
 
     def write(self, folder: Path) -> None:
         arrays = {"about": _as_array({"version": 1, "fingerprints": dict(self.fingerprints), "classes": self.classes})}
+        arrays["trained_on"] = _as_array(self.trained_on)
         for split in _SPLITS:
             listing = vars(getattr(self, split))
             arrays |= {f"{split}_{name}": _as_array(each) if name == "keys" else each for name, each in listing.items()}
@@ -88,14 +87,15 @@ class Inventory:
         """None if the folder has none that is whole, as that of a version 1 run has not."""
         with suppress(*_DAMAGE), (folder / FILE_NAME).open("rb") as file, NpzFile(file) as arrays:
             about = json.loads(arrays["about"].tobytes())
-            listings = (
+            train, val = (
                 Listing(
                     json.loads(arrays[f"{split}_keys"].tobytes()),
                     *(arrays[f"{split}_{name}"] for name in ("contents", "targets", "former")),
                 )
                 for split in _SPLITS
             )
-            return cls(about["fingerprints"], about["classes"], *listings)
+            trained_on = json.loads(arrays["trained_on"].tobytes()) if "trained_on" in arrays else None
+            return cls(about["fingerprints"], about["classes"], train, val, trained_on)
         return None
 
     def sides(self, train: Checked, val: Checked, *, is_divided: bool) -> Sides:
@@ -104,8 +104,8 @@ class Inventory:
         In data that the run `is_divided` itself, a known image keeps its side, also under another name. Splits that
         the user made stay, but an image that was trained on cannot join the validation.
         """
-        contents = np.append(train.contents, val.contents)
-        sides = np.repeat(np.array([TRAIN, VAL], np.int8), [len(train.contents), len(val.contents)])
+        contents = np.append(train.found.contents, val.found.contents)
+        sides = np.repeat(np.array([TRAIN, VAL], np.int8), [len(train.dataset), len(val.dataset)])
         is_trained = np.isin(contents, self.train.ever)
         only_trained = is_trained & ~np.isin(contents, self.val.contents)
         if not is_divided:
@@ -133,15 +133,6 @@ def read_aloud(folder: Path) -> Inventory | None:
     return listed
 
 
-def warn_of_twins(val: Dataset, contents: Digests, trained: Digests) -> None:
-    """Name the images of `val`, whose `contents` these are, that were `trained` on."""
-    if len(twins := np.flatnonzero(np.isin(contents, trained) & (contents != 0))):
-        log.warning(
-            "%d of the %d validation images are training images too (%s), so the scores may be too good. "
-            "Keep each image, and its copies, on one side.", len(twins), len(val), first_few(val.key_list(twins)),
-        )  # fmt: skip
-
-
 def listed_fingerprints(folder: Path) -> Mapping[str, str] | None:
     """Those of the folder's inventory. The rest of it is not read."""
     with suppress(*_DAMAGE), (folder / FILE_NAME).open("rb") as file, NpzFile(file) as arrays:
@@ -151,16 +142,16 @@ def listed_fingerprints(folder: Path) -> Mapping[str, str] | None:
 
 def regrouped(train: Checked, val: Checked, sides: Sides) -> tuple[Checked, Checked]:
     """The two with their images where `sides` puts them. They keep their fingerprints and what they skipped."""
-    count = len(train.contents)
+    count = len(train.dataset)
     if (sides[:count] == TRAIN).all() and (sides[count:] == VAL).all():
         return train, val
     whole = Joined([train.dataset, val.dataset], train.dataset.source)
-    stamps, contents = np.append(train.stamps, val.stamps), np.append(train.contents, val.contents)
+    found = train.found.then(val.found)
 
     def part(old: Checked, side: int) -> Checked:
         dataset = Subset(whole, chosen := sides == side)
         dataset.source, dataset.format = old.dataset.source, old.dataset.format
-        return replace(old, dataset=dataset, stamps=stamps[chosen], contents=contents[chosen])
+        return replace(old, dataset=dataset, found=found.select(chosen))
 
     return part(train, TRAIN), part(val, VAL)
 

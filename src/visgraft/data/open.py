@@ -1,6 +1,7 @@
 """Opening a dataset of any kind: one split of it, the pair that training needs, or a part to evaluate on."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,14 @@ from visgraft.core.errors import DataError, first_few
 from visgraft.core.figures import counted
 from visgraft.core.pixel_rules import PixelRules
 from visgraft.data.dataset import Dataset
-from visgraft.data.division import divide
+from visgraft.data.division import HeldOut, divide
 from visgraft.data.formats.format import ColumnOption, Splits
 from visgraft.data.formats.label_table.submission import is_submission
 from visgraft.data.formats.split_files import files_in
 from visgraft.data.formats.table import read_splits, require_columns_used
+from visgraft.data.screening import Findings
 from visgraft.data.splits import split_name
+from visgraft.data.targets.labels import ClassLabels
 from visgraft.data.targets.legend import Unlabelled
 from visgraft.data.targets.targets import Targets
 from visgraft.data.targets.values import Values
@@ -40,7 +43,8 @@ def open_dataset(
         task: "classify", "multilabel", "regress", "detect" or "segment"; None to tell it from the data.
         val_fraction: The share that such a division holds out.
         **columns: `path_column`, `label_column` and `split_column` name a label table's columns. `label_column`
-            may be a list. `format`, such as "folder" or "coco", chooses where the data can be read in several ways.
+            may be a list. Such a division keeps equal values of `group_column` together; "none" turns that off.
+            `format`, such as "folder" or "coco", chooses where the data can be read in several ways.
             `pixel_rules`, such as a model's or another dataset's, replace those that are told from the images.
             `unlabelled` is a value, colour or class of the masks that stands for no class, or a list of such.
     """
@@ -66,21 +70,58 @@ def open_splits(
     A test split is never used. Without `check`, targets that look wrong pass, so that they can be looked at.
     `val_options` take the place of `columns` of the same names for `val`.
     """
+    return read_sources(data, val, task, val_options, columns).pair(val_fraction, check=check)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The data of a run before its images are read. `given` is validation data apart from the `splits`."""
+
+    splits: Splits
+    given: Dataset | None
+    version: object
+
+    @property
+    def training(self) -> Dataset:
+        """With the part that will be held out, if one is."""
+        return _training_part(self.splits)
+
+    @property
+    def validation(self) -> Dataset | None:
+        """None if a part will be held out."""
+        own = self.splits.get("val")
+        return self.given if self.given is not None or own is self.training else own
+
+    def pair(
+        self, val_fraction: float, found: Findings | None = None, *, check: bool = True
+    ) -> tuple[Dataset, Dataset]:
+        """As `open_splits`. `found` spares reading the `training` images."""
+        training, validation = training_pair(self, val_fraction, found, check=check)
+        if isinstance(validation, HeldOut):
+            whole = len(self.training)
+            log.info("Holding out %d of %d images for validation.", len(validation), whole)
+            if validation.grouping:
+                log.info("%s", validation.grouping)
+            if len(validation) > _OVERSHOOT * val_fraction * whole + 1:
+                log.warning(
+                    "that is %.0f%%, where data.val_fraction is %g, so that %svalidation also shows what is rare. "
+                    "To hold out fewer, give validation data of its own with --val.",
+                    100 * len(validation) / whole, val_fraction, "groups stay whole and " * bool(validation.grouping),
+                )  # fmt: skip
+        _show_notes([*training.notes, *validation.notes, *_truth(training).training_notes(training)])
+        return training, validation
+
+
+def read_sources(
+    data: Any, val: Any, task: str | None, val_options: Mapping[str, Any] | None, columns: Mapping[str, Any]
+) -> Sources:
+    """The first half of `open_splits`."""
     splits = read_splits(data, task, (), **columns)
     log.info("%s", describe(splits))
     given = None if val is None else read_validation(val, splits, {**columns, **(val_options or {})})
     require_columns_used(columns, [*splits.values(), given])
-    training, validation = training_pair(splits, given, val_fraction, columns.get("version"), check=check)
-    if len(training) < (whole := len(_training_part(splits))):
-        log.info("Holding out %d of %d images for validation.", len(validation), whole)
-        if len(validation) > _OVERSHOOT * val_fraction * whole + 1:
-            log.warning(
-                "that is %.0f%%, where data.val_fraction is %g, so that validation also shows what is rare. "
-                "To hold out fewer, give validation data of its own with --val.",
-                100 * len(validation) / whole, val_fraction,
-            )  # fmt: skip
-    _show_notes([*training.notes, *validation.notes, *_truth(training).training_notes(training)])
-    return training, validation
+    require_something_to_learn(_training_part(splits))
+    return Sources(splits, given, columns.get("version"))
 
 
 def read_validation(val: Any, splits: Splits, options: Mapping[str, Any]) -> Dataset:
@@ -91,22 +132,20 @@ def read_validation(val: Any, splits: Splits, options: Mapping[str, Any]) -> Dat
 
 
 def training_pair(
-    splits: Splits, validation: Dataset | None, val_fraction: float, version: object = None, *, check: bool = True
+    sources: Sources, val_fraction: float, found: Findings | None = None, *, check: bool = True
 ) -> tuple[Dataset, Dataset]:
     """What a run trains and validates on. Training and `check_data` both learn here what the targets rule out."""
-    training = _training_part(splits)
+    training, validation = sources.training, sources.validation
     require_something_to_learn(training)
-    if validation is None and "val" in splits and splits["val"] is not training:
-        validation = splits["val"]
-        if validation.truth is None:
-            raise DataError(
-                f"{validation.source} has validation images without labels, such as {validation.key(0)}. Put them into "
-                "class folders or list their labels. To hold out a part of the training images instead, give only the "
-                "training folder or table."
-            )
-    elif validation is None:
-        training, validation = _divide(training, val_fraction, version)
+    if validation is None:
+        training, validation = _divide(training, val_fraction, sources.version, found)
         require_something_to_learn(training)
+    elif validation.truth is None and sources.given is None:
+        raise DataError(
+            f"{validation.source} has validation images without labels, such as {validation.key(0)}. Put them into "
+            "class folders or list their labels. To hold out a part of the training images instead, give only the "
+            "training folder or table."
+        )
     known = _truth(training).learnable()
     _truth(validation).respelt(training.classes).require_names(known, validation.source, "the training data")
     for part in (training, validation) if check else ():
@@ -145,20 +184,27 @@ def open_for_evaluation(
     """
     splits = read_splits(data, task, classes, **columns)
     require_columns_used(columns, splits.values())
-    return part_for_evaluation(splits, classes, split, val_fraction, columns.get("version"))
+    return with_model_classes(part_for_evaluation(splits, split, val_fraction, columns.get("version")), classes)
 
 
-def part_for_evaluation(
-    splits: Splits, classes: Sequence[str], split: str | None, val_fraction: float, version: object
-) -> Dataset:
-    """As `open_for_evaluation`, from data that has been read."""
+def part_for_evaluation(splits: Splits, split: str | None, val_fraction: float, version: object) -> Dataset:
+    """The part that `open_for_evaluation` takes, from data that has been read. It has targets."""
     if split is None:
         dataset = _evaluation_part(splits)
     elif split_name(split) == "val" and "val" not in splits:
         _, dataset = _divide(_training_part(splits), val_fraction, version)
     else:
         dataset = _choose(splits, split, val_fraction, version)
-    _truth(dataset).respelt(classes).require_names(classes, dataset.source, "the model")
+    _truth(dataset)
+    return dataset
+
+
+def with_model_classes(dataset: Dataset, classes: Sequence[str], *, takes_unknown: bool = False) -> Dataset:
+    """The dataset, checked, under a model's `classes`. With `takes_unknown`, those that a classifier lacks follow."""
+    truth = _truth(dataset).respelt(classes)
+    if takes_unknown and isinstance(truth, ClassLabels) and not set(classes).isdisjoint(truth.counts()):
+        classes = [*classes, *sorted(truth.counts().keys() - set(classes))]
+    truth.require_names(classes, dataset.source, "the model")
     _show_notes(dataset.notes)
     _truth(dataset).check(dataset)
     return _with_classes(dataset, classes)
@@ -206,8 +252,10 @@ def _evaluation_part(splits: Splits) -> Dataset:
     return _everything(splits)
 
 
-def _divide(dataset: Dataset, val_fraction: float, version: object) -> tuple[Dataset, Dataset]:
-    training, validation = divide(dataset, val_fraction, version)
+def _divide(
+    dataset: Dataset, val_fraction: float, version: object, found: Findings | None = None
+) -> tuple[Dataset, Dataset]:
+    training, validation = divide(dataset, val_fraction, version, found)
     if not len(validation):
         raise DataError(
             f"{dataset.source} has too few images to hold any out for validation. "

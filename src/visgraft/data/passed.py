@@ -20,7 +20,7 @@ from visgraft.data.threads import map_blocks
 Digests = NDArray[np.uint64]
 
 # Part of each record's name, so that other versions' records are never read. Raise it when decoding gets stricter.
-_VERSION = 3
+_VERSION = 4
 _MIN_ROWS = 2_000_000
 _MOST_SEARCHED, _ROWS_TRIED = 200, 64
 
@@ -37,12 +37,13 @@ def states_of(dataset: Dataset, keys: Sequence[str], workers: int | None = None)
 
 
 class Passed:
-    """The record of one source: rows of (a sample's state, 64 bits that reading it gave, such as its digest).
+    """The record of one source: rows of a sample's state and `width` words that reading it gave, such as its digest.
 
-    Zero stands for "unknown". A cache that is damaged or cannot be written only costs time.
+    A first word of zero stands for "unknown". A cache that is damaged or cannot be written only costs time.
     """
 
-    def __init__(self, source: str, revision: int, purpose: str = "checks") -> None:
+    def __init__(self, source: str, revision: int, purpose: str, width: int = 1) -> None:
+        self._columns = 1 + width
         # A file may pass one revision of the pixel rules and fail another.
         self._ending = f".{PIL.__version__}.r{revision}.v{_VERSION}.npy"
         self._path = cache_folder(purpose) / (
@@ -50,28 +51,28 @@ class Passed:
         )
 
     def look_up(self, states: Digests) -> Digests:
-        """The content of each sample. Data that was moved keeps its states, and finds the record of its old place."""
-        contents = _matched(_load(self._path), states)
-        unknown = (contents == 0) & (states != 0)
+        """The words of each sample. Data that was moved keeps its states, and finds the record of its old place."""
+        words = _matched(self.rows(), states)
+        unknown = (words[:, 0] == 0) & (states != 0)
         # Damaged files are never known, and a few of them are no reason to search.
         if 2 * unknown.sum() > len(states):
             wanted = np.sort(states[unknown])
             for path in self._others():
-                rows = _load(path, mapped=True)
+                rows = _load(path, self._columns, mapped=True)
                 tried = rows[:: len(rows) // _ROWS_TRIED + 1, 0]
                 if (wanted[wanted.searchsorted(tried).clip(max=len(wanted) - 1)] == tried).any():
-                    contents = np.where(contents == 0, _matched(rows, states), contents)
-            self.add(states[unknown], contents[unknown], len(states))
-        return contents
+                    words = np.where(words[:, :1] == 0, _matched(rows, states), words)
+            self.add(states[unknown], words[unknown], len(states))
+        return words
 
-    def contents(self) -> set[int]:
-        return set(_load(self._path)[:, 1].tolist())
+    def rows(self) -> Digests:
+        return _load(self._path, self._columns)
 
-    def add(self, states: Digests, contents: Digests, count: int) -> None:
+    def add(self, states: Digests, words: Digests, count: int) -> None:
         """Store new rows for a dataset of `count` samples, and forget the oldest past a few times that."""
-        new_rows = np.stack([states, contents], axis=1)[(states != 0) & (contents != 0)]
+        new_rows = np.column_stack([states, words])[(states != 0) & (words[:, 0] != 0)]
         if len(new_rows):
-            rows = _load(self._path)
+            rows = self.rows()
             rows = np.concatenate([rows[~np.isin(rows[:, 0], new_rows[:, 0])], new_rows])
             np.save(file := io.BytesIO(), rows[-max(4 * count, _MIN_ROWS) :])
             with suppress(WriteError):
@@ -85,19 +86,20 @@ class Passed:
             return []
 
 
-def _load(path: Path, *, mapped: bool = False) -> Digests:
+def _load(path: Path, columns: int, *, mapped: bool = False) -> Digests:
     try:
         rows = np.load(path, mmap_mode="r" if mapped else None, allow_pickle=False)
-        return rows.astype(np.uint64, casting="equiv", copy=False).reshape(-1, 2)
+        return rows.astype(np.uint64, casting="equiv", copy=False).reshape(-1, columns)
     except (OSError, ValueError, TypeError, EOFError):
-        return np.zeros((0, 2), np.uint64)
+        return np.zeros((0, columns), np.uint64)
 
 
 def _matched(rows: Digests, states: Digests) -> Digests:
-    contents = np.zeros_like(states)
+    words = np.zeros((len(states), rows.shape[1] - 1), np.uint64)
     if len(rows):
         # A search for sorted values stays in the processor's cache, which repays the second sort.
         known, asked = rows[:, 0].argsort(), states.argsort()
-        nearest = rows[known[rows[known, 0].searchsorted(states[asked]).clip(max=len(rows) - 1)]]
-        contents[asked] = np.where(nearest[:, 0] == states[asked], nearest[:, 1], np.uint64(0))
-    return contents
+        nearest = known[rows[known, 0].searchsorted(states[asked]).clip(max=len(rows) - 1)]
+        is_found = rows[nearest, 0] == states[asked]
+        words[asked[is_found]] = rows[nearest[is_found], 1:]
+    return words

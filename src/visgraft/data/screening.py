@@ -1,12 +1,12 @@
-"""The quick check before training, and the fingerprint by which a run knows its data. One pass serves both."""
+"""One pass over the images gives the quick check, the fingerprint of the data, and what each image looks like."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from visgraft.core.console import log
 from visgraft.core.errors import ConfigError, DataError
@@ -14,6 +14,7 @@ from visgraft.core.item_draws import drawing
 from visgraft.core.urls import without_secrets
 from visgraft.data.dataset import Dataset
 from visgraft.data.images.pixels import as_pixels
+from visgraft.data.images.thumbnail import DECODED_SIDE, THUMBNAIL_BYTES, Thumbnails, thumbnail
 from visgraft.data.passed import Digests, Passed, states_of
 from visgraft.data.threads import map_samples
 from visgraft.data.views import Subset
@@ -26,6 +27,9 @@ _PROBES = 64
 # Ranks take turns by blocks, so that each reads neighbouring rows of a shard, and all get a part of what is new.
 _BLOCK = 16
 _SECONDS_BETWEEN_SAVES = 60
+# The words that reading a sample gives. The rules are 0 for a file on which they have no bearing.
+_CONTENT, _IMAGE, _RULES, _THUMBNAIL = range(4)
+_WORDS = _THUMBNAIL + THUMBNAIL_BYTES // 8
 
 
 @dataclass(frozen=True)
@@ -37,40 +41,72 @@ class Skipped:
 
 
 @dataclass(frozen=True, eq=False)
-class Checked:
-    """The sound samples of a dataset, and the others.
+class Findings:
+    """What reading has shown of each sample. All is 0 for one that cannot be read.
 
     Attributes:
-        stamps: That of each sound sample when it was checked, or 0 if it has none.
-        contents: A digest of each one's image bytes and boxes.
+        stamps: Its stamp at the time, or 0 if it has none.
     """
+
+    stamps: Digests
+    words: Digests
+    problems: dict[int, str]
+
+    @property
+    def contents(self) -> Digests:
+        """A digest of the image's bytes and its boxes or mask."""
+        return self.words[:, _CONTENT]
+
+    @property
+    def digests(self) -> Digests:
+        """A digest of the image alone."""
+        return self.words[:, _IMAGE]
+
+    @property
+    def thumbnails(self) -> Thumbnails:
+        return self.words[:, _THUMBNAIL:].view(np.uint8)
+
+    def select(self, chosen: NDArray[np.bool_]) -> Self:
+        places = chosen.cumsum() - 1
+        problems = {int(places[index]): reason for index, reason in self.problems.items() if chosen[index]}
+        return type(self)(self.stamps[chosen], self.words[chosen], problems)
+
+    def then(self, more: "Findings") -> Self:
+        problems = self.problems | {len(self.stamps) + index: reason for index, reason in more.problems.items()}
+        return type(self)(np.append(self.stamps, more.stamps), np.vstack([self.words, more.words]), problems)
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """The sound samples of a dataset with what was `found` of them, and the others."""
 
     dataset: Dataset
     skipped: list[Skipped]
-    stamps: Digests
-    contents: Digests
+    found: Findings
     fingerprint: str
 
 
 def check_images(
-    dataset: Dataset, on_error: str = "raise", *, workers: int | None = None, world: "World | None" = None
+    dataset: Dataset,
+    on_error: str = "raise",
+    *,
+    workers: int | None = None,
+    world: "World | None" = None,
+    found: Findings | None = None,
 ) -> Checked:
-    """Read every sample once, so that none fails in the middle of a run. The ranks of `world` share the work.
+    """Read every sample once, so that none fails in the middle of a run, unless `examine` has just `found` that.
 
-    Samples that have passed before and are unchanged are not read again. With `on_error="raise"`, a `DataError`
-    names the samples that fail. With "skip" they are left out, the same ones in every process and every run.
+    With `on_error="raise"`, a `DataError` names the samples that fail. With "skip" they are left out, the same ones
+    in every process and every run.
     """
     if on_error not in ("raise", "skip"):
         raise ConfigError(f"data.on_error is {on_error!r}. Use raise or skip.")
-    keys = dataset.key_list()
-    stamps, contents, problems = _survey(dataset, keys, workers, world)
-    skipped = [Skipped(without_secrets(keys[index]), reason) for index, reason in problems.items()]
-    if problems:
-        _report(dataset, problems, on_error)
-        sound = np.delete(np.arange(len(dataset)), list(problems))
-        dataset, stamps, contents = Subset(dataset, sound), stamps[sound], contents[sound]
-        keys = [keys[index] for index in sound.tolist()]
-    return Checked(dataset, skipped, stamps, contents, _fingerprint(dataset, keys, contents))
+    found = found or examine(dataset, workers, world)
+    skipped = [Skipped(without_secrets(dataset.key(index)), reason) for index, reason in found.problems.items()]
+    if found.problems:
+        _report(dataset, found.problems, on_error)
+        dataset, found = Subset(dataset, sound := found.contents != 0), found.select(sound)
+    return Checked(dataset, skipped, found, _fingerprint(dataset, found.contents))
 
 
 def screen(dataset: Dataset, on_error: str = "raise", *, workers: int | None = None) -> tuple[Dataset, list[Skipped]]:
@@ -81,18 +117,17 @@ def screen(dataset: Dataset, on_error: str = "raise", *, workers: int | None = N
 
 def fingerprint(dataset: Dataset) -> str:
     """A digest of the samples' names, order, targets and image bytes, and of the classes, but not of where they lie."""
-    keys = dataset.key_list()
-    return _fingerprint(dataset, keys, None if _has_no_stamps(dataset) else _survey(dataset, keys, None, None)[1])
-
-
-def content_digests(dataset: Dataset, workers: int | None = None, world: "World | None" = None) -> Digests:
-    """What `Checked.contents` would hold, with 0 for each sample that cannot be read."""
-    return _survey(dataset, dataset.key_list(), workers, world)[1]
+    return _fingerprint(dataset, None if _has_no_stamps(dataset) else examine(dataset).contents)
 
 
 def content_digest(dataset: Dataset, index: int, encoded: bytes) -> int:
-    """What `Checked.contents` would hold for a sample whose file has these bytes."""
+    """What `Findings.contents` would hold for a sample whose file has these bytes."""
     return _digest(encoded, _target_bytes(dataset, index))
+
+
+def image_digest(encoded: bytes) -> int:
+    """The same for `Findings.digests`."""
+    return _digest(encoded)
 
 
 def _report(dataset: Dataset, problems: dict[int, str], on_error: str) -> None:
@@ -107,8 +142,8 @@ def _report(dataset: Dataset, problems: dict[int, str], on_error: str) -> None:
     log.warning("skipping %s:%s", count, listing)
 
 
-def _fingerprint(dataset: Dataset, keys: Sequence[str], contents: Digests | None) -> str:
-    digest = sha256(repr((len(dataset), list(dataset.classes))).encode())
+def _fingerprint(dataset: Dataset, contents: Digests | None) -> str:
+    digest, keys = sha256(repr((len(dataset), list(dataset.classes))).encode()), dataset.key_list()
     if dataset.truth is not None:
         digest.update(dataset.truth.digest())
     for start in range(0, len(keys), 4096):
@@ -118,39 +153,42 @@ def _fingerprint(dataset: Dataset, keys: Sequence[str], contents: Digests | None
     return digest.hexdigest()[:32]
 
 
-def _survey(
-    dataset: Dataset, keys: Sequence[str], workers: int | None, world: "World | None"
-) -> tuple[Digests, Digests, dict[int, str]]:
-    """Each sample's stamp, a digest of its content (0 if it cannot be read), and the message for each that cannot."""
-    stamps, states = states_of(dataset, keys, workers)
-    record = Passed(dataset.source, dataset.survey.revision)
-    contents = record.look_up(states)
+def examine(dataset: Dataset, workers: int | None = None, world: "World | None" = None) -> Findings:
+    """Read the samples, but for those that have passed before and are unchanged. The ranks of `world` share it."""
+    stamps, states = states_of(dataset, dataset.key_list(), workers)
+    record = Passed(dataset.source, dataset.survey.revision, "checks", _WORDS)
+    words = record.look_up(states)
+    words[~_is_current(words, dataset)] = 0
+    was_unknown = words[:, _CONTENT] == 0
     if world is None or world.size == 1:
-        return stamps, contents, _read(dataset, np.flatnonzero(contents == 0), states, contents, record, workers)
+        return Findings(stamps, words, _read(dataset, np.flatnonzero(was_unknown), states, words, record, workers))
 
     # Only ranks that see the very same files can vouch for each other. A machine's own copy may be damaged.
-    seen = world.gather(sha256(states.tobytes()).digest())
-    team = [rank for rank, each in enumerate(seen) if each == seen[world.rank]]
-    turns, was_unknown = np.arange(len(dataset)) // _BLOCK % len(team), contents == 0
+    seen = world.gather((sha256(states.tobytes()).digest(), np.packbits(was_unknown)))
+    team = [rank for rank, (each, _) in enumerate(seen) if each == seen[world.rank][0]]
+    is_wanted = np.unpackbits(np.bitwise_or.reduce([seen[rank][1] for rank in team]), count=len(dataset)) > 0
+    turns = np.where(is_wanted, np.arange(len(dataset)) // _BLOCK % len(team), -1)
     is_mine = turns == team.index(world.rank)
-    own = _read(dataset, np.flatnonzero(was_unknown & is_mine), states, contents, record, workers)
-    shares = world.gather((contents[is_mine], own))
+    own = _read(dataset, np.flatnonzero(was_unknown & is_mine), states, words, record, workers)
+    shares = world.gather((words[is_mine], own))
     for turn, rank in enumerate(team):
-        contents[turns == turn] = shares[rank][0]
+        words[turns == turn] = shares[rank][0]
     problems = {index: reason for rank in team for index, reason in shares[rank][1].items()}
-    record.add(states[was_unknown], contents[was_unknown], len(dataset))
-    return stamps, contents, dict(sorted(problems.items()))
+    record.add(states[was_unknown], words[was_unknown], len(dataset))
+    return Findings(stamps, words, dict(sorted(problems.items())))
 
 
 def _read(
-    dataset: Dataset, unknown: np.ndarray, states: Digests, contents: Digests, record: Passed, workers: int | None
+    dataset: Dataset, unknown: np.ndarray, states: Digests, words: Digests, record: Passed, workers: int | None
 ) -> dict[int, str]:
-    """Fill in the `contents` at the indices `unknown`, and return the message for each sample that fails."""
+    """Fill in the `words` at the indices `unknown`, and return the message for each sample that fails."""
     if not len(unknown):
         return {}
-    indices, problems, sound, saved_at = unknown.tolist(), {}, record.contents(), time.monotonic()
+    indices, problems, saved_at = unknown.tolist(), {}, time.monotonic()
+    earlier = record.rows()[:, 1:]
+    sound = {int(row[_CONTENT]): row for row in earlier[_is_current(earlier, dataset)]}
 
-    def read(index: int) -> int | str:
+    def read(index: int) -> Digests | str:
         try:
             return _read_sample(dataset, index, sound)
         except DataError as error:
@@ -161,30 +199,52 @@ def _read(
             if isinstance(result, str):
                 problems[index] = result
             else:
-                contents[index] = result
+                words[index] = result
             if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:  # A check that is killed keeps most of its work.
-                record.add(states[unknown], contents[unknown], len(dataset))
+                record.add(states[unknown], words[unknown], len(dataset))
                 saved_at = time.monotonic()
     finally:
-        record.add(states[unknown], contents[unknown], len(dataset))
+        record.add(states[unknown], words[unknown], len(dataset))
     return problems
 
 
-def _read_sample(dataset: Dataset, index: int, sound: set[int]) -> int:
-    """`sound` has the contents that are known to decode, which a fresh copy of the data need not prove again."""
+def _read_sample(dataset: Dataset, index: int, sound: dict[int, Digests]) -> Digests:
+    """`sound` has the words of contents that are known to decode, which a fresh copy need not prove again."""
     annotation = _target_bytes(dataset, index)
     # The stamp also refuses what is not a plain file, on which a read could wait for ever.
     if dataset.stamp(index) is None:
-        pixels = dataset[index].image if annotation else dataset.image(index, min_side=1)
-        return _digest(pixels.tobytes(), annotation)
+        pixels = dataset[index].image if annotation else dataset.image(index, DECODED_SIDE)
+        return _words(*_digests(pixels.tobytes(), annotation), 0, thumbnail(pixels))
     encoded = dataset.encoded(index)
-    if (content := _digest(encoded, annotation)) not in sound:
-        # At an eighth of its size a JPEG still has all of its compressed data read. Boxes need the true size.
-        pixels = as_pixels(encoded, dataset.location(index), None if annotation else 1, dataset.pixel_rules)
-        if annotation:
-            dataset.sample(index, pixels)
-        sound.add(content)
-    return content
+    content, image = _digests(encoded, annotation)
+    if (known := sound.get(content)) is not None:
+        return known
+    # At an eighth of its size a JPEG still has all of its compressed data read. Boxes need the true size.
+    pixels = as_pixels(encoded, dataset.location(index), None if annotation else DECODED_SIDE, dataset.pixel_rules)
+    if annotation:
+        dataset.sample(index, pixels)
+    rules = 0 if _is_plain(encoded) else _rules_digest(dataset)
+    return _words(content, image, rules, thumbnail(pixels, b"" if annotation else encoded))
+
+
+def _words(content: int, image: int, rules: int, small: bytes) -> Digests:
+    return np.append(np.array([content, image, rules], np.uint64), np.frombuffer(small, np.uint64))
+
+
+def _is_plain(encoded: bytes) -> bool:
+    """Whether its first bytes show that it has 8 bits a channel and no transparency."""
+    is_plain_png = encoded.startswith(b"\x89PNG") and encoded[24:26] in (b"\x08\x00", b"\x08\x02")
+    return encoded.startswith(b"\xff\xd8") or (is_plain_png and b"tRNS" not in encoded[: encoded.find(b"IDAT")])
+
+
+def _is_current(words: Digests, dataset: Dataset) -> NDArray[np.bool_]:
+    """Whether each thumbnail is as the dataset's rules would make it. Finding those reads images, so it is put off."""
+    is_plain = words[:, _RULES] == 0
+    return is_plain if is_plain.all() else is_plain | (words[:, _RULES] == np.uint64(_rules_digest(dataset)))
+
+
+def _rules_digest(dataset: Dataset) -> int:
+    return _digest(repr(dataset.pixel_rules).encode())
 
 
 def _target_bytes(dataset: Dataset, index: int) -> bytes:
@@ -222,7 +282,11 @@ def _probe(dataset: Dataset) -> Digests:
 
 
 def _digest(content: bytes, more: bytes = b"") -> int:
-    """64 bits, never zero, since zero stands for "unknown"."""
-    digest = sha256(content)
-    digest.update(more)
-    return int.from_bytes(digest.digest()[:8], "little") or 1
+    return _digests(content, more)[0]
+
+
+def _digests(content: bytes, more: bytes) -> tuple[int, int]:
+    """64 bits with `more`, and 64 without. They are never zero, since zero stands for "unknown"."""
+    alone = sha256(content)
+    (both := alone.copy()).update(more)
+    return int.from_bytes(both.digest()[:8], "little") or 1, int.from_bytes(alone.digest()[:8], "little") or 1

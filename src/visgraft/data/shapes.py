@@ -17,10 +17,10 @@ def aspect_ratios(dataset: Dataset) -> NDArray[np.float64]:
         return _read(dataset, np.arange(len(dataset)))
     record = Passed(dataset.source, dataset.survey.revision, "shapes")
     ratios = record.look_up(states := states_of(dataset, dataset.key_list())[1])
-    unknown = np.flatnonzero(ratios == 0)
-    ratios[unknown] = _read(dataset, unknown).view(np.uint64)
+    unknown = np.flatnonzero(ratios[:, 0] == 0)
+    ratios[unknown, 0] = _read(dataset, unknown).view(np.uint64)
     record.add(states[unknown], ratios[unknown], len(dataset))
-    return ratios.view(np.float64)
+    return ratios[:, 0].view(np.float64)
 
 
 def _read(dataset: Dataset, indices: NDArray[np.intp]) -> NDArray[np.float64]:

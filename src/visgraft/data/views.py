@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from visgraft.core.sample import Pixels, Sample
 from visgraft.data.dataset import Dataset
+from visgraft.data.group_column import join_columns
 from visgraft.data.images.survey import Survey
 
 
@@ -86,6 +87,7 @@ class _Wrapper(_View):
         self.dataset, self.survey = dataset, dataset.survey
         self.source, self.classes, self.notes = dataset.source, dataset.classes, dataset.notes
         self.format, self.truth, self.runs_code = dataset.format, dataset.truth, dataset.runs_code
+        self.groups = dataset.groups
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -117,6 +119,7 @@ class Subset(_Wrapper):
         chosen = np.asarray(indices)
         self.indices = np.arange(len(dataset))[chosen if chosen.size else []]
         self.truth = None if dataset.truth is None else dataset.truth.select(self.indices)
+        self.groups = dataset.groups and dataset.groups.select(self.indices)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -140,6 +143,7 @@ class Joined(_View):
         self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
         truths = [part.truth for part in parts if part.truth is not None]
         self.truth = truths[0].join(truths[1:]) if len(truths) == len(parts) else None
+        self.groups = join_columns([(part.groups, len(part)) for part in parts])
         # Sources that were opened apart get one scale: the first that is given, or else one that suits them all.
         surveys = list(dict.fromkeys(part.survey for part in parts))
         given = surveys if len(surveys) == 1 else [survey for survey in surveys if survey.is_given]

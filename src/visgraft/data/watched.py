@@ -34,7 +34,7 @@ class Watched(_Wrapper):
 
     def __init__(self, checked: Checked) -> None:
         super().__init__(checked.dataset)
-        self._stamps, self._contents = checked.stamps.copy(), checked.contents
+        self._stamps, self._contents = checked.found.stamps.copy(), checked.found.contents.copy()
 
     def stamp(self, index: int) -> int | None:
         with _as_change():

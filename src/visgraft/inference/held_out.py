@@ -1,7 +1,8 @@
-"""Chooses what `evaluate` scores, so that a run's own training images never pass for validation."""
+"""Chooses what `evaluate` scores, so that a model's own training images never pass for new ones."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from os.path import realpath
 from pathlib import Path
@@ -18,20 +19,19 @@ from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
 from visgraft.data.division import divide
 from visgraft.data.formats.format import Splits, as_read_before
-from visgraft.data.formats.table import read_splits
-from visgraft.data.inventory import Inventory, read_aloud, warn_of_twins
-from visgraft.data.open import open_for_evaluation, part_for_evaluation
-from visgraft.data.pack.originals import with_originals
-from visgraft.data.passed import Digests
-from visgraft.data.screening import content_digests, fingerprint
+from visgraft.data.formats.table import read_splits, require_columns_used
+from visgraft.data.inventory import Inventory, read_aloud
+from visgraft.data.leaks.known import KnownImages
+from visgraft.data.open import part_for_evaluation, with_model_classes
+from visgraft.data.originals import originals_of
+from visgraft.data.overlap import too_good
+from visgraft.data.screening import Findings, examine, fingerprint
 from visgraft.data.splits import split_name
 from visgraft.data.views import Subset
 from visgraft.models.spec import ModelSpec
 from visgraft.runs.record import RunRecord, read_record
 
 _PROBES = 64
-
-Contents = Callable[[Dataset], Digests]
 
 
 def evaluation_data(
@@ -43,82 +43,121 @@ def evaluation_data(
     columns: Mapping[str, Any],
     workers: int | None = None,
     world: World | None = None,
+    *,
+    takes_unknown: bool = False,
 ) -> tuple[Dataset, str]:
-    """The dataset, and what to do about its damaged images. A run's own data is read as the run read it."""
-    columns = {"pixel_rules": spec.pixel_rules, **columns}
-    open_plainly = partial(open_for_evaluation, data, spec.classes, task=spec.task, split=split, **columns)
-    if run_folder is None or (record := read_record(run_folder)) is None:
-        return open_plainly(), on_error or "raise"
-    if (unlabelled := record.settings["data"].get("unlabelled")) is not None and columns.get("unlabelled") is None:
-        columns["unlabelled"] = unlabelled
-        open_plainly = partial(open_plainly, unlabelled=unlabelled)
-    listed = read_aloud(run_folder)
-    contents = partial(_contents, listed=listed, workers=workers, world=world)
-    options, settings = _as_the_run_read(record, columns), record.settings["data"]
-    fraction, is_in_place = options.pop("val_fraction"), _is_at(data, settings["path"])
-    read = partial(read_splits, data, spec.task, spec.classes, **options)
-    splits = read() if is_in_place else _if_a_copy(read, record, listed, contents)
+    """The dataset, and what to do about its damaged images. A run's own data is read as the run read it.
+
+    With `takes_unknown`, classes that a classifier lacks follow its own in the dataset's list.
+    """
+    record = None if run_folder is None else read_record(run_folder)
+    listed = read_aloud(run_folder) if run_folder and record else None
+    # The model of an unfinished run lacks the list, which its folder has.
+    known = KnownImages.from_text(spec.trained_on or (listed and listed.trained_on), run_folder or "the model file")
+    model = _Model(known, record, listed, partial(examine, workers=workers, world=world))
+    settings = record.settings["data"] if record else {}
+    options = {"pixel_rules": spec.pixel_rules, "unlabelled": settings.get("unlabelled")}
+    options |= {name: value for name, value in columns.items() if value is not None}
+    fraction = options.pop("val_fraction", settings.get("val_fraction", 0.2))
+    read, is_in_place = partial(read_splits, data, spec.task, spec.classes), _is_at(data, settings.get("path"))
+
+    splits, is_own = None, False
+    if record:
+        with suppress(*() if is_in_place else (DataError,)):  # Other data need not be in the run's format.
+            splits = read(**_as_the_run_read(record) | options)
+            is_own = is_in_place or model.was_trained_on(splits)
+    if splits is None or not is_own:
+        require_columns_used(options, (splits := read(**options)).values())
+        is_own = not record and model.was_trained_on(splits)
+
     name = split and split_name(split)
-    if splits is None:
-        dataset = open_plainly()
-        if listed and name != "train":
-            dataset = _untrained(dataset, listed, contents, is_own=_is_at(data, settings["val"]))
-        return dataset, on_error or "raise"
-
-    part = partial(part_for_evaluation, classes=spec.classes, val_fraction=fraction, version=record.format_version)
-    is_divided = not settings["val"] and ("val" not in splits or len(splits) == 1)
+    part = partial(part_for_evaluation, val_fraction=fraction, version=record and is_own and record.format_version)
+    is_divided = is_own and not settings.get("val") and ("val" not in splits or len(splits) == 1)
     wants_held_out = is_divided and (name == "val" or (split is None and (is_in_place or len(splits) == 1)))
-    if listed is None:
-        # A lone split that is called val was divided like any other.
-        dataset = part({None: _first(splits)}, split="val") if wants_held_out else part(splits, split=split)
-        if split is None and is_in_place:
-            _require_no_doubt(splits, dataset, record, contents, is_divided=is_divided)
-    elif name == "train" and None in splits:
-        dataset = part(splits, split=None)
-        trained = _was_trained(dataset, listed, contents(dataset), by_name=is_divided, keeps_twins=is_divided)
-        dataset = Subset(dataset, trained)
+    # A lone split that is called val was divided like any other.
+    whole: Splits = {None: _first(splits)}
+    if not known:
+        dataset = part(whole, "val") if wants_held_out else part(splits, split)
+        if record and split is None and is_in_place:
+            _require_no_doubt(splits, dataset, record, model.look, is_divided=is_divided)
     elif name == "train":
-        dataset = part(splits, split=split)
-    else:
-        whole = part({None: _first(splits)} if wants_held_out else splits, split=None if wants_held_out else split)
-        is_own = _is_at(data, settings["val"]) if settings["val"] else wants_held_out or name in (None, "val")
-        dataset = _untrained(whole, listed, contents, is_own=is_own, is_divided=wants_held_out)
-    return dataset, on_error or settings["on_error"]
-
-
-def _contents(dataset: Dataset, listed: Inventory | None, workers: int | None, world: World | None) -> Digests:
-    found = content_digests(dataset, workers, world)
-    return with_originals(dataset, found, np.append(listed.train.ever, listed.val.ever)) if listed else found
-
-
-def _untrained(
-    dataset: Dataset, listed: Inventory, contents: Contents, *, is_own: bool, is_divided: bool = False
-) -> Dataset:
-    """In data that `is_own`, the run's validation data, the twins of training images stay: the score is the run's."""
-    found = contents(dataset)
-    is_own = is_own or np.array_equal(np.sort(found[found != 0]), np.sort(listed.val.contents))
-    trained = _was_trained(dataset, listed, found, by_name=is_divided, keeps_twins=is_own)
-    if trained.all():
-        raise DataError(
-            f"the run was trained on all {len(dataset)} of these images of {dataset.source}, so a score would say "
-            "nothing about new ones. Give other images, or pass --split train to score them all the same."
+        dataset = (
+            model.trained_part(part(whole, None), is_divided) if is_own and None in splits else part(splits, split)
         )
-    if trained.any() and not is_divided:
-        keys = first_few(dataset.key_list(np.flatnonzero(trained)))
-        log.warning("leaving out the images that the run was trained on (%d): %s.", trained.sum(), keys)
-    rest = Subset(dataset, ~trained) if trained.any() else dataset
-    warn_of_twins(rest, found[~trained], listed.train.ever)
-    return rest
+    else:
+        dataset = part(whole, None) if wants_held_out else part(splits, split)
+        dataset = model.untrained_part(dataset, wants_held_out and bool(record))
+    dataset = with_model_classes(dataset, spec.classes, takes_unknown=takes_unknown)
+    return dataset, on_error or (settings.get("on_error") if is_own else None) or "raise"
 
 
-def _was_trained(
-    dataset: Dataset, listed: Inventory, found: Digests, *, by_name: bool, keeps_twins: bool
-) -> NDArray[np.bool_]:
-    """Content counts under any name. `by_name`, so does an image that was edited since, or has other boxes."""
-    names = text_digests(dataset.key_list())
-    has_its_name = np.isin(names, text_digests(listed.train.keys)) & ~np.isin(names, text_digests(listed.val.keys))
-    is_trained = np.isin(found, listed.train.ever)
-    return (is_trained & ~(np.isin(found, listed.val.contents) & keeps_twins)) | (has_its_name & (is_trained | by_name))
+@dataclass(frozen=True)
+class _Model:
+    """What a model's file knows of its images, and what its run folder adds."""
+
+    known: KnownImages
+    record: RunRecord | None
+    listed: Inventory | None
+    look: Callable[[Dataset], Findings]
+
+    def was_trained_on(self, splits: Splits) -> bool:
+        """Whether this is the training data in another place, perhaps with some changes."""
+        first, record = _first(splits), self.record
+        if self.known:
+            probes = Subset(first, np.arange(0, len(first), len(first) // _PROBES + 1))
+            share = 1 - record.settings["data"]["val_fraction"] if record else 0.8
+            return bool(self.known.trained(self.look(probes), originals_of(probes)).mean() >= share / 2)
+        if record is None or None not in splits or not 0.5 <= len(first) / sum(record.counts.values()) <= 2:
+            return False
+        return _keeps_a_side(first, record, self.look)
+
+    def trained_part(self, dataset: Dataset, by_name: bool) -> Dataset:
+        is_trained = self.known.trained(self.look(dataset), originals_of(dataset))
+        return Subset(dataset, is_trained | (self._has_its_name(dataset) & by_name))
+
+    def untrained_part(self, dataset: Dataset, is_divided: bool) -> Dataset:
+        """In the data that the run `is_divided` itself, an image that was edited since is known by its name."""
+        found, originals = self.look(dataset), originals_of(dataset)
+        is_seen = self.known.trained(found, originals) | self.known.related(found, originals)
+        is_seen |= self._has_its_name(dataset) & is_divided
+        if (scored := self._scored_regardless(dataset, found, is_seen, is_divided)) is not None:
+            if (twins := is_seen & scored).any():
+                log.warning("%s", too_good(Subset(dataset, rest := scored | ~is_seen), twins[rest]))
+            is_seen &= ~scored
+        if is_seen[found.digests != 0].all() and is_seen.any():
+            raise DataError(
+                f"the model was trained on all {is_seen.sum()} of these images of {dataset.source}, or on copies of "
+                "them, so a score would say nothing about new ones. Give other images, or pass --split train to score "
+                "them all the same."
+            )
+        if not is_seen.any():
+            return dataset
+        rest_of_it = Subset(dataset, ~is_seen)
+        if not is_divided:
+            keys = first_few(dataset.key_list(np.flatnonzero(is_seen)))
+            note = f"leaving out the images that the model was trained on, with their copies and groups ({is_seen.sum()}): {keys}."
+            rest_of_it.notes = [*dataset.notes, note]
+        return rest_of_it
+
+    def _has_its_name(self, dataset: Dataset) -> NDArray[np.bool_]:
+        if self.listed is None:
+            return np.zeros(len(dataset), bool)
+        names, listed = text_digests(dataset.key_list()), self.listed
+        return np.isin(names, text_digests(listed.train.keys)) & ~np.isin(names, text_digests(listed.val.keys))
+
+    def _scored_regardless(
+        self, dataset: Dataset, found: Findings, is_seen: NDArray[np.bool_], is_divided: bool
+    ) -> NDArray[np.bool_] | None:
+        """The run's own validation images, if it left none out: it is of version 1, or no other would have been left."""
+        if self.listed is None or self.record is None:
+            return None
+        scored = np.isin(found.contents, self.listed.val.contents)
+        if is_divided:
+            scored &= np.isin(text_digests(dataset.key_list()), text_digests(self.listed.val.keys))
+        elif not scored[found.contents != 0].all():
+            return None
+        is_whole = scored.sum() == len(self.listed.val.contents)
+        return scored if is_whole and (self.record.format_version == 1 or is_seen[scored].all()) else None
 
 
 def _first(splits: Splits) -> Dataset:
@@ -130,34 +169,19 @@ def _is_at(data: Any, known: str | None) -> bool:
     return known is not None and isinstance(data, str | Path) and realpath(expanded(data)) == realpath(known)
 
 
-def _if_a_copy(
-    read: Callable[[], Splits], record: RunRecord, listed: Inventory | None, contents: Contents
-) -> Splits | None:
-    """The splits, if they are the run's own data in another place, perhaps with some changes."""
-    with suppress(DataError):  # Other data need not be in the run's format.
-        first = _first(splits := read())
-        if listed is not None:
-            probes = contents(Subset(first, np.arange(0, len(first), len(first) // _PROBES + 1)))
-            trained, validated = (np.isin(probes, each.contents) for each in (listed.train, listed.val))
-            return splits if (trained & ~validated).any() and (trained | validated).mean() >= 0.5 else None
-        is_of_its_size = 0.5 <= len(first) / sum(record.counts.values()) <= 2
-        return splits if None in splits and is_of_its_size and _keeps_a_side(first, record, contents) else None
-    return None
-
-
-def _keeps_a_side(whole: Dataset, record: RunRecord, contents: Contents) -> bool:
+def _keeps_a_side(whole: Dataset, record: RunRecord, look: Callable[[Dataset], Findings]) -> bool:
     """Whether dividing the data again gives the run's validation images, or else its training images."""
     train, val = divide(whole, record.settings["data"]["val_fraction"], record.format_version)
-    sides = ((Subset(part, contents(part) != 0), side) for part, side in ((val, "val"), (train, "train")))
+    sides = ((Subset(part, look(part).contents != 0), side) for part, side in ((val, "val"), (train, "train")))
     return any(fingerprint(sound) == record.fingerprints[side] for sound, side in sides)
 
 
 def _require_no_doubt(
-    splits: Splits, dataset: Dataset, record: RunRecord, contents: Contents, *, is_divided: bool
+    splits: Splits, dataset: Dataset, record: RunRecord, look: Callable[[Dataset], Findings], *, is_divided: bool
 ) -> None:
     """For a run that has only fingerprints, as those of version 1 have."""
     whole = _first(splits)
-    if is_divided and not _keeps_a_side(whole, record, contents):
+    if is_divided and not _keeps_a_side(whole, record, look):
         raise DataError(
             f"{whole.source} has changed since the run, which keeps no list of its images, so the part that is held "
             "out now may have some that it was trained on. Give other images, or pass --split val to score that part."
@@ -169,9 +193,7 @@ def _require_no_doubt(
         )
 
 
-def _as_the_run_read(record: RunRecord, columns: Mapping[str, Any]) -> dict[str, Any]:
+def _as_the_run_read(record: RunRecord) -> dict[str, Any]:
     settings = record.settings["data"]
-    options = {name: value for name, value in settings.items() if name.endswith(("_column", "_fraction"))}
-    options["format"] = settings.get("format")
-    options |= as_read_before(record.format_version, record.formats.get("train"))
-    return options | {name: value for name, value in columns.items() if value is not None}
+    options = {name: value for name, value in settings.items() if name.endswith("_column") or name == "format"}
+    return options | as_read_before(record.format_version, record.formats.get("train"))

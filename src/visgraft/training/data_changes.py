@@ -41,12 +41,12 @@ class DataHistory:
     def has_changed(self) -> bool:
         return bool(self.accepted or self.pending)
 
-    def write(self, folder: Path, inputs: Inputs, step: int, inherited: Listing | None = None) -> None:
+    def write(self, folder: Path, inputs: Inputs, step: int) -> None:
         """Call it on rank 0, once the run stands at `step`. A kill between the two files is mended by the next call."""
         if self.pending:
             write_json(folder / FILE_NAME, [*self.accepted, {"step": step, **self.pending}])
         if listed_fingerprints(folder) != inputs.fingerprints:
-            _inventory(inputs, Inventory.read(folder) if self.has_changed else None, inherited).write(folder)
+            _inventory(inputs, Inventory.read(folder) if self.has_changed else None).write(folder)
 
 
 def reconcile(
@@ -137,10 +137,10 @@ def _with_sides(inputs: Inputs, sides: Sides | None) -> Inputs:
     return inputs if sides is None else replace(inputs, checked=regrouped(*inputs.checked, sides))
 
 
-def _inventory(inputs: Inputs, before: Inventory | None, inherited: Listing | None = None) -> Inventory:
+def _inventory(inputs: Inputs, before: Inventory | None) -> Inventory:
     train, val = inputs.checked
-    listings = Listing.of(train, before.train if before else inherited), Listing.of(val, before.val if before else None)
-    return Inventory(inputs.fingerprints, inputs.train.classes, *listings)
+    listings = Listing.of(train, before.train if before else None), Listing.of(val, before.val if before else None)
+    return Inventory(inputs.fingerprints, inputs.train.classes, *listings, inputs.trained_on)
 
 
 def _differences(before: Inventory, inputs: Inputs) -> dict[str, dict[str, list[str]]]:
@@ -175,5 +175,5 @@ def _warn_of_moves(before: Inventory | None, found: Inputs, now: Inputs, sides: 
         return
     if len(dropped := np.flatnonzero(sides[len(found.train) :] == NEITHER)):
         log.warning("validation leaves out %s, which the run has trained on.", first_few(found.val.key_list(dropped)))
-    if len(moved := np.flatnonzero(before.was_only_validated(now.checked[0].contents))):
+    if len(moved := np.flatnonzero(before.was_only_validated(now.checked[0].found.contents))):
         log.warning("the run now trains on %s, on which it has validated.", first_few(now.train.key_list(moved)))

@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from visgraft.config.schema import Config
 from visgraft.core.errors import DataError, VisgraftError
 from visgraft.core.world import World
-from visgraft.data.dataset import Dataset
-from visgraft.data.division import HeldOut
 from visgraft.data.formats.format import as_read_before
-from visgraft.data.open import open_splits
-from visgraft.data.screening import Checked, Skipped, check_images
+from visgraft.data.leaks.known import KnownImages
+from visgraft.data.open import Sources, read_sources
+from visgraft.data.overlap import Overlap, find_overlap
+from visgraft.data.screening import Checked, Findings, Skipped, check_images, examine
+from visgraft.data.views import Subset
 from visgraft.data.watched import Watched
-from visgraft.runs.record import RunRecord
+from visgraft.runs.record import FORMAT_VERSION, RunRecord
 from visgraft.tasks.figures import Metric
 from visgraft.tasks.own_code import OwnCode
 from visgraft.tasks.table import task_named
@@ -30,12 +33,14 @@ class Inputs:
     Attributes:
         is_divided: The run chose the validation images itself.
         epoch_length: After a change of the data, the number of training images that the run began with.
+        overlap: It takes images out of `val`, which `checked` and `counts` still have.
     """
 
     checked: tuple[Checked, Checked]
     is_divided: bool
     epoch_length: int | None = None
     own: OwnCode = field(default_factory=OwnCode)
+    overlap: Overlap = field(default_factory=Overlap)
 
     @cached_property
     def train(self) -> Watched:
@@ -43,7 +48,23 @@ class Inputs:
 
     @cached_property
     def val(self) -> Watched:
-        return Watched(self.checked[1])
+        checked = self.checked[1]
+        if len(left_out := self.overlap.left_out):
+            kept = ~np.isin(np.arange(len(checked.dataset)), left_out)
+            checked = replace(checked, dataset=Subset(checked.dataset, kept), found=checked.found.select(kept))
+        val = Watched(checked)
+        val.notes = [*val.notes, *self.overlap.notes]
+        return val
+
+    @property
+    def trained_on(self) -> str | None:
+        """For `ModelSpec.trained_on`."""
+        return self.overlap.known.as_text() if self.overlap.known else None
+
+    def without_overlap(self, earlier: KnownImages, world: World, version: int = FORMAT_VERSION) -> Self:
+        """`earlier` is what the model knows already. A run of version 1 goes on scoring all its validation images."""
+        find = partial(find_overlap, *self.checked, earlier, is_divided=self.is_divided, may_leave_out=version > 1)
+        return replace(self, overlap=world.on_main(find))
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -61,7 +82,7 @@ class Inputs:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {"train": len(self.train), "val": len(self.val)}
+        return {"train": len(self.train), "val": len(self.checked[1].dataset)}
 
     @property
     def formats(self) -> dict[str, str]:
@@ -73,13 +94,22 @@ def open_inputs(data: Any, val: Any, config: Config, world: World, record: RunRe
 
     With the `record` of a run that is continued, the data is read as that run read it.
     """
-    opened: list[tuple[Dataset, Dataset]] = []
+    opened: list[Sources] = []
     if record is None:  # Rank 0 goes first, since a first opening may write an index that the others then find.
-        world.on_main(lambda: opened.append(_open(data, val, config, record)))
-    splits = _on_every_rank(world, lambda: opened[0] if opened else _open(data, val, config, record))
+        world.on_main(lambda: opened.append(_read(data, val, config, record)))
+    sources = _on_every_rank(world, lambda: opened[0] if opened else _read(data, val, config, record))
+    if len(set(world.gather(is_divided := sources.validation is None))) > 1:
+        raise DataError("only some ranks find validation data. Give every machine the same files.")
+    # The division needs the images, so the ranks share their reading before it, and the check takes it from there.
+    found = _on_every_rank(world, lambda: examine(sources.training, config.workers, world)) if is_divided else None
+    splits = _on_every_rank(world, lambda: sources.pair(config.data.val_fraction, found))
     check = partial(check_images, on_error=config.data.on_error, workers=config.workers, world=world)
-    first, second = (_on_every_rank(world, partial(check, split)) for split in splits)
-    inputs = Inputs((first, second), is_divided=isinstance(splits[1], HeldOut))
+    shares: list[Findings | None] = [None, None]
+    if found and isinstance(splits[1], Subset):
+        is_held = np.isin(np.arange(len(sources.training)), splits[1].indices)
+        shares = [found.select(~is_held), found.select(is_held)]
+    first, second = (_on_every_rank(world, partial(check, splits[side], found=shares[side])) for side in (0, 1))
+    inputs = Inputs((first, second), is_divided)
     expected, *others = world.gather(inputs.fingerprints)
     if unlike := [rank for rank, found in enumerate(others, 1) if found != expected]:
         raise DataError(f"rank {unlike[0]} finds other data than rank 0 does. Give every machine the same files.")
@@ -99,11 +129,10 @@ def _on_every_rank(world: World, work: Callable[[], Value]) -> Value:
     return result
 
 
-def _open(data: Any, val: Any, config: Config, record: RunRecord | None) -> tuple[Dataset, Dataset]:
-    settings = config.data
-    options = settings.columns()
+def _read(data: Any, val: Any, config: Config, record: RunRecord | None) -> Sources:
+    options, val_options = config.data.columns(), None
     if record:
         options |= as_read_before(record.format_version, record.formats.get("train"))
         options["pixel_rules"] = record.pixel_rules
-        options["val_options"] = as_read_before(record.format_version, record.formats.get("val"))
-    return open_splits(data, val, task=config.task, val_fraction=settings.val_fraction, **options)
+        val_options = as_read_before(record.format_version, record.formats.get("val"))
+    return read_sources(data, val, config.task, val_options, options)

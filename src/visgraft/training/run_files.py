@@ -54,6 +54,8 @@ def announce(program: Program, grafted: Graft, inputs: Inputs, world: World) -> 
         program.extent, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
         world.seed,
     )  # fmt: skip
+    for note in inputs.overlap.notes:
+        log.warning("%s", note)
     for entry in program.config.model.unfreeze:
         if entry.epoch >= (program.config.epochs or 0):
             log.warning(
@@ -84,8 +86,10 @@ def write_results(
     folder: Path, plan: RunPlan, outcome: Outcome, inputs: Inputs, grafted: Graft, seed: int, started: float
 ) -> None:
     require_no_divergence(folder, outcome.model.step)
-    if (spec := inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)) != outcome.spec:
-        outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
+    spec = inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)
+    # The checkpoints do without the list of images, of which a ladder's would hold several copies.
+    spec = replace(spec, trained_on=inputs.trained_on)
+    outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
     model = outcome.model
     for caution in inputs.task.presenter(outcome.spec).cautions(outcome.metrics, inputs.val):
         log.warning("%s", caution)
@@ -93,5 +97,6 @@ def write_results(
     write_run_report(folder, plan.settings, outcome, inputs, grafted.plan)
     summary = {"steps": outcome.steps, "metrics": outcome.metrics, "model_step": model.step, **outcome.details}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}
+    summary["val_left_out"] = len(inputs.overlap.left_out)
     note_the_end(folder, time.monotonic() - started)
     mark_finished(folder, model, summary | skipped, seed, keeps_checkpoints="checkpoint.keep" in plan.given)

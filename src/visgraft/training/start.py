@@ -14,7 +14,8 @@ from visgraft.core.console import log, muted
 from visgraft.core.errors import ModelError, WeightsError, first_few
 from visgraft.core.files import expanded
 from visgraft.core.urls import is_url
-from visgraft.data.inventory import Listing, read_aloud
+from visgraft.data.inventory import Inventory, read_aloud
+from visgraft.data.leaks.known import KnownImages
 from visgraft.models.build import Graft
 from visgraft.models.given import is_given
 from visgraft.models.providers import construct, provider_of
@@ -28,6 +29,7 @@ from visgraft.training.inputs import Inputs
 from visgraft.weights.checksum import METADATA_KEY
 from visgraft.weights.download import DownloadError
 from visgraft.weights.plan import WeightPlan
+from visgraft.weights.read import open_checkpoint
 from visgraft.weights.sources import is_hub_id
 
 WEIGHT_PLAN = "weight_plan.json"
@@ -79,14 +81,24 @@ def same_model(
     return replace(grafted, license=record.license or grafted.license), fingerprints
 
 
-def inherited_images(config: Config) -> Listing | None:
-    """The training images of the run whose folder gives the starting weights, if one does."""
+def known_before(config: Config, grafted: Graft, folder: Path | None = None) -> KnownImages:
+    """The images that the starting model was trained on, and those that the run in `folder` has had so far."""
+    if folder and (listed := Inventory.read(folder)) and listed.trained_on:
+        return KnownImages.from_text(listed.trained_on, folder)
     source = config.model.weights or (config.model.pretrained and config.model.name)
-    if not source or is_url(source) or is_hub_id(source):
-        return None
-    path = expanded(source)
-    listed = read_aloud(path.parent if path.name == MODEL_FILE else path)
-    return listed.train if listed else None
+    if not source:
+        return KnownImages()
+    if is_url(source) or is_hub_id(source):
+        # Only a model with classes to hand on is worth asking the network about again.
+        file: str | Path | None = source if grafted.known else None
+    elif (path := expanded(source)).is_dir() and not (path / MODEL_FILE).exists():
+        return KnownImages.from_text(listed.trained_on if (listed := read_aloud(path)) else None, path)
+    else:
+        file = path / MODEL_FILE if path.is_dir() else path if path.suffix == ".safetensors" else None
+    with suppress(WeightsError, ModelError):  # A run that goes on may have lost its starting weights.
+        if file and (spec := ModelSpec.from_metadata(open_checkpoint(file).metadata, source)):
+            return KnownImages.from_text(spec.trained_on, source)
+    return KnownImages()
 
 
 def resized_model(config: Config, tensors: object, inputs: Inputs, trust_code: bool, size: tuple[int, int]) -> Graft:

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from visgraft.config.load import Source
@@ -21,7 +20,6 @@ from visgraft.core.errors import ConfigError, RunError, first_few
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.modules import unwrap
 from visgraft.core.world import World, noting_failure, setup
-from visgraft.data.inventory import warn_of_twins
 from visgraft.data.watched import DataChangedError
 from visgraft.models.build import Graft
 from visgraft.models.given import lent, name_for
@@ -50,7 +48,7 @@ from visgraft.training.start import (
     description,
     first_model,
     has_own_weights,
-    inherited_images,
+    known_before,
     model_fingerprints,
     resized_model,
     same_model,
@@ -208,6 +206,7 @@ def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[d
     task.refuse_unusable(request.settings)
     request = task.recipe.choose_model(request, inputs.train, world, has_own_weights=job.tensors is not None)
     grafted = first_model(request, job.tensors, inputs, job.trust_code)
+    inputs = inputs.without_overlap(world.on_main(lambda: known_before(request.settings, grafted)), world)
     fingerprints = inputs.fingerprints | model_fingerprints(grafted)
     request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
     use_bf16(request.settings, world)
@@ -253,6 +252,8 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
     plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
     use_bf16(plan.settings, world)
+    earlier = world.on_main(lambda: known_before(plan.settings, grafted, folder))
+    inputs = inputs.without_overlap(earlier, world, record.format_version)
     program = _program(plan.settings, grafted, inputs, job, world)
     return _finish(job, plan, program, world, grafted, inputs, history, record, None)
 
@@ -274,16 +275,10 @@ def _finish(
     folder = job.folder
 
     def on_resume(step: int) -> bool:
-        world.on_main(lambda: history.write(folder, inputs, step, inherited))
+        world.on_main(lambda: history.write(folder, inputs, step))
         return history.has_changed
 
     announce(program, grafted, inputs, world)
-    inherited, (train, val) = inherited_images(plan.settings), inputs.checked
-    if train.fingerprint == val.fingerprint:
-        log.warning("the validation data is the training data, so its figures say nothing about new images.")
-    else:
-        trained = np.append(train.contents, inherited.ever) if inherited else train.contents
-        warn_of_twins(val.dataset, val.contents, trained)
     with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
         world.on_main(lambda: open_folder(folder, found, new, plan, grafted, world))
         outcome = program.finish(run, on_resume)

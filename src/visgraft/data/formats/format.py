@@ -1,18 +1,19 @@
 """What a data format is given, and what it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from visgraft.core.errors import ConfigError
 from visgraft.data.dataset import Dataset
+from visgraft.data.group_column import NO_COLUMN
 from visgraft.data.targets.legend import Unlabelled
 
 # By the name of the split. Data without splits is under None.
 Splits = dict[str | None, Dataset]
 ColumnOption = str | Sequence[str] | None
-COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
+COLUMN_OPTIONS = ("path_column", "label_column", "split_column", "group_column")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class DataOptions:
     Attributes:
         task: None if the data is to tell it.
         names: The classes, tags or target columns of the model or the training data that this data must match.
+        group_column: None for one that is plainly such, and `NO_COLUMN` for none.
         format: The name of the format that the user chose, perhaps with one of its variants after a colon.
         unlabelled: The values, colours or classes of masks that stand for no class.
         prefer: Names of formats. The first that claims the path reads it unasked, as it did for an earlier run.
@@ -34,6 +36,7 @@ class DataOptions:
     path_column: str | None = None
     label_column: ColumnOption = None
     split_column: str | None = None
+    group_column: str | None = None
     format: str | None = None
     unlabelled: Unlabelled = None
     prefer: Sequence[str] = ()
@@ -42,7 +45,7 @@ class DataOptions:
     @property
     def columns(self) -> list[str]:
         """The names of the column options that are set."""
-        return [name for name in COLUMN_OPTIONS if getattr(self, name)]
+        return given_columns(vars(self))
 
     def variant(self, name: str, *known: str) -> str:
         """What the user wrote after `name:` as the format, which must be one of `known`. Empty if nothing."""
@@ -53,6 +56,12 @@ class DataOptions:
 
 
 NO_OPTIONS = DataOptions()
+
+
+def given_columns(options: Mapping[str, object]) -> list[str]:
+    """The names of the options that name a column."""
+    given = [name for name in COLUMN_OPTIONS if options.get(name)]
+    return [name for name in given if (name, options[name]) != ("group_column", NO_COLUMN)]
 
 
 def as_read_before(version: int, name: str | None) -> dict[str, Any]:

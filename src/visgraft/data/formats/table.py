@@ -19,7 +19,7 @@ from visgraft.data.formats.choice import choose_reading
 from visgraft.data.formats.coco.dataset import is_coco, open_coco_splits, search_coco
 from visgraft.data.formats.demo import demo_folder
 from visgraft.data.formats.folder.dataset import claims_folder, open_folder_splits
-from visgraft.data.formats.format import COLUMN_OPTIONS, ColumnOption, DataFormat, DataOptions, Splits
+from visgraft.data.formats.format import COLUMN_OPTIONS, ColumnOption, DataFormat, DataOptions, Splits, given_columns
 from visgraft.data.formats.in_memory.samples import adapt
 from visgraft.data.formats.joining import for_task, join_sources, without_classes
 from visgraft.data.formats.label_table.format import claims_table, open_table_splits
@@ -31,6 +31,7 @@ from visgraft.data.formats.tsv.dataset import is_tsv_dataset, open_tsv_splits
 from visgraft.data.formats.voc.dataset import is_voc, open_voc_splits
 from visgraft.data.formats.voc.search import search_voc
 from visgraft.data.formats.yolo.dataset import YOLO_SUFFIXES, is_yolo, open_yolo_splits
+from visgraft.data.group_column import NO_COLUMN
 from visgraft.data.images.listing import packed_folder, visible_entries
 from visgraft.data.images.survey import Survey
 from visgraft.data.splits import SPLITS
@@ -102,6 +103,8 @@ def read_splits(
     for name in columns.keys() - {*_OPTIONS, "prefer", "version"}:
         known = [*_OPTIONS, "split", "task", "val_fraction", "pixel_rules"]
         raise ConfigError(f"there is no option {name!r}.{suggest(name, known)}")
+    if columns.get("group_column") is False:
+        columns["group_column"] = NO_COLUMN
     options = DataOptions(task, names, **columns)  # type: ignore[arg-type]
     splits: Splits
     if isinstance(data, Dataset):
@@ -129,7 +132,7 @@ def read_splits(
 def require_columns_used(options: Mapping[str, object], datasets: Iterable[Dataset | None]) -> None:
     """A column option that none of the data has a use for shows that another reading was meant. A run's are exempt."""
     names = {each.format for each in datasets if each is not None}
-    given = [name for name in COLUMN_OPTIONS if options.get(name)]
+    given = given_columns(options)
     if given and "version" not in options and names <= {each.name for each in FORMATS if not each.has_columns}:
         raise ConfigError(
             f"{given[0]} is set, but the data is read in the format {' and '.join(sorted(names))}, which has no "

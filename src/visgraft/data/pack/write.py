@@ -29,10 +29,10 @@ from visgraft.data.formats.tsv.write import write_tsv
 from visgraft.data.images.decode import decode_stored, turn_upright
 from visgraft.data.images.pixels import encode_png
 from visgraft.data.images.shrink import shrunk_unsettled
+from visgraft.data.originals import SUFFIX, write_originals
 from visgraft.data.pack.cells import IMAGE_CELLS, Objects, box_cell, listed_classes
 from visgraft.data.pack.extras import ExtrasPacker, annotation_of, has_own_samples
-from visgraft.data.pack.originals import SUFFIX, write_originals
-from visgraft.data.screening import content_digest
+from visgraft.data.screening import image_digest
 from visgraft.data.targets.boxes import upright_annotation
 from visgraft.data.targets.class_maps import ClassMaps
 from visgraft.data.threads import map_samples
@@ -75,6 +75,11 @@ def pack_dataset(
     require_columns_used(columns, splits.values())
     for note in dict.fromkeys(note for dataset in splits.values() for note in dataset.notes):
         log.warning("%s", note)
+    if "val" not in splits and (column := next(iter(splits.values())).groups):
+        log.warning(
+            "a pack has no columns, so the part that is held out of it will not heed %r. Pack data that has a "
+            "validation split.", column.name,
+        )  # fmt: skip
     packers = [_SplitPacker(split or _NAME_WITHOUT_SPLIT, splits[split], shards, max_side, quality) for split in splits]
     names = [name for packer in packers for name in packer.file_names()]
     inputs = (path for dataset in splits.values() for path in dataset.paths())
@@ -103,7 +108,7 @@ class _SplitPacker:
         self._cell = IMAGE_CELLS.get(type(dataset.truth))
         self._version = self._cell.version if self._cell else 2 if self._maps else 1
         self.extras = ExtrasPacker()
-        self._keeps_originals = bool(max_side or self._maps)
+        self._keeps_originals = bool(max_side)
         self._originals = np.zeros(len(dataset), np.uint64)
         self._has_own_samples = has_own_samples(dataset)
         described = self._has_own_samples or getattr(dataset, "captions", None) or dataset[0].text or dataset[0].extras
@@ -178,7 +183,7 @@ class _SplitPacker:
                 "or a space at either end. Rename the file."
             )
         if self._keeps_originals:
-            self._originals[index] = content_digest(dataset, index, encoded)
+            self._originals[index] = image_digest(encoded)
         stored, orientation = decode_stored(encoded, location, rules=dataset.pixel_rules)
         stored_size = (stored.shape[0], stored.shape[1])
         size = stored_size[::-1] if 5 <= orientation <= 8 else stored_size

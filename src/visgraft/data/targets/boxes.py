@@ -123,6 +123,10 @@ class Boxes(Targets):
         found = [box_labels[chosen] for (_, box_labels), chosen in zip(self._tables, self._boxes(), strict=True)]
         return named_counts(np.concatenate(found), self.names)
 
+    def memberships(self) -> tuple[Indices, NDArray[np.int64]]:
+        with_boxes = np.flatnonzero(list(map(self._has_a_box, range(len(self)))))
+        return with_boxes, np.zeros(len(with_boxes), np.int64)
+
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         """The captions of a photo, whose keys are PHOTO#ID, all go by the first of those keys."""
         keys = list(keys)

@@ -129,6 +129,9 @@ class ClassMaps(Targets):
         stamps = np.concatenate([source.stamps() for source, _ in self._sources])[self._chosen]
         return scramble(stamps) ^ text_digests([str(self._classes(index).tolist()) for index in range(len(self))])
 
+    def memberships(self) -> tuple[Indices, NDArray[np.int64]]:
+        return self._as_tags.memberships()
+
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         return self._as_tags.held_out(keys, fraction)
 

@@ -84,6 +84,9 @@ class Tags(Targets):
         np.minimum.at(rarest, np.repeat(np.arange(len(self)), np.diff(self._starts)), by_rarity.argsort()[self._tags])
         return np.append(by_rarity, -1)[rarest]
 
+    def memberships(self) -> tuple[Indices, NDArray[np.int64]]:
+        return np.repeat(np.arange(len(self)), np.diff(self._starts)), self._tags
+
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         return held_out_by_tags(keys, *self.renamed(sorted(self.names))._gather(None), fraction)
 

@@ -94,6 +94,11 @@ class Targets(ABC):
         """A group for each image, such that like targets share one, or None if there are no such groups."""
         return None
 
+    def memberships(self) -> tuple[Indices, NDArray[np.int64]]:
+        """Pairs of an image and a kind, such as its class. Where groups are held out, each kind gets its share."""
+        kinds = self.strata()
+        return np.arange(len(self)), np.zeros(len(self), np.int64) if kinds is None else kinds - kinds.min()
+
     def held_out(self, keys: Iterable[str], fraction: float) -> NDArray[np.bool_]:
         """Mark `fraction` of the images for validation. It depends on no seed or order, and repeats stay together."""
         return held_out(keys, self.strata(), fraction)

@@ -38,12 +38,14 @@ from visgraft.data.formats.delimited.box_names import (
     size_columns,
 )
 from visgraft.data.formats.delimited.cells import Cells
+from visgraft.data.formats.delimited.groups import named_group_column, read_groups
 from visgraft.data.formats.delimited.layout import plain_name
 from visgraft.data.formats.delimited.names import is_plain_folder
 from visgraft.data.formats.delimited.paths import find_paths
 from visgraft.data.formats.format import NO_OPTIONS, DataOptions, Splits
 from visgraft.data.formats.label_table.numbers import MISSING, read_numbers
 from visgraft.data.formats.label_table.split_column import find_splits, splits_by_folder
+from visgraft.data.group_column import GroupColumn
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.targets.annotation import AnnotationTable, is_set
 from visgraft.data.targets.box_classes import LITERAL, settle_classes
@@ -74,6 +76,7 @@ def open_box_tables(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
     unit, convention = _settle_geometry(tables, chosen)
 
     parts: dict[str | None, tuple[ImageFiles, AnnotationTable]] = {}
+    groups: dict[str | None, GroupColumn | None] = {}
     places: dict[str, tuple[str | None, str]] = {}
     for table in tables:
         for split, images in table.rows_by_image().items():
@@ -89,6 +92,7 @@ def open_box_tables(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
             lines = [table.cells.lines[rows[0]] for rows in images.values()]
             annotations = table.annotations(images, unit, convention)
             parts[split] = ImageFiles(table.cells.table, table.root, list(images), lines), annotations
+            groups[split] = table.groups and table.groups.select([rows[0] for rows in images.values()])
     way_out = None if LITERAL in chosen else f"boxes:{LITERAL}"
     classes, respelt = settle_classes({split: part[1] for split, part in parts.items()}, (), options.names, way_out)
     notes += [f"{path}: {note}" for note in respelt]
@@ -97,6 +101,7 @@ def open_box_tables(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
         is_withheld = split == "test" and not annotations.names.codes
         truth = None if is_withheld else Boxes.from_table(annotations, classes, "the training split")
         splits[split] = Paired(images_read, truth, classes=classes, notes=notes)
+        splits[split].groups = groups[split]
     return splits
 
 
@@ -128,6 +133,9 @@ class _Table:
         self._sizes = self._stated_sizes()
         self._refuse_points()
         taken = [path_column, *split_columns, *self.box.columns]
+        self.groups = read_groups(cells, options, [*taken, *cells.layout.label])
+        # Beside the first, a table for validation need not have the column.
+        taken += named_group_column(cells, options) if self.groups or split in (None, "train") else []
         self.classes = [ANY_OBJECT] * len(self.rows)
         if ONE_CLASS not in chosen and self.rows:
             self.classes = class_cells(cells, taken, self.keys, self.rows)

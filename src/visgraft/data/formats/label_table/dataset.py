@@ -9,6 +9,7 @@ import numpy as np
 
 from visgraft.core.errors import DataError, first_few, suggest
 from visgraft.data.dataset import Paired
+from visgraft.data.formats.delimited.groups import read_groups
 from visgraft.data.formats.format import DataOptions, Splits
 from visgraft.data.formats.label_table.choice import TASKS, Choice, choose_targets, same_targets
 from visgraft.data.formats.label_table.missing import is_unlabelled, unlabelled_rows
@@ -18,6 +19,7 @@ from visgraft.data.formats.label_table.repeats import settle_repeats
 from visgraft.data.formats.label_table.rows import Rows, read_table
 from visgraft.data.formats.label_table.split_column import splits_by_folder
 from visgraft.data.formats.label_table.vectors import named_flags
+from visgraft.data.group_column import GroupColumn
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.splits import split_name
 from visgraft.data.targets.class_column import class_list
@@ -31,11 +33,12 @@ _PLACEHOLDER_ROWS = 10
 
 @dataclass(frozen=True)
 class _Part:
-    """One split: some rows of a table, in the order of their paths, and their targets."""
+    """One split: some rows of a table, in the order of their paths, and their targets. `groups` are of all rows."""
 
     table: Rows
     rows: list[int]
     truth: Targets | None
+    groups: GroupColumn | None = None
 
     @property
     def keys(self) -> list[str]:
@@ -108,14 +111,14 @@ def _read_parts(
     if not (labelled := [row for row in labelled if row not in left_out]):
         return parts
     truth = choice.targets(cells, labelled, options)
-    positions = np.array(labelled)
+    positions, groups = np.array(labelled), read_groups(cells, options, choice.columns)
     for split, every_row in rows_by_split.items():
         rows = sorted((row for row in every_row if row not in left_out), key=keys.__getitem__)
         own = truth.select(positions.searchsorted(rows))
         if len({keys[row] for row in rows}) < len(rows):
             rows, own, more_notes = settle_repeats(cells, keys, rows, own, options)
             notes += more_notes
-        parts[split] = _Part(table, rows, own)
+        parts[split] = _Part(table, rows, own, groups)
     return parts
 
 
@@ -143,7 +146,7 @@ def _keep_out_of_training(parts: dict[str | None, _Part], notes: list[str]) -> N
         raise DataError(f"every training image of {file} is in val or test too, {example}. List each in one split.")
     notes.append(f"{file}: left out {len(shared)} training rows whose image is in val or test too, {example}.")
     kept = np.delete(np.arange(len(train.rows)), shared)
-    parts["train"] = _Part(train.table, [train.rows[position] for position in kept], train.truth.select(kept))
+    parts["train"] = replace(train, rows=[train.rows[position] for position in kept], truth=train.truth.select(kept))
 
 
 def _datasets(parts: dict[str | None, _Part], named: list[str], notes: list[str]) -> Splits:
@@ -171,4 +174,5 @@ def _datasets(parts: dict[str | None, _Part], named: list[str], notes: list[str]
             )
         images = ImageFiles(table.cells.table, table.root, part.keys, [table.cells.lines[row] for row in part.rows])
         splits[split] = Paired(images, None if truth is None else truth.renamed(names), classes=names, notes=notes)
+        splits[split].groups = part.groups and part.groups.select(part.rows)
     return splits

@@ -63,7 +63,8 @@ def open_table_splits(path: Path, options: DataOptions = NO_OPTIONS) -> Splits:
 def _is_chosen(options: DataOptions) -> bool:
     """Whether the options leave class folders out of the question."""
     by_task = options.task not in (None, ClassLabels.task)
-    return by_task or bool(options.format or options.label_column) or NAME in options.prefer[:1]
+    by_groups = "group_column" in options.columns and not options.names
+    return by_task or by_groups or bool(options.format or options.label_column) or NAME in options.prefer[:1]
 
 
 def _folders_suffice(path: Path, tables: list[Path], options: DataOptions) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.delimited.cells import Cells, read_cells
+from visgraft.data.formats.delimited.groups import group_candidates, named_group_column
 from visgraft.data.formats.delimited.layout import MissingColumnError, find_layout
 from visgraft.data.formats.delimited.paths import find_paths
 from visgraft.data.formats.format import DataOptions
@@ -28,7 +29,7 @@ _HEAD_ROWS = 100
 
 @dataclass(frozen=True)
 class Rows:
-    """`keys` lead from `root`. The columns that are `taken` hold them and the `splits`, which may be empty.
+    """`keys` lead from `root`. The columns that are `taken` hold them, the `splits`, which may be empty, or groups.
 
     The numbers of a list are the indices of its classes. Those of any other table are names.
     """
@@ -69,7 +70,8 @@ def read_table(table: Path, opened: Path, options: DataOptions) -> Rows:
     has_tabs = layout.separator == "\t" and not layout.has_header and (layout.path, layout.label) == ([0], [1])
     # Given by itself, a list with tabs is a table, as stored runs know it.
     is_list = is_spaced or (has_tabs and (opened != table or not all(map(str.isdigit, options.names))))
-    return Rows(cells, root, keys, splits, [path_column, *split_columns], is_list and options.version > 1)
+    taken = [path_column, *split_columns, *named_group_column(cells, options)]
+    return Rows(cells, root, keys, splits, taken, is_list and options.version > 1)
 
 
 def _refuse_boxes(table: Path, options: DataOptions, *, has_repeats: bool) -> None:
@@ -90,4 +92,5 @@ def _read_columns(head: Cells, options: DataOptions) -> Cells:
         not are_whole(numbers) for column in layout.label if (numbers := number_counts(head.columns[column]))
     )
     also = [column for column in head.columns if may_hold_splits(head, column)]
+    also += group_candidates(layout.header, options)
     return read_cells(head.table, layout, every_column=by_content, also=also)

@@ -22,9 +22,10 @@ from visgraft.data.formats.shards.masks import read_shard_masks
 from visgraft.data.formats.shards.objects import read_boxes
 from visgraft.data.formats.shards.parquet import ParquetShard, holds_images
 from visgraft.data.formats.shards.shard import Shard, ShardImages, distinct_names
-from visgraft.data.formats.shards.splits import splits_in_columns
+from visgraft.data.formats.shards.splits import group_columns, groups_in_columns, splits_in_columns
 from visgraft.data.formats.shards.webdataset import TarShard, holds_samples
 from visgraft.data.formats.split_files import read_lines
+from visgraft.data.group_column import GroupColumn
 from visgraft.data.images.images import Images
 from visgraft.data.images.listing import IMAGE_SUFFIXES
 from visgraft.data.splits import SPLITS
@@ -76,7 +77,9 @@ class _Kind:
         splits = np.repeat([split or "" for split, _ in shards], [len(shard) for _, shard in shards])
         taken, by_column = splits_in_columns(images, options) if len(files) == 1 or options.split_column else ([], [])
         splits = np.array(by_column) if by_column else splits
-        columns = target_columns(first, options, taken, notes)
+        candidates, is_named = group_columns(first, options), "group_column" in options.columns
+        columns = target_columns(first, options, [*taken, *candidates * is_named], notes)
+        groups = groups_in_columns(images, [each for each in candidates if each not in columns], is_named=is_named)
         truth: Targets | None = None
         labelled = np.zeros(0, np.intp)
         if columns and columns[0] in first.other_images:
@@ -90,7 +93,7 @@ class _Kind:
             )
         if isinstance(truth, ClassLabels) and not first.columns[columns[0]]:
             truth = _with_listed_names(truth, found.root)
-        return _datasets(images, splits, truth, labelled, notes)
+        return _datasets(images, splits, truth, labelled, groups, notes)
 
 
 _PARQUET = _Kind("parquet", "Parquet", ".parquet", ParquetShard, holds_images)
@@ -137,7 +140,12 @@ def _with_listed_names(truth: ClassLabels, folder: Path) -> ClassLabels:
 
 
 def _datasets(
-    images: ShardImages, splits: NDArray[np.str_], truth: Targets | None, labelled: NDArray[np.intp], notes: list[str]
+    images: ShardImages,
+    splits: NDArray[np.str_],
+    truth: Targets | None,
+    labelled: NDArray[np.intp],
+    groups: GroupColumn | None,
+    notes: list[str],
 ) -> Splits:
     """`truth` has the targets of the images at `labelled`, and `splits` has "" for an image of no split."""
     datasets: Splits = {}
@@ -149,6 +157,7 @@ def _datasets(
         if part is not None and len(positions) < len(rows):
             example = images.location(int(np.setdiff1d(rows, labelled)[0]))
             own_notes.append(f"left out {len(rows) - len(positions)} samples without a label, such as {example}.")
-        own = images.select(rows if part is None else labelled[positions])
+        own = images.select(rows := rows if part is None else labelled[positions])
         datasets[split or None] = Paired(own, part, classes=() if truth is None else truth.names, notes=own_notes)
+        datasets[split or None].groups = groups and groups.select(rows)
     return datasets

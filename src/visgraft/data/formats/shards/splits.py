@@ -1,8 +1,10 @@
-"""The splits that columns of shards give, which are told as those of a label table are."""
+"""The splits and groups that columns of shards give, which are told as those of a label table are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from visgraft.data.formats.delimited.cells import Cells
+from visgraft.data.formats.delimited.groups import group_candidates
 from visgraft.data.formats.delimited.layout import Layout, usual_columns
 from visgraft.data.formats.delimited.split_words import split_option
 from visgraft.data.formats.format import DataOptions
@@ -10,7 +12,8 @@ from visgraft.data.formats.label_table.flags import flag_share
 from visgraft.data.formats.label_table.split_column import find_splits, may_hold_splits
 from visgraft.data.formats.shards.cells import class_name
 from visgraft.data.formats.shards.columns import ROWS_TRIED, is_label_name, named_columns
-from visgraft.data.formats.shards.shard import ShardImages
+from visgraft.data.formats.shards.shard import Shard, ShardImages
+from visgraft.data.group_column import GroupColumn
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,22 @@ def splits_in_columns(images: ShardImages, options: DataOptions) -> tuple[list[s
     cells = {column: _texts(images.cells(names[column])) for column in dict.fromkeys(wanted)}
     columns, splits = find_splits(replace(head, lines=list(range(len(images))), columns=cells), options)
     return [names[column] for column in columns], splits
+
+
+def group_columns(shard: Shard, options: DataOptions) -> list[str]:
+    """The column that the user named, or else those that are plainly groups. Only training data must have it."""
+    names = list(shard.columns)
+    found = group_candidates(names, options) or group_candidates([name.rpartition(".")[2] for name in names], options)
+    if not found and "group_column" in options.columns and not options.names:
+        named_columns(shard, [str(options.group_column)])  # Its error lists the columns.
+    return [names[column] for column in found]
+
+
+def groups_in_columns(images: ShardImages, candidates: Sequence[str], *, is_named: bool) -> GroupColumn | None:
+    for name in candidates:
+        if any(texts := _texts(images.cells(name))):
+            return GroupColumn.of(name, texts, is_named=is_named)
+    return None
 
 
 def _texts(cells: list[object]) -> list[str]:
