@@ -33,8 +33,8 @@ def test_grey_fills_all_channels_and_names_are_sorted():
 def test_a_torchvision_dataset_keeps_its_classes_without_being_read_through(tmp_path):
     reads = []
     folder = ImageFolder(make_classes(tmp_path, 30), transform=lambda image: reads.append(1) or image)
-    train, val = open_splits(folder)
-    assert (train.classes, len(train), len(val)) == (["cat", "dog"], 48, 12) and len(reads) <= 16
+    assert open_dataset(folder).classes == ["cat", "dog"] and len(reads) <= 16
+    assert list(map(len, open_splits(folder))) == [48, 12]
     part = open_dataset(torch.utils.data.Subset(folder, [59, 0]))
     assert (part.classes, part.labels.tolist()) == (["cat", "dog"], [1, 0])
     turned = open_dataset(ImageFolder(tmp_path, target_transform=lambda label: 1 - label))

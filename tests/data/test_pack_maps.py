@@ -8,13 +8,12 @@ import torch
 from archive_support import pack
 from box_support import IMAGE, coco, write_files
 from pin_support import FIXTURES
-from visgraft.data.pack.originals import with_originals
 
 from visgraft import open_dataset
 from visgraft.core.errors import DataError
 from visgraft.data import TsvFile, pack_dataset, write_tsv
 from visgraft.data.open import open_splits
-from visgraft.data.screening import content_digests
+from visgraft.data.screening import examine
 
 
 def source(root, count=12, kinds=3, objects=30):
@@ -42,8 +41,8 @@ def test_a_pack_has_the_same_maps_and_the_same_held_out_part(tmp_path, shards):
 
 def test_a_run_knows_its_images_in_their_pack(tmp_path):
     pack_dataset(data := source(tmp_path / "set"), tmp_path / "pack", task="segment")
-    known, packed = content_digests(open_dataset(data, task="segment")), open_dataset(tmp_path / "pack")
-    assert with_originals(packed, content_digests(packed), known).tolist() == known.tolist()
+    known, packed = examine(open_dataset(data, task="segment")), examine(open_dataset(tmp_path / "pack"))
+    assert packed.digests.tolist() == known.digests.tolist() and packed.contents.tolist() != known.contents.tolist()
 
 
 def test_more_classes_in_an_image_than_a_byte_holds(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from PIL import Image
@@ -15,7 +16,10 @@ from visgraft.inference.held_out import evaluation_data
 
 
 def scored(run, data, split=None):
-    dataset, _ = evaluation_data(data, visgraft.load(run, device="cpu", trust_code=True).spec, run, split, None, {})
+    """A run that has lost its list of images stands for one of version 1, whose model knows none either."""
+    spec = visgraft.load(run, device="cpu", trust_code=True).spec
+    spec = spec if (run / "images.npz").exists() else replace(spec, trained_on=None)
+    dataset, _ = evaluation_data(data, spec, run, split, None, {})
     return dataset.key_list()
 
 
@@ -115,12 +119,13 @@ def test_a_detectors_moved_data_keeps_its_sides_when_an_image_is_dropped(tmp_pat
     assert scored(run, tmp_path / "pack") == held
 
 
-def test_training_images_in_the_validation_data_are_counted_and_stay_only_there(tmp_path, caplog):
+def test_training_images_in_the_validation_data_are_counted_and_left_out(tmp_path, caplog):
     data, val = draw_photos(tmp_path / "data", 3), draw_photos(tmp_path / "val", 2, seed=1)
     shutil.copy(data / "red/0.png", val / "red/twin.png")
     run = train(data, tmp_path / "run", "epochs=1", val=val).folder
-    assert len(scored(run, val)) == len(scored(run, shutil.copytree(val, tmp_path / "moved"))) == 7
-    assert caplog.text.count("1 of the 7 validation images are training images too (red/twin.png)") == 3
+    assert len(scored(run, val)) == len(scored(run, shutil.copytree(val, tmp_path / "moved"))) == 6
+    assert "1 of the 7 validation images are training images too" in caplog.text
+    assert caplog.text.count("trained on (1): red/twin.png") == 2
     shutil.copy(data / "red/0.png", (other := draw_photos(tmp_path / "other", 1, seed=2)) / "red/twin.png")
     assert len(scored(run, other)) == 3
     with pytest.raises(DataError, match="trained on all 9"):

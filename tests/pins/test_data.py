@@ -10,6 +10,9 @@ from PIL import Image
 from pin_support import DETECTOR, FIXTURES, pairs, pixels, record_of, samples_with_boxes
 
 import visgraft
+from visgraft.data.formats.format import as_read_before
+from visgraft.data.open import open_splits
+from visgraft.data.screening import fingerprint
 
 COLUMNS = {"path_column": "Datei", "label_column": "Art", "split_column": "Teil"}
 WITH_LABELS = [
@@ -121,5 +124,10 @@ OWN_WITH_BOXES = {
 @pytest.mark.parametrize("name", OWN_WITH_LABELS | OWN_WITH_BOXES)
 def test_own_datasets(tmp_path, pinned, name):
     data = (OWN_WITH_LABELS | OWN_WITH_BOXES)[name]()
-    found = identity(data, tmp_path, has_boxes=name in OWN_WITH_BOXES) | held_out(data)
+    if name == "more than are probed":  # These patterns repeat, and a new run keeps near-copies on one side.
+        parts = dict(zip(("train", "val"), open_splits(data, **as_read_before(1, None)), strict=True))
+        found = {split: [len(part), fingerprint(part)] for split, part in parts.items()}
+        found |= {"classes": parts["val"].classes, "held out": parts["val"].key_list()}
+    else:
+        found = identity(data, tmp_path, has_boxes=name in OWN_WITH_BOXES) | held_out(data)
     assert found == pinned(found)

@@ -36,10 +36,12 @@ def test_a_model_file(tmp_path, pinned, name):
         "profiles": True,
         "revision": 2,
     }
-    # With the pixel rules and the rounding of the release, and no threshold, the description is the release's.
+    # With the pixel rules and the rounding of the release, and no more fields, the description is the release's.
     spec = ModelSpec.from_metadata(metadata, name)
     as_released = replace(spec.preprocessing, round_down_to=None)
-    found = replace(spec, pixel_rules=FIRST_RULES, preprocessing=as_released, thresholds=None).to_metadata()
+    found = replace(
+        spec, pixel_rules=FIRST_RULES, preprocessing=as_released, thresholds=None, trained_on=None
+    ).to_metadata()
     assert found == pinned(found)
 
 

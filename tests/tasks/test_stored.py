@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def test_a_stopped_run_ends_as_it_would_have(tmp_path, caplog, task):
     assert "Continuing from step 4 of 6" in caplog.text
     torch.testing.assert_close(weights_of(folder), weights_of(STORED / task), atol=1e-3, rtol=1e-4)
     found, stored = (visgraft.models.read_model(each, trust_code=True)[1] for each in (folder, STORED / task))
-    assert found == stored and stored.version == 2
+    assert replace(found, trained_on=None) == stored and stored.version == 2
 
 
 @pytest.mark.parametrize("task", TARGETS)

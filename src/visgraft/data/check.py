@@ -144,7 +144,7 @@ def check_data(
         sizes=_size_ranges(sizes),
         damaged=damaged,
         duplicates=[_describe(group, splits) for group in places.values() if _is_duplicate(group)],
-        notes=list(dict.fromkeys(map(hide_secrets, notes + of_the_split))),
+        notes=list(dict.fromkeys(map(hide_secrets, of_the_split + notes))),
         errors=_errors(splits, damaged, refusals),
         task=first.task,
         format=first.format,

@@ -41,18 +41,18 @@ def find_overlap(
         train.found.digests, originals_of(train.dataset), signatures(train.found.thumbnails[signed])
     )
     originals = originals_of(val.dataset)
-    is_copy = known.trained(val.found, originals) | known.related(val.found, originals)
-    is_copy |= np.isin(groups[count:], groups[:count])
-    if is_copy.all() or not may_leave_out:
-        return Overlap(notes=tuple(_kept_copies(train, val, is_copy)), known=known)
-    notes, is_shared, cause = [], is_copy, "are training images too, or near-copies of them"
+    is_copy = known.trained(val.found, originals) | np.isin(groups[count:], groups[:count])
+    is_shared = is_copy | known.related(val.found, originals)
+    if is_shared.all() or not may_leave_out:
+        return Overlap(notes=tuple(_kept_copies(train, val, is_shared)), known=known)
+    notes, cause = [], "are training images too, or near-copies of them"
     column = join_columns([(each.dataset.groups, len(each.dataset)) for each in (train, val)])
     if column and (of_a_group := (by_value(column.values) < count)[count:] & ~is_copy).any():
         # Splits that pay no heed to a column were meant so, unless the user names it.
-        if (is_copy | of_a_group).all() or (not column.is_named and 2 * of_a_group.sum() > len(of_a_group)):
+        if (is_shared | of_a_group).all() or (not column.is_named and 2 * of_a_group.sum() > len(of_a_group)):
             notes += [_kept_groups(val.dataset, of_a_group, column.name, column.is_named)] * (not is_divided)
         else:
-            is_shared = is_copy | of_a_group
+            is_shared |= of_a_group
             cause = f"{f'{cause}, or ' * bool(is_copy.any())}have the {column.name!r} of a training image"
             cause += f" (to ignore that, set data.group_column={NO_COLUMN})" * (not column.is_named)
     if len(left_out := np.flatnonzero(is_shared)):

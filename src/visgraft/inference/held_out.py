@@ -52,11 +52,10 @@ def evaluation_data(
     """
     record = None if run_folder is None else read_record(run_folder)
     listed = read_aloud(run_folder) if run_folder and record else None
-    # The model of an unfinished run lacks the list, which its folder has.
-    known = KnownImages.from_text(spec.trained_on or (listed and listed.trained_on), run_folder or "the model file")
+    known = KnownImages.from_text(spec.trained_on, run_folder or "the model file")
     model = _Model(known, record, listed, partial(examine, workers=workers, world=world))
     settings = record.settings["data"] if record else {}
-    options = {"pixel_rules": spec.pixel_rules, "unlabelled": settings.get("unlabelled")}
+    options: dict[str, Any] = {"pixel_rules": spec.pixel_rules, "unlabelled": settings.get("unlabelled")}
     options |= {name: value for name, value in columns.items() if value is not None}
     fraction = options.pop("val_fraction", settings.get("val_fraction", 0.2))
     read, is_in_place = partial(read_splits, data, spec.task, spec.classes), _is_at(data, settings.get("path"))
@@ -134,9 +133,11 @@ class _Model:
             return dataset
         rest_of_it = Subset(dataset, ~is_seen)
         if not is_divided:
-            keys = first_few(dataset.key_list(np.flatnonzero(is_seen)))
-            note = f"leaving out the images that the model was trained on, with their copies and groups ({is_seen.sum()}): {keys}."
-            rest_of_it.notes = [*dataset.notes, note]
+            rest_of_it.notes = [
+                *dataset.notes,
+                "leaving out the copies and groups of training images, and the images that the model was trained on "
+                f"({is_seen.sum()}): {first_few(dataset.key_list(np.flatnonzero(is_seen)))}.",
+            ]
         return rest_of_it
 
     def _has_its_name(self, dataset: Dataset) -> NDArray[np.bool_]:
@@ -148,7 +149,7 @@ class _Model:
     def _scored_regardless(
         self, dataset: Dataset, found: Findings, is_seen: NDArray[np.bool_], is_divided: bool
     ) -> NDArray[np.bool_] | None:
-        """The run's own validation images, if it left none out: it is of version 1, or no other would have been left."""
+        """The run's own validation images, if it left none out: it is of version 1, or none would have been left."""
         if self.listed is None or self.record is None:
             return None
         scored = np.isin(found.contents, self.listed.val.contents)

@@ -152,7 +152,7 @@ def _of_every_image(judge: Judge) -> Doubts:
     assert truth is not None
     # Equal files with equal labels are judged as one, since a group of near-copies has a limit to its size.
     firsts: dict[object, int] = {}
-    contents = inputs.checked[0].contents.tolist()
+    contents = inputs.checked[0].found.contents.tolist()
     judged_as = [firsts.setdefault((content, truth.text(at)), at) for at, content in enumerate(contents)]
     distinct = np.unique(judged_as)
     strata = truth.select(distinct).strata()

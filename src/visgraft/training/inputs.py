@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from visgraft.config.schema import Config
 from visgraft.core.errors import DataError, VisgraftError
 from visgraft.core.world import World
+from visgraft.data.dataset import Dataset
 from visgraft.data.formats.format import as_read_before
+from visgraft.data.inventory import Inventory
 from visgraft.data.leaks.known import KnownImages
 from visgraft.data.open import Sources, read_sources
 from visgraft.data.overlap import Overlap, find_overlap
@@ -89,10 +93,12 @@ class Inputs:
         return {"train": self.train.format, "val": self.val.format}
 
 
-def open_inputs(data: Any, val: Any, config: Config, world: World, record: RunRecord | None = None) -> Inputs:
+def open_inputs(
+    data: Any, val: Any, config: Config, world: World, record: RunRecord | None = None, folder: Path | None = None
+) -> Inputs:
     """Open and check the data on every rank, and make sure that they all see the same.
 
-    With the `record` of a run that is continued, the data is read as that run read it.
+    With the `record` and `folder` of a run that is continued, the data is read and divided as that run did it.
     """
     opened: list[Sources] = []
     if record is None:  # Rank 0 goes first, since a first opening may write an index that the others then find.
@@ -113,7 +119,30 @@ def open_inputs(data: Any, val: Any, config: Config, world: World, record: RunRe
     expected, *others = world.gather(inputs.fingerprints)
     if unlike := [rank for rank, found in enumerate(others, 1) if found != expected]:
         raise DataError(f"rank {unlike[0]} finds other data than rank 0 does. Give every machine the same files.")
+    if found and record and folder and not _has_fingerprints(inputs, record):
+        earlier = _as_listed(inputs, sources.training, found, world.on_main(lambda: _held_keys(folder)))
+        return earlier if _has_fingerprints(earlier, record) else inputs
     return inputs
+
+
+def _has_fingerprints(inputs: Inputs, record: RunRecord) -> bool:
+    return all(record.fingerprints[split] == each for split, each in inputs.fingerprints.items())
+
+
+def _held_keys(folder: Path) -> set[str]:
+    return set(listed.val.keys) if (listed := Inventory.read(folder)) else set()
+
+
+def _as_listed(inputs: Inputs, whole: Dataset, found: Findings, held: set[str]) -> Inputs:
+    """The division that the run made. Another release of a decoder may see the near-copies a little otherwise."""
+    if not (is_held := np.array([key in held for key in whole.key_list()])).any() or is_held.all():
+        return inputs
+
+    def side(fresh: Checked, chosen: NDArray[np.bool_]) -> Checked:
+        chosen = chosen & (found.contents != 0)
+        return replace(check_images(Subset(whole, chosen), found=found.select(chosen)), skipped=fresh.skipped)
+
+    return replace(inputs, checked=(side(inputs.checked[0], ~is_held), side(inputs.checked[1], is_held)))
 
 
 def _on_every_rank(world: World, work: Callable[[], Value]) -> Value:

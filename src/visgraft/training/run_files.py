@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from visgraft.config.load import save_config
 from visgraft.core.console import log
@@ -13,9 +14,11 @@ from visgraft.core.world import World
 from visgraft.models.build import Graft
 from visgraft.models.file import write_model
 from visgraft.models.licenses import warn_of_license
+from visgraft.models.spec import ModelSpec
 from visgraft.runs.provenance import note_the_end, write_provenance
 from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
-from visgraft.runs.saved_model import MODEL_FILE
+from visgraft.runs.run import Run
+from visgraft.runs.saved_model import MODEL_FILE, SavedModel
 from visgraft.training.divergence import require_no_divergence
 from visgraft.training.finished import mark_finished
 from visgraft.training.inputs import Inputs
@@ -25,6 +28,20 @@ from visgraft.training.reporting import write_run_report
 from visgraft.training.start import (
     WEIGHT_PLAN,
 )
+
+
+class TrainingRun(Run):
+    """It adds `trained_on` to the model in each checkpoint. A ladder's own state would hold several copies of it."""
+
+    def __init__(self, folder: Path, trained_on: str | None, **options: Any) -> None:
+        super().__init__(folder, **options)
+        self._trained_on = trained_on
+
+    def save(self, step: int, **stateful: Any) -> bool:
+        model = SavedModel(**stateful[".model"])
+        if spec := ModelSpec.from_metadata(model.metadata, MODEL_FILE):
+            model = replace(model, metadata=replace(spec, trained_on=self._trained_on).to_metadata())
+        return super().save(step, **stateful | model.as_state())
 
 
 def announce(program: Program, grafted: Graft, inputs: Inputs, world: World) -> None:
@@ -87,7 +104,6 @@ def write_results(
 ) -> None:
     require_no_divergence(folder, outcome.model.step)
     spec = inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)
-    # The checkpoints do without the list of images, of which a ladder's would hold several copies.
     spec = replace(spec, trained_on=inputs.trained_on)
     outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
     model = outcome.model

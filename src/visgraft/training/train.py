@@ -24,7 +24,6 @@ from visgraft.data.watched import DataChangedError
 from visgraft.models.build import Graft
 from visgraft.models.given import lent, name_for
 from visgraft.runs.record import RunRecord, inspect_folder
-from visgraft.runs.run import Run
 from visgraft.runs.saved_model import MODEL_FILE
 from visgraft.tasks.own_code import Loss, Observer, OwnCode, OwnCodeError, OwnMetrics
 from visgraft.tasks.table import task_named
@@ -43,7 +42,7 @@ from visgraft.training.own_checks import own_fingerprints, require_same_code, re
 from visgraft.training.plan import OtherInputsError, OtherSettingsError, RunPlan
 from visgraft.training.program import Program
 from visgraft.training.result import Result
-from visgraft.training.run_files import announce, open_folder, write_results
+from visgraft.training.run_files import TrainingRun, announce, open_folder, write_results
 from visgraft.training.start import (
     description,
     first_model,
@@ -228,7 +227,7 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     folder, stored = job.folder, RunPlan.from_record(record)
     request = replace(request, settings=stored.continued_with(request, folder))
     world = _setup(request.settings)
-    inputs = open_inputs(job.data, job.val, request.settings, world, record)
+    inputs = open_inputs(job.data, job.val, request.settings, world, record, folder)
     seen.append(inputs.fingerprints)
     request = request.with_defaults({"task": inputs.task.name})
     metrics = world.on_main(lambda: finished_metrics(folder))
@@ -279,7 +278,7 @@ def _finish(
         return history.has_changed
 
     announce(program, grafted, inputs, world)
-    with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
+    with TrainingRun(folder, inputs.trained_on, world=world, **plan.settings.checkpoint.model_dump()) as run:
         world.on_main(lambda: open_folder(folder, found, new, plan, grafted, world))
         outcome = program.finish(run, on_resume)
         world.on_main(lambda: write_results(folder, plan, outcome, inputs, grafted, world.seed, job.started))

@@ -34,7 +34,8 @@ def find_groups(
         return groups
     thumbnails, kinds = found.thumbnails[images], None if classes is None else classes[images]
     limits = largest_groups(kinds, len(images))
-    for likely in (named_groups([keys[each] for each in images], thumbnails, kinds), near_copies(thumbnails, kinds)):
+    by_name = named_groups([keys[each] for each in images], thumbnails, kinds)
+    for likely in (near_copies(thumbnails, kinds, sure=True), by_name, near_copies(thumbnails, kinds)):
         links = np.arange(len(keys))
         links[images] = images[likely]
         wider = united(groups, links)

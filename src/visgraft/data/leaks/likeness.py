@@ -26,6 +26,8 @@ _BLUR, _SURROUNDINGS = 1.6, 3.0
 _STIFFNESS = 0.002
 # Detail of fewer grey levels than this may be rounding alone.
 _FAINTEST = 0.5
+# A change of light or of hue moves the mean tint by up to this. A red and a blue part of one shape are not copies.
+_TINT = 20
 
 
 def in_blocks(describe: Callable[[Thumbnails], Vectors]) -> Callable[[Thumbnails], Vectors]:
@@ -78,7 +80,8 @@ def palette(thumbnails: Thumbnails) -> Vectors:
 def distances(thumbnails: Thumbnails, images: Pairs, others: Pairs, *, mirrors: bool) -> NDArray[np.float32]:
     """From each of `images` to each in its row of `others`: 0 for a copy, and 0.6 or more for an unrelated photo.
 
-    It is the share of their detail that differs, at the shift, zoom and turn that fit best.
+    It is the share of their detail that differs, at the shift, zoom and turn that fit best, and more if their
+    colours do.
     """
     found = np.zeros(others.shape, np.float32)
     for start in range(0, len(images), _IMAGES_AT_ONCE):
@@ -92,7 +95,11 @@ def distances(thumbnails: Thumbnails, images: Pairs, others: Pairs, *, mirrors: 
         fits /= np.sqrt(np.einsum("ijk,ijk->ij", views, views) + 1)[:, None]
         order, view = np.divmod(fits.reshape(count * width, -1).argmax(axis=1), views.shape[1])
         best = views[np.arange(count).repeat(width)[:, None], view[:, None], orders.argsort(axis=1)[order]]
-        found[some] = _unexplained(best, middles).reshape(count, width)
+        tints = _tints(thumbnails[distinct]).mean(axis=1)[places].reshape(count, width, 2)
+        recoloured = np.abs(tints - _tints(thumbnails[images[some]]).mean(axis=1)[:, None]).max(axis=2)
+        squares = _unexplained(best, middles).reshape(count, width) + ((recoloured - _TINT).clip(min=0) / 100) ** 2
+        # The rounding hides the last bits of the solver, which differ between machines.
+        found[some] = np.sqrt(squares).round(3)
     return found
 
 
@@ -103,8 +110,7 @@ def _unexplained(views: Vectors, middles: Vectors) -> NDArray[np.float64]:
     moments[:, terms, terms] += 1 + (terms > 0) * _STIFFNESS * moments[:, :1, 0]
     products = (middles @ views[..., None]).astype(np.float64)
     explained = (np.linalg.solve(moments, products) * products).sum(axis=(1, 2))
-    # The rounding hides the last bits of the solver, which differ between machines.
-    return np.sqrt((1 - explained / (np.einsum("ij,ij->i", views, views) + 1)).clip(min=0)).round(3)
+    return (1 - explained / (np.einsum("ij,ij->i", views, views) + 1)).clip(min=0)
 
 
 def _pattern(thumbnails: Thumbnails) -> Vectors:

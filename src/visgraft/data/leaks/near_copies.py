@@ -19,6 +19,8 @@ _ROUNDS = 4
 _ALIKE, _SURELY_ALIKE, _COPY = 0.42, 0.15, 0.03
 # The nearest outsider is this many times as far as the members usually are from each other.
 _GAP, _SURE_GAP, _COPY_GAP = 1.45, 3.0, 3.0
+# The grey levels by which saving again changes a thumbnail.
+_COPY_LEVELS = 3
 # One link of a group may be this many times the limit.
 _STRETCH = 1.3
 # In the units of `layout`. Images with no neighbour so near are surely like none, which spares most of the work.
@@ -63,7 +65,7 @@ def near_copies(thumbnails: Thumbnails, classes: NDArray[np.int64] | None, *, su
         is_clear = max(usual, cluster.widest / _STRETCH) <= reach and outsider >= max(gap * usual, _ALIKE)
         # Among look-alikes only a copy stands out.
         is_copy = size <= _MOST_COPIES and cluster.kind >= 0 and cluster.widest <= min(_COPY, outsider / _COPY_GAP)
-        if is_clear or (is_copy and not sure):
+        if is_clear or (is_copy and not sure and np.ptp(thumbnails[cluster.members], axis=0).mean() <= _COPY_LEVELS):
             groups[cluster.members] = min(cluster.members)
 
     order = np.lexsort((second, first, lengths))

@@ -50,7 +50,9 @@ def _choose(shares: dict[int, list[tuple[int, int]]], totals: list[int], wanted:
         return all(taken[kind] + count <= wanted[kind] for kind, count in share)
 
     def helps(share: list[tuple[int, int]]) -> bool:
-        return sum(count * (2 * (taken[kind] - wanted[kind]) + count) / totals[kind] for kind, count in share) < 0
+        """Whether the squared misses shrink: that of all images, and their sum."""
+        changes = [count * (2 * (taken[kind] - wanted[kind]) + count) / totals[kind] for kind, count in share]
+        return changes[-1] < 0 and sum(changes) < 0
 
     def is_lacking(share: list[tuple[int, int]]) -> bool:
         is_affordable = not taken[-1] or 2 * (taken[-1] + share[-1][1]) <= totals[-1]
