@@ -182,7 +182,7 @@ def test_classes_that_the_model_lacks_follow_its_own(trained, tmp_path):
     with pytest.raises(DataError, match="classes that the model lacks"):
         scored(trained[0], tmp_path)
     dataset = scored(trained[0], tmp_path, takes_unknown=True)
-    assert dataset.classes == ["a", "b", "ant", "zebra"] and [each.label for each in dataset] == [1, 2, 3]
+    assert dataset.classes == ["a", "b", "ant", "zebra"] and [each.label for each in dataset] == [2, 1, 3]
     respelt = with_model_classes(visgraft.open_dataset(tmp_path), ["Zebra", "owl"], takes_unknown=True)
     assert respelt.classes == ["Zebra", "owl", "ant", "b"]
     shutil.rmtree(tmp_path / "b")

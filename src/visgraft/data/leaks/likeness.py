@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from visgraft.data.images.thumbnail import SIDE, Thumbnails, colours, greys
+from visgraft.data.images.thumbnail import COLOUR_SIDE, SIDE, Thumbnails, colours, greys
 from visgraft.data.leaks.neighbours import Pairs, Vectors
 
 _WAVES = 6
@@ -28,6 +28,8 @@ _STIFFNESS = 0.002
 _FAINTEST = 0.5
 # A change of light or of hue moves the mean tint by up to this. A red and a blue part of one shape are not copies.
 _TINT = 20
+# Tints that vary by less than the first say little. A shift or a turn takes up to the second off their correlation.
+_PALE, _UNLIKE = 4, 0.3
 
 
 def in_blocks(describe: Callable[[Thumbnails], Vectors]) -> Callable[[Thumbnails], Vectors]:
@@ -90,16 +92,15 @@ def distances(thumbnails: Thumbnails, images: Pairs, others: Pairs, *, mirrors: 
         views = np.rint(_detail(thumbnails[images[some]]) @ _windows()).reshape(count, -1, _CELLS**2)
         distinct, places = np.unique(others[some].ravel(), return_inverse=True)
         middles = np.rint(_detail(thumbnails[distinct]) @ _middle()).reshape(len(distinct), -1, _CELLS**2)[places]
-        orders = _mirrorings()[: 8 if mirrors else 1]
+        orders = _mirrorings(_CELLS)[: 8 if mirrors else 1]
         fits = middles[:, 0][:, orders].reshape(count, -1, _CELLS**2) @ views.transpose(0, 2, 1)
         fits /= np.sqrt(np.einsum("ijk,ijk->ij", views, views) + 1)[:, None]
         order, view = np.divmod(fits.reshape(count * width, -1).argmax(axis=1), views.shape[1])
         best = views[np.arange(count).repeat(width)[:, None], view[:, None], orders.argsort(axis=1)[order]]
-        tints = _tints(thumbnails[distinct]).mean(axis=1)[places].reshape(count, width, 2)
-        recoloured = np.abs(tints - _tints(thumbnails[images[some]]).mean(axis=1)[:, None]).max(axis=2)
-        squares = _unexplained(best, middles).reshape(count, width) + ((recoloured - _TINT).clip(min=0) / 100) ** 2
+        cells = _tints(thumbnails[distinct])[places[:, None], _mirrorings(COLOUR_SIDE)[order]]
+        squares = _unexplained(best, middles) + _recoloured(_tints(thumbnails[images[some]]).repeat(width, 0), cells)
         # The rounding hides the last bits of the solver, which differ between machines.
-        found[some] = np.sqrt(squares).round(3)
+        found[some] = np.sqrt(squares).round(3).reshape(count, width)
     return found
 
 
@@ -111,6 +112,16 @@ def _unexplained(views: Vectors, middles: Vectors) -> NDArray[np.float64]:
     products = (middles @ views[..., None]).astype(np.float64)
     explained = (np.linalg.solve(moments, products) * products).sum(axis=(1, 2))
     return (1 - explained / (np.einsum("ij,ij->i", views, views) + 1)).clip(min=0)
+
+
+def _recoloured(first: Vectors, second: Vectors) -> NDArray[np.float64]:
+    """What tints add to a squared distance: by their means, and by where they lie if both images have several."""
+    both = np.array([first, second], np.float64)
+    means = both.mean(axis=2, keepdims=True)
+    spreads, shared = ((both - means) ** 2).mean(axis=(2, 3)), (both - means).prod(axis=0).mean(axis=(1, 2))
+    unlike = (1 - shared / np.sqrt(spreads.prod(axis=0) + 1)) * spreads.min(axis=0) / (spreads.min(axis=0) + _PALE**2)
+    shift = np.abs(means[0] - means[1]).max(axis=(1, 2))
+    return ((shift - _TINT).clip(min=0) / 100) ** 2 + (unlike - _UNLIKE).clip(min=0)
 
 
 def _pattern(thumbnails: Thumbnails) -> Vectors:
@@ -184,7 +195,7 @@ def _tents(places: NDArray[np.number], reach: float) -> NDArray[np.float64]:
 
 
 @cache
-def _mirrorings() -> Pairs:
+def _mirrorings(side: int) -> Pairs:
     """The order of the cells under each quarter turn, plain and mirrored."""
-    cells = np.arange(_CELLS**2).reshape(_CELLS, _CELLS)
+    cells = np.arange(side**2).reshape(side, side)
     return np.array([np.rot90(each, turns).ravel() for each in (cells, cells.T) for turns in range(4)])

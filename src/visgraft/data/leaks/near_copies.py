@@ -13,6 +13,8 @@ from visgraft.data.images.thumbnail import Thumbnails
 from visgraft.data.leaks.likeness import character, distances, layout, palette
 from visgraft.data.leaks.neighbours import Pairs, components, nearest
 
+Links = tuple[Pairs, Pairs, NDArray[np.float32]]
+
 _CANDIDATES = 4
 _ROUNDS = 4
 # In the units of `distances`: the usual link of a group, the same where a mistake costs more, and a re-saved file's.
@@ -23,6 +25,7 @@ _GAP, _SURE_GAP, _COPY_GAP = 1.45, 3.0, 3.0
 _COPY_LEVELS = 3
 # One link of a group may be this many times the limit.
 _STRETCH = 1.3
+_OF_A_STRANGER = 0.6
 # In the units of `layout`. Images with no neighbour so near are surely like none, which spares most of the work.
 _WORTH_A_LOOK = 400
 _FEW, _MOST_COPIES = 16, 3
@@ -43,11 +46,26 @@ def near_copies(thumbnails: Thumbnails, classes: NDArray[np.int64] | None, *, su
     count = len(thumbnails)
     if count < 2:
         return np.arange(count)
-    first, second, lengths = _links(thumbnails, sure)
+    links = first, second, lengths = _links(thumbnails, sure)
+    groups = _clear_clusters(links, thumbnails, classes, _SURELY_ALIKE if sure else _ALIKE, sure)
+    if sure:
+        return groups
+    # Among plain or smooth pictures a stranger comes close by chance, so a link must be far shorter than theirs.
+    strangers, is_between = np.full(count, np.inf), groups[first] != groups[second]
+    for ends in (first, second):
+        np.minimum.at(strangers, groups[ends[is_between]], lengths[is_between])
+    reach = _OF_A_STRANGER * float(np.median(strangers[groups]))
+    return groups if reach >= _ALIKE else _clear_clusters(links, thumbnails, classes, max(reach, _SURELY_ALIKE), sure)
+
+
+def _clear_clusters(
+    links: Links, thumbnails: Thumbnails, classes: NDArray[np.int64] | None, reach: float, sure: bool
+) -> Pairs:
+    """Join the images along ever longer links, and keep the largest clusters whose usual link is within `reach`."""
+    (first, second, lengths), count, gap = links, len(thumbnails), _SURE_GAP if sure else _GAP
     limits = largest_groups(classes, count).clip(max=_FEW if sure else count).tolist()
     kinds = [0] * count if classes is None else classes.tolist()
     roots, clusters, groups = list(range(count)), dict[int, _Cluster](), np.arange(count)
-    reach, gap = (_SURELY_ALIKE, _SURE_GAP) if sure else (_ALIKE, _GAP)
     most_mixed = 2 if sure else min(max(count // 20, 2), _FEW)
 
     def root(image: int) -> int:
@@ -69,7 +87,7 @@ def near_copies(thumbnails: Thumbnails, classes: NDArray[np.int64] | None, *, su
             groups[cluster.members] = min(cluster.members)
 
     order = np.lexsort((second, first, lengths))
-    order = order[lengths[order] < gap * reach]
+    order = order[lengths[order] < max(gap * reach, _ALIKE)]
     for one, other, length in zip(first[order].tolist(), second[order].tolist(), lengths[order].tolist(), strict=True):
         if (one := root(one)) != (other := root(other)):
             pair = [clusters.pop(each, _Cluster([each], kinds[each], limits[each])) for each in (one, other)]
@@ -99,7 +117,7 @@ class _Cluster:
         return self
 
 
-def _links(thumbnails: Thumbnails, sure: bool) -> tuple[Pairs, Pairs, NDArray[np.float32]]:
+def _links(thumbnails: Thumbnails, sure: bool) -> Links:
     """The two ends and the length of each link from an image to its likeliest near-copies.
 
     The neighbours of a large cluster's images all lie within it. So the search is repeated with one image for each

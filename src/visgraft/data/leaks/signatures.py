@@ -14,7 +14,7 @@ from visgraft.data.leaks.neighbours import Pairs, Vectors, nearest
 from visgraft.data.passed import Digests
 
 # In the units of an orthonormal transform of 256 pixels, where 16 is one grey level throughout the image.
-_STEP, _DRIFT, _APART = 32, 7, 200
+_STEP, _DRIFT, _APART = 32, 7, 140
 _SIDE, _EDGES_TRIED, _NEIGHBOURS = 5, 10, 6
 
 
