@@ -11,7 +11,7 @@ from leak_support import CHANGES, draw_scenes, draw_shots, on_both_sides, part, 
 from PIL import Image
 
 import visgraft
-from visgraft.data import check_data
+from visgraft.data import check_data, division
 from visgraft.data.division import divide
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.images.thumbnail import DECODED_SIDE, thumbnail
@@ -91,6 +91,17 @@ def test_the_part_ignores_order_workers_and_the_cache_and_a_new_copy_moves_littl
         copy = shutil.copy(data / key, data / key.replace(".", " (1)."))
         assert len(set(sides(data)[1]) ^ set(val)) <= 5
         copy.unlink()
+
+
+def test_the_groups_of_a_large_set_are_found_once_until_it_changes(tmp_path, monkeypatch):
+    draw_shots(tmp_path, CHANGES["resized"], 10)
+    expected, calls, find = sides(tmp_path), [], division.find_groups
+    monkeypatch.setattr(division, "_REMEMBERED_FROM", 0)
+    monkeypatch.setattr(division, "find_groups", lambda *each: calls.append(1) or find(*each))
+    assert sides(tmp_path) == expected and len(calls) == 1
+    save(scene(99), tmp_path / expected[0][0])
+    sides(tmp_path)
+    assert len(calls) == 2
 
 
 def test_nothing_but_copies_is_divided_all_the_same_and_said(tmp_path, caplog):

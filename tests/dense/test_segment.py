@@ -33,8 +33,9 @@ def test_the_figures_are_scikit_learns_on_the_written_masks_at_their_own_size(tr
     shutil.copy(trained("segment").folder / "model.safetensors", tmp_path)
     predictor, data = visgraft.load(tmp_path / "model.safetensors"), jobs["segment"].data
     predictor.write(data / "images", tmp_path / "masks")
+    held = visgraft.open_dataset(data, "val").key_list()
     truth, found = (
-        np.concatenate([np.asarray(Image.open(folder / f"masks/{number}.png")).ravel() for number in range(30)])
+        np.concatenate([np.asarray(Image.open(folder / key.replace("images", "masks"))).ravel() for key in held])
         for folder in (data, tmp_path)
     )
     truth, found, metrics = truth[truth != 255], found[truth != 255], predictor.evaluate(data)

@@ -45,6 +45,9 @@ def test_labels_that_mean_nothing_cannot_be_looked_up_from_another_shot(tmp_path
     assert not set(map(owners.get, listed.train.keys)) & set(map(owners.get, listed.val.keys))
     assert [listed.train.keys, listed.val.keys] == sides(tmp_path / "data")
     assert load(result.folder).evaluate(tmp_path / "data") == result.metrics and result.metrics["count"] == 18
+    for name, key in (("trained", listed.train.keys[0]), ("held", listed.val.keys[0])):
+        save(scene(owners[key]).crop((1, 1, 89, 89)), tmp_path / "data" / key[0] / f"one more of the {name}.jpg")
+    assert load(result.folder).evaluate(tmp_path / "data")["count"] == 19
 
 
 @pytest.fixture(scope="module")

@@ -1,23 +1,28 @@
 """The part of a dataset that is held out for validation, with the copies, near-copies and groups on one side."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 
 import numpy as np
 from numpy.typing import NDArray
 
+from visgraft import __version__
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.figures import counted
+from visgraft.core.rng import random_bits, text_digests
 from visgraft.data.dataset import Dataset
 from visgraft.data.group_column import NO_COLUMN, GroupColumn
 from visgraft.data.leaks.groups import by_value, find_groups
 from visgraft.data.leaks.sides import Marks, whole_groups
+from visgraft.data.passed import Passed
 from visgraft.data.screening import Findings, examine
 from visgraft.data.splits import held_out
 from visgraft.data.views import Subset
 
 # A column with fewer values, such as the two lots of a week, is not taken for groups unasked.
 _FEWEST_GROUPS = 4
-_TOO_GOOD = "so the scores may be too good"
+# Fewer images are grouped in about a second.
+_REMEMBERED_FROM = 3000
 
 
 class HeldOut(Subset):
@@ -52,7 +57,7 @@ def _by_groups(
     if column and (by_value(column.values) == np.arange(len(keys))).all():
         column = None
     for tried in [column, None] if column else [None]:
-        groups = find_groups(keys, found, dataset.labels, tried.values if tried else None)
+        groups = groups_of(dataset, found, tried)
         held = whole_groups(alone, groups, keys, dataset.truth)
         if held.any() and (tried is None or tried.is_named or _count(tried) >= _FEWEST_GROUPS):
             notes += _lacking(dataset, alone, held, tried)
@@ -69,14 +74,31 @@ def _by_groups(
                 "validation data of its own with --val."
             )
         notes.append(
-            f"{too_few}. Its groups are on both sides, {_TOO_GOOD}. Choose with data.group_column: a column, or "
-            f"{NO_COLUMN}."
+            f"{too_few}. Its groups are on both sides, so the scores may be too good. Choose with data.group_column: "
+            f"a column, or {NO_COLUMN}."
         )
     notes.append(
         f"{dataset.source} has too few images that are not copies of each other to hold any out, so copies are on "
         f"both sides, and the scores may be too good. Add other images, or give validation data with --val."
     )
     return alone, ""
+
+
+def groups_of(dataset: Dataset, found: Findings, column: GroupColumn | None) -> NDArray[np.intp]:
+    """For each sample, the first of its group. Those of a large dataset are kept in the cache."""
+    keys, given = dataset.key_list(), column.values if column else None
+    if len(keys) < _REMEMBERED_FROM:
+        return find_groups(keys, found, dataset.labels, given)
+    digest = sha256(__version__.encode())
+    for part in (text_digests(keys), found.words, dataset.labels, given):
+        digest.update(b"-" if part is None else np.ascontiguousarray(part).data)
+    states = random_bits(0, 0, np.arange(len(keys)), digest.hexdigest())[:, 0]
+    record = Passed(dataset.source, dataset.survey.revision, "groups")
+    # They count from 1 there.
+    if not (words := record.look_up(states)).all():
+        words = find_groups(keys, found, dataset.labels, given)[:, None].astype(np.uint64) + np.uint64(1)
+        record.add(states, words, len(keys))
+    return words[:, 0].astype(np.intp) - 1
 
 
 def _count(column: GroupColumn) -> int:

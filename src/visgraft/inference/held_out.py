@@ -17,7 +17,7 @@ from visgraft.core.files import expanded
 from visgraft.core.rng import text_digests
 from visgraft.core.world import World
 from visgraft.data.dataset import Dataset
-from visgraft.data.division import divide
+from visgraft.data.division import divide, groups_of
 from visgraft.data.formats.format import Splits, as_read_before
 from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.inventory import Inventory, read_aloud
@@ -129,16 +129,29 @@ class _Model:
                 "them, so a score would say nothing about new ones. Give other images, or pass --split train to score "
                 "them all the same."
             )
-        if not is_seen.any():
+        # That the run's own data holds its training images is no news.
+        is_news = self._new_in_their_groups(dataset, found, is_seen) if is_divided else is_seen
+        if not (is_seen := is_seen | is_news).any():
             return dataset
-        rest_of_it = Subset(dataset, ~is_seen)
-        if not is_divided:
-            rest_of_it.notes = [
+        others = Subset(dataset, ~is_seen)
+        if is_news.any():
+            others.notes = [
                 *dataset.notes,
                 "leaving out the copies and groups of training images, and the images that the model was trained on "
-                f"({is_seen.sum()}): {first_few(dataset.key_list(np.flatnonzero(is_seen)))}.",
+                f"({is_news.sum()}): {first_few(dataset.key_list(np.flatnonzero(is_news)))}.",
             ]
-        return rest_of_it
+        return others
+
+    def _new_in_their_groups(self, dataset: Dataset, found: Findings, is_seen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The images that were added since the run, and that it would have kept with its training images."""
+        if self.listed is None:
+            return np.zeros(len(dataset), bool)
+        was_held = np.isin(found.contents, self.listed.val.contents)
+        if not (is_new := ~is_seen & ~was_held & (found.digests != 0)).any() or not was_held.any():
+            return np.zeros(len(dataset), bool)
+        groups = groups_of(dataset, found, dataset.groups)
+        # A group with both sides in it is not one that the run heeded.
+        return is_new & np.isin(groups, groups[is_seen]) & ~np.isin(groups, groups[was_held])
 
     def _has_its_name(self, dataset: Dataset) -> NDArray[np.bool_]:
         if self.listed is None:
