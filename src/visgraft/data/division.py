@@ -6,7 +6,6 @@ from hashlib import sha256
 import numpy as np
 from numpy.typing import NDArray
 
-from visgraft import __version__
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.figures import counted
 from visgraft.core.rng import random_bits, text_digests
@@ -23,6 +22,8 @@ from visgraft.data.views import Subset
 _FEWEST_GROUPS = 4
 # Fewer images are grouped in about a second.
 _REMEMBERED_FROM = 3000
+# Raise it when `find_groups` changes, so that no remembered groups are read.
+_SEARCH_VERSION = b"1"
 
 
 class HeldOut(Subset):
@@ -89,7 +90,7 @@ def groups_of(dataset: Dataset, found: Findings, column: GroupColumn | None) -> 
     keys, given = dataset.key_list(), column.values if column else None
     if len(keys) < _REMEMBERED_FROM:
         return find_groups(keys, found, dataset.labels, given)
-    digest = sha256(__version__.encode())
+    digest = sha256(_SEARCH_VERSION)
     for part in (text_digests(keys), found.words, dataset.labels, given):
         digest.update(b"-" if part is None else np.ascontiguousarray(part).data)
     states = random_bits(0, 0, np.arange(len(keys)), digest.hexdigest())[:, 0]
