@@ -65,7 +65,7 @@ class Listing:
 
 @dataclass(frozen=True, eq=False)
 class Inventory:
-    """`fingerprints` are those of the data that it lists. `trained_on` is what the model file will hold."""
+    """`fingerprints` are those of the data that it lists. `trained_on` is the text of the `KnownImages`."""
 
     fingerprints: Mapping[str, str]
     classes: Sequence[str]

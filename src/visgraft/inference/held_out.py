@@ -52,7 +52,9 @@ def evaluation_data(
     """
     record = None if run_folder is None else read_record(run_folder)
     listed = read_aloud(run_folder) if run_folder and record else None
-    known = KnownImages.from_text(spec.trained_on, run_folder or "the model file")
+    # A run of version 1 that was continued has the list only in its folder.
+    trained_on = spec.trained_on or (listed.trained_on if listed else None)
+    known = KnownImages.from_text(trained_on, run_folder or "the model file")
     model = _Model(known, record, listed, partial(examine, workers=workers, world=world))
     settings = record.settings["data"] if record else {}
     options: dict[str, Any] = {"pixel_rules": spec.pixel_rules, "unlabelled": settings.get("unlabelled")}

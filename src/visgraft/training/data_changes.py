@@ -140,7 +140,7 @@ def _with_sides(inputs: Inputs, sides: Sides | None) -> Inputs:
 def _inventory(inputs: Inputs, before: Inventory | None) -> Inventory:
     train, val = inputs.checked
     listings = Listing.of(train, before.train if before else None), Listing.of(val, before.val if before else None)
-    return Inventory(inputs.fingerprints, inputs.train.classes, *listings, inputs.trained_on)
+    return Inventory(inputs.fingerprints, inputs.train.classes, *listings, inputs.overlap.known.as_text())
 
 
 def _differences(before: Inventory, inputs: Inputs) -> dict[str, dict[str, list[str]]]:

@@ -38,6 +38,7 @@ class Inputs:
         is_divided: The run chose the validation images itself.
         epoch_length: After a change of the data, the number of training images that the run began with.
         overlap: It takes images out of `val`, which `checked` and `counts` still have.
+        version: That of the run.
     """
 
     checked: tuple[Checked, Checked]
@@ -45,6 +46,7 @@ class Inputs:
     epoch_length: int | None = None
     own: OwnCode = field(default_factory=OwnCode)
     overlap: Overlap = field(default_factory=Overlap)
+    version: int = FORMAT_VERSION
 
     @cached_property
     def train(self) -> Watched:
@@ -62,13 +64,13 @@ class Inputs:
 
     @property
     def trained_on(self) -> str | None:
-        """For `ModelSpec.trained_on`."""
-        return self.overlap.known.as_text() if self.overlap.known else None
+        """For `ModelSpec.trained_on`. A run of version 1 ends with a model file of that version, which has none."""
+        return self.overlap.known.as_text() if self.overlap.known and self.version > 1 else None
 
     def without_overlap(self, earlier: KnownImages, world: World, version: int = FORMAT_VERSION) -> Self:
         """`earlier` is what the model knows already. A run of version 1 goes on scoring all its validation images."""
         find = partial(find_overlap, *self.checked, earlier, is_divided=self.is_divided, may_leave_out=version > 1)
-        return replace(self, overlap=world.on_main(find))
+        return replace(self, overlap=world.on_main(find), version=version)
 
     @property
     def skipped(self) -> list[Skipped]:
