@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from visgraft.config.load import save_config
 from visgraft.core.console import log
@@ -13,9 +14,11 @@ from visgraft.core.world import World
 from visgraft.models.build import Graft
 from visgraft.models.file import write_model
 from visgraft.models.licenses import warn_of_license
+from visgraft.models.spec import ModelSpec
 from visgraft.runs.provenance import note_the_end, write_provenance
 from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
-from visgraft.runs.saved_model import MODEL_FILE
+from visgraft.runs.run import Run
+from visgraft.runs.saved_model import MODEL_FILE, SavedModel
 from visgraft.training.divergence import require_no_divergence
 from visgraft.training.finished import mark_finished
 from visgraft.training.inputs import Inputs
@@ -25,6 +28,20 @@ from visgraft.training.reporting import write_run_report
 from visgraft.training.start import (
     WEIGHT_PLAN,
 )
+
+
+class TrainingRun(Run):
+    """It adds `trained_on` to the model in each checkpoint. A ladder's own state would hold several copies of it."""
+
+    def __init__(self, folder: Path, trained_on: str | None, **options: Any) -> None:
+        super().__init__(folder, **options)
+        self._trained_on = trained_on
+
+    def save(self, step: int, **stateful: Any) -> bool:
+        model = SavedModel(**stateful[".model"])
+        if spec := ModelSpec.from_metadata(model.metadata, MODEL_FILE):
+            model = replace(model, metadata=replace(spec, trained_on=self._trained_on).to_metadata())
+        return super().save(step, **stateful | model.as_state())
 
 
 def announce(program: Program, grafted: Graft, inputs: Inputs, world: World) -> None:
@@ -54,6 +71,8 @@ def announce(program: Program, grafted: Graft, inputs: Inputs, world: World) -> 
         program.extent, f"{world.size} x " * (world.size > 1), world.device.type, world.precision,
         world.seed,
     )  # fmt: skip
+    for note in inputs.overlap.notes:
+        log.warning("%s", note)
     for entry in program.config.model.unfreeze:
         if entry.epoch >= (program.config.epochs or 0):
             log.warning(
@@ -84,8 +103,9 @@ def write_results(
     folder: Path, plan: RunPlan, outcome: Outcome, inputs: Inputs, grafted: Graft, seed: int, started: float
 ) -> None:
     require_no_divergence(folder, outcome.model.step)
-    if (spec := inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)) != outcome.spec:
-        outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
+    spec = inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)
+    spec = replace(spec, trained_on=inputs.trained_on)
+    outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
     model = outcome.model
     for caution in inputs.task.presenter(outcome.spec).cautions(outcome.metrics, inputs.val):
         log.warning("%s", caution)
@@ -93,5 +113,6 @@ def write_results(
     write_run_report(folder, plan.settings, outcome, inputs, grafted.plan)
     summary = {"steps": outcome.steps, "metrics": outcome.metrics, "model_step": model.step, **outcome.details}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}
+    summary["val_left_out"] = len(inputs.overlap.left_out)
     note_the_end(folder, time.monotonic() - started)
     mark_finished(folder, model, summary | skipped, seed, keeps_checkpoints="checkpoint.keep" in plan.given)

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from visgraft.config.load import Source
@@ -21,12 +20,10 @@ from visgraft.core.errors import ConfigError, RunError, first_few
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.modules import unwrap
 from visgraft.core.world import World, noting_failure, setup
-from visgraft.data.inventory import warn_of_twins
 from visgraft.data.watched import DataChangedError
 from visgraft.models.build import Graft
 from visgraft.models.given import lent, name_for
 from visgraft.runs.record import RunRecord, inspect_folder
-from visgraft.runs.run import Run
 from visgraft.runs.saved_model import MODEL_FILE
 from visgraft.tasks.own_code import Loss, Observer, OwnCode, OwnCodeError, OwnMetrics
 from visgraft.tasks.table import task_named
@@ -45,12 +42,12 @@ from visgraft.training.own_checks import own_fingerprints, require_same_code, re
 from visgraft.training.plan import OtherInputsError, OtherSettingsError, RunPlan
 from visgraft.training.program import Program
 from visgraft.training.result import Result
-from visgraft.training.run_files import announce, open_folder, write_results
+from visgraft.training.run_files import TrainingRun, announce, open_folder, write_results
 from visgraft.training.start import (
     description,
     first_model,
     has_own_weights,
-    inherited_images,
+    known_before,
     model_fingerprints,
     resized_model,
     same_model,
@@ -208,6 +205,7 @@ def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[d
     task.refuse_unusable(request.settings)
     request = task.recipe.choose_model(request, inputs.train, world, has_own_weights=job.tensors is not None)
     grafted = first_model(request, job.tensors, inputs, job.trust_code)
+    inputs = inputs.without_overlap(world.on_main(lambda: known_before(request.settings, grafted)), world)
     fingerprints = inputs.fingerprints | model_fingerprints(grafted)
     request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
     use_bf16(request.settings, world)
@@ -229,7 +227,7 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     folder, stored = job.folder, RunPlan.from_record(record)
     request = replace(request, settings=stored.continued_with(request, folder))
     world = _setup(request.settings)
-    inputs = open_inputs(job.data, job.val, request.settings, world, record)
+    inputs = open_inputs(job.data, job.val, request.settings, world, record, folder)
     seen.append(inputs.fingerprints)
     request = request.with_defaults({"task": inputs.task.name})
     metrics = world.on_main(lambda: finished_metrics(folder))
@@ -253,6 +251,8 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
     plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
     use_bf16(plan.settings, world)
+    earlier = world.on_main(lambda: known_before(plan.settings, grafted, folder))
+    inputs = inputs.without_overlap(earlier, world, record.format_version)
     program = _program(plan.settings, grafted, inputs, job, world)
     return _finish(job, plan, program, world, grafted, inputs, history, record, None)
 
@@ -274,17 +274,11 @@ def _finish(
     folder = job.folder
 
     def on_resume(step: int) -> bool:
-        world.on_main(lambda: history.write(folder, inputs, step, inherited))
+        world.on_main(lambda: history.write(folder, inputs, step))
         return history.has_changed
 
     announce(program, grafted, inputs, world)
-    inherited, (train, val) = inherited_images(plan.settings), inputs.checked
-    if train.fingerprint == val.fingerprint:
-        log.warning("the validation data is the training data, so its figures say nothing about new images.")
-    else:
-        trained = np.append(train.contents, inherited.ever) if inherited else train.contents
-        warn_of_twins(val.dataset, val.contents, trained)
-    with Run(folder, world=world, **plan.settings.checkpoint.model_dump()) as run:
+    with TrainingRun(folder, inputs.trained_on, world=world, **plan.settings.checkpoint.model_dump()) as run:
         world.on_main(lambda: open_folder(folder, found, new, plan, grafted, world))
         outcome = program.finish(run, on_resume)
         world.on_main(lambda: write_results(folder, plan, outcome, inputs, grafted, world.seed, job.started))
