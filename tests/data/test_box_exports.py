@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from archive_support import pack
 from box_support import IMAGE, boxes_in, coco, notes_of, voc, write_files
+from evaluation_support import open_for_evaluation
 from PIL import Image, ImageDraw
 
 import visgraft
 from visgraft.core.errors import DataError
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 
 XYWH, CORNERS = [8, 4, 32, 16], (8, 4, 40, 20)
 ROTATION = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"

@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 from compass_support import Angles, add_format
+from evaluation_support import open_for_evaluation
 from image_sets import encode, noise
 
 from visgraft import Loader, open_dataset
@@ -11,7 +12,7 @@ from visgraft import augment as A
 from visgraft.core.errors import DataError
 from visgraft.data import check_data, pack_dataset
 from visgraft.data.dataset import Paired
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 from visgraft.data.screening import fingerprint, screen
 
 

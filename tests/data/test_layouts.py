@@ -4,6 +4,7 @@ import io
 import shutil
 
 import pytest
+from evaluation_support import open_for_evaluation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_sets import contents, make_classes, make_files
@@ -14,7 +15,7 @@ from visgraft.core.errors import ConfigError, DataError
 from visgraft.data.formats.folder.layout import find_layout
 from visgraft.data.formats.table import read_splits
 from visgraft.data.formats.tree import Tree
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 
 
 def make(root, folders):

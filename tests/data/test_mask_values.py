@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from evaluation_support import open_for_evaluation
 from mask_support import SIZE, class_map, encoded, expected, make_pairs, maps_of, photo, save, with_palette
 from PIL import Image, ImageOps
 
 from visgraft import open_dataset
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.data.check import check_data
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 from visgraft.data.pack.write import pack_dataset
 from visgraft.data.screening import fingerprint, screen
 

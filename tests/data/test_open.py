@@ -3,12 +3,13 @@ import sys
 
 import numpy as np
 import pytest
+from evaluation_support import open_for_evaluation
 from image_sets import contents, make_classes, make_files
 
 from visgraft import VisgraftError
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import write_csv
-from visgraft.data.open import open_dataset, open_for_evaluation, open_splits
+from visgraft.data.open import open_dataset, open_splits
 from visgraft.data.pack.write import pack_dataset
 
 
@@ -73,7 +74,7 @@ def test_evaluation_matches_classes_by_name(tmp_path):
     dataset = open_for_evaluation(make_classes(tmp_path, 1), ["dog", "eel", "cat"])
     assert [sample.label for sample in dataset] == dataset.labels.tolist() == [2, 0]
     with pytest.raises(DataError, match="the model lacks: 'dog'"):
-        open_for_evaluation(tmp_path, ["cat", "eel"])
+        open_for_evaluation(tmp_path, ["ant", "eel"])
 
 
 @pytest.mark.parametrize(

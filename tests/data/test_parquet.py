@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from archive_support import PACKINGS, pack
+from evaluation_support import open_for_evaluation
 from image_sets import make_classes, make_files
 from PIL import Image, ImageColor
 from shard_support import SHARDS, class_label, picture, targets, write_parquet
 
 from visgraft.core.errors import DataError
 from visgraft.data.formats.shards import parquet
-from visgraft.data.open import open_dataset, open_for_evaluation, open_splits
+from visgraft.data.open import open_dataset, open_splits
 from visgraft.data.screening import fingerprint, screen
 
 LABEL = {"label": class_label("ring", "disc")}

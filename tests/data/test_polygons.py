@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from archive_support import pack
 from box_support import HEIGHT, IMAGE, WIDTH, coco, notes_of, write_files
+from evaluation_support import open_for_evaluation
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from visgraft import open_dataset
 from visgraft.core.errors import DataError
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 from visgraft.data.screening import fingerprint, screen
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # From pycocotools' own decoder.

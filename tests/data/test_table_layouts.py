@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from evaluation_support import open_for_evaluation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_sets import contents, make_files
@@ -10,7 +11,6 @@ from image_sets import contents, make_files
 from visgraft import open_dataset
 from visgraft.core.errors import DataError
 from visgraft.data.formats.table import read_splits
-from visgraft.data.open import open_for_evaluation
 from visgraft.data.screening import fingerprint
 
 

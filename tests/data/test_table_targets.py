@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from evaluation_support import open_for_evaluation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_sets import contents, make_classes, make_files
@@ -9,7 +10,7 @@ from image_sets import contents, make_classes, make_files
 from visgraft import open_dataset
 from visgraft.core.errors import DataError
 from visgraft.data.formats.csv_out import write_csv
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 from visgraft.data.screening import fingerprint
 
 TAGS = [["cat", "dog"], ["cat"], [], ["dog"]]

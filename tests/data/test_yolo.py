@@ -3,6 +3,7 @@ import pytest
 import torch
 from archive_support import pack
 from box_support import IMAGE, boxes_in, notes_of, write_files
+from evaluation_support import open_for_evaluation
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -11,7 +12,7 @@ from torchvision.ops import box_convert
 import visgraft
 from visgraft.core.errors import ConfigError, DataError
 from visgraft.data.formats.yolo.labels import RowReader
-from visgraft.data.open import open_for_evaluation, open_splits
+from visgraft.data.open import open_splits
 
 DISC, RING = "1 0.3 0.3 0.4 0.4\n", "0 0.75 0.5 0.25 0.5\n"
 TRAIN, VAL = {"a.png": [("disc", 8, 4, 40, 20)]}, {"b.png": [("ring", 50, 10, 70, 30)]}

@@ -42,6 +42,8 @@ def test_a_class_missing_from_the_data_shifts_no_label(predictor, photos, tmp_pa
     shutil.move(tmp_path / "green/0.png", tmp_path / "red/green.png")
     assert predictor.evaluate(tmp_path, batch_size=3).items() >= {"accuracy": 0.75, "count": 4}.items()
     (tmp_path / "green").rename(tmp_path / "purple")
+    assert predictor.evaluate(tmp_path).items() >= {"accuracy": 2 / 3, "count": 3, "unknown": 1}.items()
+    (tmp_path / "red").rename(tmp_path / "pink")
     with pytest.raises(VisgraftError, match="purple"):
         predictor.evaluate(tmp_path)
 

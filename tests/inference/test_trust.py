@@ -112,6 +112,18 @@ def test_a_review_marks_strangers_and_leaves_the_usual(colours, tmp_path):
     assert marked.confidence == plain.confidence and not hasattr(plain, "review")
 
 
+def test_classes_that_the_model_lacks_are_counted_apart(colours, tmp_path):
+    paint(tmp_path / "new/RED", COLOURS["red"], 6)
+    paint(tmp_path / "new/amber", (250, 250, 0), 4, seed=1)
+    paint(tmp_path / "new/rouge", COLOURS["red"], 1, seed=2)
+    job = run(command("evaluate", colours.folder, tmp_path / "new", "--out", tmp_path / "o", "--trust-code"))
+    assert "accuracy 1.0000" in job.stdout and "on 6 images" in job.stdout and "unknown class" in job.stdout
+    assert "leave out 5 images of 'amber', 'rouge'" in job.stderr and "flags 4 of them" in job.stderr
+    page = Page(tmp_path / "o/report.html")
+    assert page.rows["unknown"][1:] == [["amber", "4", "4", "0"], ["rouge", "1", "0", "0"]] and not page.pictures()
+    assert [row["truth"] for row in read_table(tmp_path / "o/predictions.csv")].count("amber") == 4
+
+
 def test_a_lower_max_error_marks_more_and_leaves_fewer_errors(tmp_path):
     job = Job(draw(tmp_path / "data", images=800, side=16, noise=0.4), save_weights(tmp_path / "w.safetensors"))
     predictor, new = load(job.but("preset=probe").train(tmp_path / "run").folder), tmp_path / "new"

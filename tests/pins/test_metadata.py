@@ -40,7 +40,14 @@ def test_a_model_file(tmp_path, pinned, name):
     spec = ModelSpec.from_metadata(metadata, name)
     as_released = replace(spec.preprocessing, round_down_to=None)
     found = replace(
-        spec, pixel_rules=FIRST_RULES, preprocessing=as_released, thresholds=None, trained_on=None
+        spec,
+        pixel_rules=FIRST_RULES,
+        preprocessing=as_released,
+        thresholds=None,
+        output_scale=None,
+        familiar=None,
+        risks=None,
+        trained_on=None,
     ).to_metadata()
     assert found == pinned(found)
 

@@ -182,15 +182,13 @@ def test_a_run_goes_on_with_the_division_that_it_made(tmp_path, monkeypatch):
 def test_classes_that_the_model_lacks_follow_its_own(trained, tmp_path):
     for number, name in enumerate(["b", "zebra", "ant"]):
         save(scene(200 + number), tmp_path / name / "1.png")
-    with pytest.raises(DataError, match="classes that the model lacks"):
-        scored(trained[0], tmp_path)
-    dataset = scored(trained[0], tmp_path, takes_unknown=True)
+    dataset = scored(trained[0], tmp_path)
     assert dataset.classes == ["a", "b", "ant", "zebra"] and [each.label for each in dataset] == [2, 1, 3]
-    respelt = with_model_classes(visgraft.open_dataset(tmp_path), ["Zebra", "owl"], takes_unknown=True)
+    respelt = with_model_classes(visgraft.open_dataset(tmp_path), ["Zebra", "owl"])
     assert respelt.classes == ["Zebra", "owl", "ant", "b"]
     shutil.rmtree(tmp_path / "b")
     with pytest.raises(DataError, match="classes that the model lacks"):
-        scored(trained[0], tmp_path, takes_unknown=True)
+        scored(trained[0], tmp_path)
 
 
 @given(*[st.lists(st.integers(2**24, 2**64 - 1), max_size=30).map(lambda each: np.array(each, np.uint64))] * 2)

@@ -169,26 +169,8 @@ def describe(splits: Splits) -> str:
     return f"The task is {first.task or 'unknown'}: {'; '.join(filter(None, facts))}."
 
 
-def open_for_evaluation(
-    data: Any,
-    classes: Sequence[str],
-    *,
-    task: str | None = None,
-    split: str | None = None,
-    val_fraction: float = 0.2,
-    **columns: ColumnOption,
-) -> Dataset:
-    """A checked dataset whose classes, tags or target columns are a model's `classes`, matched by name.
-
-    Without `split` it is the data's val split, else its test split if that has labels, else all of the data.
-    """
-    splits = read_splits(data, task, classes, **columns)
-    require_columns_used(columns, splits.values())
-    return with_model_classes(part_for_evaluation(splits, split, val_fraction, columns.get("version")), classes)
-
-
 def part_for_evaluation(splits: Splits, split: str | None, val_fraction: float, version: object) -> Dataset:
-    """The part that `open_for_evaluation` takes, from data that has been read. It has targets."""
+    """Without `split` it is the val split, else the test split if that has labels, else all. It has targets."""
     if split is None:
         dataset = _evaluation_part(splits)
     elif split_name(split) == "val" and "val" not in splits:
@@ -199,10 +181,10 @@ def part_for_evaluation(splits: Splits, split: str | None, val_fraction: float, 
     return dataset
 
 
-def with_model_classes(dataset: Dataset, classes: Sequence[str], *, takes_unknown: bool = False) -> Dataset:
-    """The dataset, checked, under a model's `classes`. With `takes_unknown`, those that a classifier lacks follow."""
+def with_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    """The dataset, checked, under a model's `classes`. Those that a classifier lacks follow its own."""
     truth = _truth(dataset).respelt(classes)
-    if takes_unknown and isinstance(truth, ClassLabels) and not set(classes).isdisjoint(truth.counts()):
+    if isinstance(truth, ClassLabels) and not set(classes).isdisjoint(truth.counts()):
         classes = [*classes, *sorted(truth.counts().keys() - set(classes))]
     truth.require_names(classes, dataset.source, "the model")
     _show_notes(dataset.notes)

@@ -43,12 +43,10 @@ def evaluation_data(
     columns: Mapping[str, Any],
     workers: int | None = None,
     world: World | None = None,
-    *,
-    takes_unknown: bool = False,
 ) -> tuple[Dataset, str]:
     """The dataset, and what to do about its damaged images. A run's own data is read as the run read it.
 
-    With `takes_unknown`, classes that a classifier lacks follow its own in the dataset's list.
+    Classes that a classifier lacks follow its own in the dataset's list.
     """
     record = None if run_folder is None else read_record(run_folder)
     listed = read_aloud(run_folder) if run_folder and record else None
@@ -88,7 +86,7 @@ def evaluation_data(
     else:
         dataset = part(whole, None) if wants_held_out else part(splits, split)
         dataset = model.untrained_part(dataset, wants_held_out and bool(record))
-    dataset = with_model_classes(dataset, spec.classes, takes_unknown=takes_unknown)
+    dataset = with_model_classes(dataset, spec.classes)
     return dataset, on_error or (settings.get("on_error") if is_own else None) or "raise"
 
 

@@ -203,5 +203,5 @@ def _image_of(item: Any) -> Any:
 
 def _items_at(path: PathLike, others: list[str]) -> list[str | _Stored]:
     in_shards, has_files = images_at(path)
-    files = map(os.fspath, find_images(path) if has_files else ())
+    files = map(os.fspath, find_images(path, [] if in_shards else others) if has_files else ())
     return [*files, *(_Stored(images, row) for images in in_shards for row in range(len(images)))]

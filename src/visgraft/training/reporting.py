@@ -14,7 +14,6 @@ from visgraft.core.urls import hide_secrets
 from visgraft.report.data_check import DataCheck, Split
 from visgraft.report.page import Report, write_report
 from visgraft.runs.provenance import shareable
-from visgraft.runs.training_features import write_training_features
 from visgraft.tasks.findings import report_sections
 from visgraft.tasks.presenter import Presenter
 from visgraft.training.inputs import Inputs
@@ -24,8 +23,6 @@ from visgraft.weights.plan import WeightPlan
 
 def write_run_report(folder: Path, config: Config, outcome: Outcome, inputs: Inputs, plan: WeightPlan | None) -> None:
     """Write `report.html`. Call it on rank 0. It decodes only the images that it shows."""
-    if neighbours := outcome.explainer.neighbours:
-        write_training_features(folder, neighbours.images.key_list(), neighbours.features)
     spec = outcome.spec
     presenter = inputs.task.presenter(spec)
     report = Report(

@@ -19,15 +19,14 @@ from visgraft.runs.provenance import note_the_end, write_provenance
 from visgraft.runs.record import RunRecord, drop_secrets, inspect_folder
 from visgraft.runs.run import Run
 from visgraft.runs.saved_model import MODEL_FILE, SavedModel
+from visgraft.runs.training_features import write_training_features
 from visgraft.training.divergence import require_no_divergence
 from visgraft.training.finished import mark_finished
 from visgraft.training.inputs import Inputs
 from visgraft.training.plan import RunPlan
 from visgraft.training.program import Outcome, Program
 from visgraft.training.reporting import write_run_report
-from visgraft.training.start import (
-    WEIGHT_PLAN,
-)
+from visgraft.training.start import WEIGHT_PLAN
 
 
 class TrainingRun(Run):
@@ -103,13 +102,14 @@ def write_results(
     folder: Path, plan: RunPlan, outcome: Outcome, inputs: Inputs, grafted: Graft, seed: int, started: float
 ) -> None:
     require_no_divergence(folder, outcome.model.step)
-    spec = inputs.task.presenter(outcome.spec).settled(outcome.predictions, inputs.val)
-    spec = replace(spec, trained_on=inputs.trained_on)
+    spec = replace(outcome.spec, trained_on=inputs.trained_on)
     outcome = replace(outcome, spec=spec, model=replace(outcome.model, metadata=spec.to_metadata()))
     model = outcome.model
     for caution in inputs.task.presenter(outcome.spec).cautions(outcome.metrics, inputs.val):
         log.warning("%s", caution)
     write_model(model.weights, model.metadata, folder / MODEL_FILE)
+    if neighbours := outcome.explainer.neighbours:
+        write_training_features(folder, neighbours.images.key_list(), neighbours.features)
     write_run_report(folder, plan.settings, outcome, inputs, grafted.plan)
     summary = {"steps": outcome.steps, "metrics": outcome.metrics, "model_step": model.step, **outcome.details}
     skipped = {"skipped": len(inputs.skipped), "skipped_images": [asdict(each) for each in inputs.skipped]}

@@ -26,16 +26,17 @@ _LITTER_ENDINGS = ("~", ".bak", ".tmp", ".part", ".partial", ".crdownload", ":zo
 _IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0", re.DOTALL)
 
 
-def find_images(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
+def find_images(paths: PathLike | Iterable[PathLike], others: list[str] | None = None) -> Iterator[Path]:
     """Yield each given file, and the images under each given folder or archive in sorted order.
 
     A path that does not exist raises before anything is yielded; a folder without images raises when it is reached.
+    `others` gets the paths of the files there that are no images.
     """
     given = [_image_or_folder(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     for path in given:
         if not exists(path):
             raise DataError(f"{path} does not exist. Give image files, or folders that hold them.")
-    return (image for path in given for image in _images_at(path))
+    return (image for path in given for image in _images_at(path, [] if others is None else others))
 
 
 def list_images(folder: Path) -> tuple[list[str], list[str]]:
@@ -125,10 +126,11 @@ def _image_or_folder(path: PathLike) -> Path:
     return Path(path) if is_photo else through_archive(path)
 
 
-def _images_at(path: Path) -> Iterable[Path]:
+def _images_at(path: Path, others: list[str]) -> Iterable[Path]:
     if not path.is_dir():
         return [path]
-    names, _ = list_images(path)
+    names, rest = list_images(path)
+    others += (os.fspath(path / name) for name in rest)
     if not names:
         raise DataError(f"{path} holds no images. Give image files, or folders that hold them.")
     return (path / name for name in names)
