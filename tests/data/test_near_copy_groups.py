@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from leak_support import CHANGES, draw_scenes, draw_shots, on_both_sides, part, save, scene, sides
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import visgraft
 from visgraft.data import check_data, division
 from visgraft.data.division import divide
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.images.thumbnail import DECODED_SIDE, thumbnail
+from visgraft.data.leaks.near_copies import near_copies
 from visgraft.data.leaks.neighbours import components, firsts, nearest
 from visgraft.data.leaks.sides import whole_groups
 from visgraft.data.screening import examine
@@ -34,6 +35,20 @@ def test_near_copies_stay_together_whatever_their_names(tmp_path, change):
     owners = draw_shots(tmp_path, CHANGES[change])
     assert not on_both_sides(tmp_path, owners.get)
     assert np.bincount(visgraft.open_dataset(tmp_path, "val").labels).tolist() == [9, 9]
+
+
+def test_other_drawings_of_one_shape_are_no_sure_copies():
+    rng, thumbnails = np.random.default_rng(0), []
+    for x, y, radius, *colour in rng.integers([20, 20, 10, 0, 0, 0], [52, 52, 20, 150, 150, 150], (60, 6)).tolist():
+        image = Image.new("RGB", (72, 72), "white")
+        pen = ImageDraw.Draw(image)
+        (pen.ellipse if len(thumbnails) % 2 else pen.rectangle)(
+            (x - radius, y - radius, x + radius, y + radius), tuple(colour)
+        )
+        thumbnails.append(thumbnail(np.asarray(image)))
+    thumbnails.append(thumbnail(np.asarray(image.resize((50, 50)))))
+    groups = near_copies(np.array([np.frombuffer(each, np.uint8) for each in thumbnails]), None, sure=True)
+    assert groups.tolist() == [*range(60), 59]
 
 
 def test_long_clips_stay_whole(tmp_path):

@@ -73,7 +73,7 @@ def test_a_class_only_in_val_raises(tmp_path):
 def test_evaluation_matches_classes_by_name(tmp_path):
     dataset = open_for_evaluation(make_classes(tmp_path, 1), ["dog", "eel", "cat"])
     assert [sample.label for sample in dataset] == dataset.labels.tolist() == [2, 0]
-    with pytest.raises(DataError, match="the model lacks: 'dog'"):
+    with pytest.raises(DataError, match="the model lacks: 'cat', 'dog'"):
         open_for_evaluation(tmp_path, ["ant", "eel"])
 
 

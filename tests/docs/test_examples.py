@@ -217,7 +217,7 @@ def test_tags_and_values():
 
 def test_training():
     draw_photos(Path("demo/train"), 3)
-    draw_photos(Path("demo/val"), 1)
+    draw_photos(Path("demo/val"), 1, seed=1)
     page = run("training.md", stand_ins={"epochs=1": "epochs=1, image_size=32"})
     assert page["result"].metrics["count"] == 3 and len(page["prediction"].top) == 2
 

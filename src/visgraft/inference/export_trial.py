@@ -20,7 +20,7 @@ from visgraft.core.errors import ConfigError, DataError, ModelError
 from visgraft.core.figures import counted, figure
 from visgraft.core.files import PathLike, expanded
 from visgraft.data.dataset import Dataset
-from visgraft.data.screening import content_digests
+from visgraft.data.screening import examine
 from visgraft.data.views import Subset
 from visgraft.inference.held_out import evaluation_data
 from visgraft.inference.load import OnnxPredictor, folder_of
@@ -150,12 +150,12 @@ class Trial:
 
     def _calibration(self) -> list[NDArray[np.float32]]:
         """Training images of the data, or else of the run. Ranges fitted to scored images would flatter the file."""
-        scored = content_digests(self._scored)
+        scored = examine(self._scored).digests
         for data in (self._data, self._trained_on):
             with suppress(DataError), _quiet():
                 if data is not None:
                     some = _spread(self._part(data, "train"), 4 * _CALIBRATION_IMAGES)
-                    if images := self._inputs(Subset(some, ~np.isin(content_digests(some), scored))):
+                    if images := self._inputs(Subset(some, ~np.isin(examine(some).digests, scored))):
                         return images
         log.warning(
             "int8 convolutions need images besides those that are scored, so the file will be small but little "

@@ -79,6 +79,15 @@ def palette(thumbnails: Thumbnails) -> Vectors:
     return np.hstack([np.sort(inner, axis=1, kind="stable")[:, 6::12], 2 * middle]).astype(np.float32)
 
 
+@in_blocks
+def exposed_alike(thumbnails: Thumbnails) -> Vectors:
+    """The pixels where they lie, at one brightness. A cell of colour counts for the 16 pixels that it covers."""
+    grey, colour = greys(thumbnails), colours(thumbnails)
+    tints = (colour - colour.mean(axis=2, keepdims=True)).reshape(len(thumbnails), -1) * (SIDE // COLOUR_SIDE)
+    mean = grey.mean(axis=1, keepdims=True)
+    return np.rint(np.hstack([grey - mean, tints]) * 64 / (mean + 16)).clip(-110, 110)
+
+
 def distances(thumbnails: Thumbnails, images: Pairs, others: Pairs, *, mirrors: bool) -> NDArray[np.float32]:
     """From each of `images` to each in its row of `others`: 0 for a copy, and 0.6 or more for an unrelated photo.
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visgraft.data.images.thumbnail import Thumbnails
-from visgraft.data.leaks.likeness import character, distances, layout, palette
-from visgraft.data.leaks.neighbours import Pairs, components, nearest
+from visgraft.data.leaks.likeness import character, distances, exposed_alike, layout, palette
+from visgraft.data.leaks.neighbours import Pairs, components, firsts, nearest
 
 Links = tuple[Pairs, Pairs, NDArray[np.float32]]
 
@@ -49,13 +49,24 @@ def near_copies(thumbnails: Thumbnails, classes: NDArray[np.int64] | None, *, su
     links = first, second, lengths = _links(thumbnails, sure)
     groups = _clear_clusters(links, thumbnails, classes, _SURELY_ALIKE if sure else _ALIKE, sure)
     if sure:
-        return groups
+        return _clear_as_they_lie(groups, thumbnails)
     # Among plain or smooth pictures a stranger comes close by chance, so a link must be far shorter than theirs.
     strangers, is_between = np.full(count, np.inf), groups[first] != groups[second]
     for ends in (first, second):
         np.minimum.at(strangers, groups[ends[is_between]], lengths[is_between])
     reach = _OF_A_STRANGER * float(np.median(strangers[groups]))
     return groups if reach >= _ALIKE else _clear_clusters(links, thumbnails, classes, max(reach, _SURELY_ALIKE), sure)
+
+
+def _clear_as_they_lie(groups: Pairs, thumbnails: Thumbnails) -> Pairs:
+    """Two drawings of one shape fit well once they are laid over each other. Copies are near without that, too."""
+    alone = np.arange(len(groups))
+    if (groups == alone).all():
+        return groups
+    neighbours, gaps = nearest(exposed_alike(thumbnails), _CANDIDATES)
+    is_fellow = groups[neighbours] == groups[:, None]
+    is_clear = is_fellow[:, 0] & (np.where(is_fellow, np.inf, gaps).min(axis=1) >= _SURE_GAP * gaps[:, 0])
+    return firsts(np.where(is_clear, groups, len(groups) + alone))
 
 
 def _clear_clusters(
