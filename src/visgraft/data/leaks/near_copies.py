@@ -94,7 +94,7 @@ def _clear_clusters(
         is_clear = max(usual, cluster.widest / _STRETCH) <= reach and outsider >= max(gap * usual, _ALIKE)
         # Among look-alikes only a copy stands out.
         is_copy = size <= _MOST_COPIES and cluster.kind >= 0 and cluster.widest <= min(_COPY, outsider / _COPY_GAP)
-        if is_clear or (is_copy and not sure and np.ptp(thumbnails[cluster.members], axis=0).mean() <= _COPY_LEVELS):
+        if is_clear or (is_copy and np.ptp(thumbnails[cluster.members], axis=0).mean() <= _COPY_LEVELS):
             groups[cluster.members] = min(cluster.members)
 
     order = np.lexsort((second, first, lengths))
