@@ -11,6 +11,7 @@ from pin_support import FIXTURES, pixels
 from training_support import train, weights_of
 
 import visgraft
+from visgraft.runs.training_features import read_training_features
 
 STORED = FIXTURES / "run_v2"
 SETTINGS = ["model.pretrained=true", "optim.name=sgd", "optim.lr=0.001", "final_model=last", "checkpoint.keep=1"]
@@ -43,3 +44,18 @@ def test_a_model_file_gives_what_it_gave(task):
     assert result.as_json() == {
         name: pytest.approx(value, rel=1e-3) if isinstance(value, dict) else value for name, value in expected.items()
     }
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx"])
+def test_a_model_reviews_as_it_did_and_knows_its_training_images(name):
+    pytest.importorskip("onnxruntime")
+    predictor = visgraft.load(STORED / "reviewed" / name, device="cpu", trust_code=True)
+    expected = json.loads((STORED / "reviewed/prediction.json").read_text())
+    found = predictor.rows([pixels(50), pixels(51), 255 - pixels(52)], max_error=0.2)
+    assert found == [pytest.approx(row, abs=1e-3) for row in expected]
+    assert predictor.evaluate([(pixels(number), number % 3) for number in range(20, 30)])["count"] == 3
+
+
+def test_the_features_of_training_images_are_read():
+    keys, features = read_training_features(STORED / "reviewed")
+    assert len(set(keys)) == 27 and features.float().norm(dim=1).tolist() == pytest.approx([1] * 27, abs=1e-2)
