@@ -51,6 +51,15 @@ def test_other_drawings_of_one_shape_are_no_sure_copies():
     assert groups.tolist() == [*range(60), 59]
 
 
+def test_a_rare_class_of_two_objects_is_validated_on_one_of_them(tmp_path):
+    for number in range(100):
+        save(scene(number), tmp_path / f"ok/{number}.png")
+    for name, shot in enumerate(np.random.default_rng(0).permutation(40)):
+        save(scene(200 + shot % 2), tmp_path / f"crack/{name}{'xy'[shot % 2]}.jpg", 50 + name)
+    assert not on_both_sides(tmp_path, lambda key: key[-5] if key.startswith("crack") else key)
+    assert np.bincount(visgraft.open_dataset(tmp_path, "val").labels)[0] == 20
+
+
 def test_long_clips_stay_whole(tmp_path):
     names = iter(np.random.default_rng(0).permutation(400))
     for clip in range(10):

@@ -74,7 +74,7 @@ def test_training_images_are_left_out_of_other_data(copy, tmp_path, caplog):
     other, key = draw_photos(tmp_path / "other/test", 5, seed=3), min(set(scored(run, data, "train")))
     shutil.copy(data / key, other / "red/leak.png")
     assert len(keys := scored(run, other.parent)) == 15 and "test/red/leak.png" not in keys
-    assert "trained on (1): test/red/leak.png" in caplog.text
+    assert "copies or groups: test/red/leak.png" in caplog.text
     (tmp_path / "wrapped").mkdir()
     data.rename(tmp_path / "wrapped/train")
     assert {key.removeprefix("train/") for key in scored(run, tmp_path / "wrapped")} - {"red/junk.jpg"} == held
@@ -125,7 +125,7 @@ def test_training_images_in_the_validation_data_are_counted_and_left_out(tmp_pat
     run = train(data, tmp_path / "run", "epochs=1", val=val).folder
     assert len(scored(run, val)) == len(scored(run, shutil.copytree(val, tmp_path / "moved"))) == 6
     assert "1 of the 7 validation images are training images too" in caplog.text
-    assert caplog.text.count("trained on (1): red/twin.png") == 2
+    assert caplog.text.count("copies or groups: red/twin.png") == 2
     shutil.copy(data / "red/0.png", (other := draw_photos(tmp_path / "other", 1, seed=2)) / "red/twin.png")
     assert len(scored(run, other)) == 3
     with pytest.raises(DataError, match="trained on all 9"):

@@ -38,7 +38,7 @@ class Camera:
             yield self.frame
 
 
-@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy, lambda pixels: {"image": pixels}])
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy, memoryview, lambda pixels: {"image": pixels}])
 def test_a_stream_is_drawn_a_batch_at_a_time_and_each_frame_counts(predictor, convert):
     results = predictor.stream(camera := Camera(convert), batch_size=4)
     assert camera.drawn == 0
@@ -55,6 +55,21 @@ def test_each_frame_of_an_animation_gets_its_own_answer(predictor, tmp_path, end
     first.save(path := tmp_path / f"clip.{ending}", save_all=True, append_images=rest)
     with Image.open(path) as clip:
         assert [each.label for each in predictor.stream(ImageSequence.Iterator(clip))] == list(COLOURS)
+
+
+def test_a_stream_may_reuse_a_file_lose_one_and_fail(predictor, tmp_path):
+    def frames():
+        for colour in COLOURS.values():
+            Image.new("RGB", (16, 16), colour).save(tmp_path / "frame.png")
+            yield tmp_path / "frame.png"
+        yield tmp_path / "gone.png"
+        raise ConnectionError
+
+    found = []
+    with pytest.raises(ConnectionError):
+        for each in predictor.stream(frames(), on_error="skip"):
+            found.append((each.path, each.label))
+    assert found == [(str(tmp_path / "frame.png"), name) for name in COLOURS]
 
 
 def test_a_stream_outlasts_a_batch_of_damaged_frames(predictor, caplog):
@@ -116,6 +131,17 @@ def test_results_of_another_model_other_options_or_images_in_memory_are_not_take
     assert images_run(predictor, images, tmp_path / "o.csv", top_k=1 + (change == "options")) == 12
 
 
+def test_a_picture_that_is_now_of_another_photo_is_drawn_again(predictor, tmp_path, monkeypatch):
+    images, why = draw_photos(tmp_path / "images", 2), tmp_path / "why"
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("visgraft.inference.job.write_entries", lambda *_: (_ for _ in ()).throw(Crash))
+        predictor.write(images, tmp_path / "o.csv", explain=why)
+    shutil.rmtree(images / "blue")
+    predictor.write(images, tmp_path / "o.csv", explain=why)
+    predictor.write(images, tmp_path / "fresh.csv", explain=tmp_path / "fresh")
+    assert all(path.read_bytes() == (why / path.name).read_bytes() for path in (tmp_path / "fresh").iterdir())
+
+
 def test_every_file_without_a_result_is_accounted_for(predictor, photos, tmp_path, caplog):
     card, out = shutil.copytree(photos / "val/red", tmp_path / "card"), tmp_path / "o.csv"
     strays = [card / f"{number:02}.jpg" for number in range(12)] + [card / "clip.mp4"]
@@ -124,7 +150,7 @@ def test_every_file_without_a_result_is_accounted_for(predictor, photos, tmp_pat
     predictor.write(card, out, on_error="skip")
     listed = read_table(tmp_path / "o.skipped.csv")
     assert len(read_table(out)) == 2 and [row["path"] for row in listed] == list(map(str, strays))
-    assert listed[-1]["reason"] == "not an image" and "left out 1 file that is no image" in caplog.text
+    assert listed[-1]["reason"] == "not an image file" and "left out 1 file that is no image" in caplog.text
     for path in strays:
         path.unlink()
     predictor.write(card, out)

@@ -112,13 +112,32 @@ def test_a_review_marks_strangers_and_leaves_the_usual(colours, tmp_path):
     assert marked.confidence == plain.confidence and not hasattr(plain, "review")
 
 
+def test_a_blank_frame_is_unfamiliar_whatever_its_features(colours):
+    (blank,) = load(colours.folder).predict(np.full((24, 24, 3), COLOURS["red"], np.uint8), review=True)
+    assert (blank.label, blank.review) == ("red", "unfamiliar") and blank.novelty > 0.9
+
+
+def test_evaluate_tests_a_limit_on_labelled_images(colours, tmp_path, caplog):
+    paint(tmp_path / "red", COLOURS["red"], 20)
+    paint(tmp_path / "green", (250, 250, 0), 4, seed=1)
+    review = load(colours.folder).evaluate(tmp_path, max_error=0.05)["review"]
+    assert (
+        review["unmarked"]["error"] == 0 and review["unmarked"]["images"] >= 18 and review["unfamiliar"]["images"] >= 4
+    )
+    assert "cannot show" not in caplog.text
+    load(colours.folder).evaluate(tmp_path, max_error=0.005)
+    assert "90 validation images cannot show an error under 0.005" in caplog.text and "--max-error 0.011" in caplog.text
+
+
 def test_classes_that_the_model_lacks_are_counted_apart(colours, tmp_path):
     paint(tmp_path / "new/RED", COLOURS["red"], 6)
     paint(tmp_path / "new/amber", (250, 250, 0), 4, seed=1)
     paint(tmp_path / "new/rouge", COLOURS["red"], 1, seed=2)
     job = run(command("evaluate", colours.folder, tmp_path / "new", "--out", tmp_path / "o", "--trust-code"))
     assert "accuracy 1.0000" in job.stdout and "on 6 images" in job.stdout and "unknown class" in job.stdout
-    assert "leave out 5 images of 'amber', 'rouge'" in job.stderr and "flags 4 of them" in job.stderr
+    assert (
+        "leave out 5 images of 'amber', 'rouge'" in job.stderr and "flags 4 of them, and 0 of the other 6" in job.stderr
+    )
     page = Page(tmp_path / "o/report.html")
     assert page.rows["unknown"][1:] == [["amber", "4", "4", "0"], ["rouge", "1", "0", "0"]] and not page.pictures()
     assert [row["truth"] for row in read_table(tmp_path / "o/predictions.csv")].count("amber") == 4
@@ -159,7 +178,7 @@ def test_the_command_that_the_refusal_names_adds_a_review_and_changes_no_weight(
     assert [each.result for each in found] == [each.result for each in wanted]
     # Going on from a model may note its training images in bf16.
     assert [each.novelty for each in found] == pytest.approx([each.novelty for each in wanted], abs=0.05)
-    with pytest.raises(VisgraftError, match="for its own --image-size"):
+    with pytest.raises(VisgraftError, match="Leave out any --image-size"):
         visgraft.load(new, image_size=24, trust_code=True).predict(data, review=True)
 
 
@@ -185,7 +204,11 @@ def test_an_explanation_has_the_nearest_training_images_while_they_are_there(tmp
     predictor.write(image, tmp_path / "o.csv", explain=tmp_path / "why")
     picture = np.asarray(Image.open(tmp_path / "why/0-0.explained.jpg"))
     centres = picture[120:180].reshape(60, -1, 3)[:, [134 + 262 * at for at in (0, 2, 3, 4)]].mean(axis=0)
-    assert picture.shape == (300, 1316, 3) and np.abs(centres - COLOURS["red"]).max() < 50
+    assert picture.shape == (322, 1316, 3) and np.abs(centres - COLOURS["red"]).max() < 50
+    for path in (data / "red").iterdir():
+        Image.new("RGB", (9, 9), "white").save(path)
+    predictor.write(image, tmp_path / "o.csv", explain=tmp_path / "why")
+    assert np.asarray(Image.open(tmp_path / "why/0-0.explained.jpg"))[150, 134 + 262 * 2].min() < 150
     shutil.rmtree(data)
     predictor.write(image, tmp_path / "o.csv", explain=tmp_path / "why")
     assert Image.open(tmp_path / "why/0-0.explained.jpg").width == 530
@@ -207,4 +230,4 @@ def test_each_task_of_whole_images_is_bounded_reviewed_and_explained(tmp_path, t
     for page in (Page(folder / "report.html") for folder in (result.folder, tmp_path / "o")):
         assert {each.width for each in page.pictures().values()} == {656} and ("review" in page.text) == (name != "mae")
     predictor.write(tmp_path / "data/0.png", tmp_path / "one.json", explain=tmp_path / "why")
-    assert Image.open(tmp_path / "why/0.explained.jpg").size == (1316, 300)
+    assert Image.open(tmp_path / "why/0.explained.jpg").size == (1316, 322)

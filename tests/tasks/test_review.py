@@ -34,6 +34,11 @@ def test_a_flawless_validation_does_not_mark_all_that_is_less_sure_than_it():
     assert threshold_for(risks_of(np.full(50, 0.9999), np.ones(50, bool)), 0.02) == 0.98
 
 
+def test_too_few_images_vouch_for_no_answer_that_is_less_sure_than_the_limit():
+    risks = risks_of(np.array([0.999] * 14 + [0.8]), np.ones(15, bool))
+    assert threshold_for(risks, 0.02) == 0.98 and threshold_for(risks, 0.1) < 0.8
+
+
 def clusters(count, seed):
     generator = torch.Generator().manual_seed(seed)
     return 4 * torch.eye(32)[torch.arange(count) % 5] + torch.randn(count, 32, generator=generator) * 0.3
@@ -45,9 +50,13 @@ def test_no_centre_is_the_features_of_one_image(count):
     assert (centres_of(features, 5) @ F.normalize(features).T).max() < 0.995
 
 
+def noted(centres, features):
+    return {"distances": distances_from(centres, features).numpy(), "contrasts": np.ones(len(features))}
+
+
 def spec_of(train, val):
     centres = centres_of(train, 5)
-    familiar = familiar_by(centres, *(distances_from(centres, each).numpy() for each in (train, val)))
+    familiar = familiar_by(centres, noted(centres, train)["distances"], noted(centres, val))
     return ModelSpec(model="m", classes=["a"], familiar=familiar, risks=risks_of(np.ones(9), np.ones(9, bool)))
 
 
@@ -55,8 +64,7 @@ def spec_of(train, val):
 def test_strangers_are_unfamiliar_and_few_others_are(validated):
     reviewer = Reviewer(spec_of(clusters(200, 0), clusters(validated, 1)), None, "m")
     usual, strange = (
-        reviewer.marks(distances_from(reviewer.centres, each).numpy(), None)
-        for each in (clusters(1000, 2), clusters(50, 3).roll(9, 1))
+        reviewer.marks(noted(reviewer.centres, each), None) for each in (clusters(1000, 2), clusters(50, 3).roll(9, 1))
     )
     assert usual[1].count("unfamiliar") < 80 and set(strange[1]) == {"unfamiliar"}
     assert 0 < np.median(usual[0]) < 0.1 and 0.5 < min(strange[0]) <= max(strange[0]) < 1

@@ -13,16 +13,19 @@ from leak_support import CHANGES, draw_scenes, draw_shots, part, save, scene, si
 from PIL import Image
 from pin_support import DETECTOR
 from table_support import write_table
-from training_support import assert_same_run, train, train_until
+from training_support import assert_same_run, tiny, train, train_until
 
 import visgraft
 from visgraft.core.errors import DataError
+from visgraft.core.pixel_rules import FIRST_RULES
 from visgraft.data import check_data, pack_dataset
+from visgraft.data.division import divide
 from visgraft.data.inventory import Inventory
 from visgraft.data.leaks import known
 from visgraft.data.leaks.known import KnownImages
 from visgraft.data.open import with_model_classes
 from visgraft.inference.held_out import evaluation_data
+from visgraft.models import ModelSpec
 
 
 def load(model):
@@ -177,6 +180,52 @@ def test_a_run_goes_on_with_the_division_that_it_made(tmp_path, monkeypatch):
     train_until(2, data, tmp_path / "run", "checkpoint.every_steps=1")
     monkeypatch.setattr("visgraft.data.division.find_groups", lambda keys, *_: np.arange(len(keys)))
     assert_same_run(train(data, tmp_path / "run").folder, whole)
+
+
+def test_a_test_split_and_other_data_are_guarded_as_validation_is(tmp_path, caplog):
+    def rows(name, split, numbers, herd):
+        return [[save(scene(n), tmp_path / f"{name}{n}.png").name, "ab"[n % 2], herd(n), split] for n in numbers]
+
+    header, later = ["image", "label", "herd", "split"], rows("t", "test", range(30, 40), lambda n: n - 12)
+    earlier = rows("a", "train", range(20), int) + rows("v", "val", range(20, 30), lambda n: n + 50)
+    later[-1][0] = save(CHANGES["darkened"](scene(1), 1), tmp_path / "darker.png").name
+    run = train(write_table(tmp_path / "all.csv", header, earlier + later), tmp_path / "run", "data.group_column=herd")
+    assert load(run.folder).evaluate(tmp_path / "all.csv", split="test")["count"] == 7
+    assert (
+        load(run.folder).evaluate(write_table(tmp_path / "new.csv", header[:3], [r[:3] for r in later]))["count"] == 7
+    )
+    assert "3 of the 10 validation images" in caplog.text and "have the 'herd' of a training image" in caplog.text
+
+
+def test_look_alikes_that_were_converted_are_known_by_name_and_nearness(tmp_path):
+    for number in range(40):
+        name = f"{'ab'[number % 2]}/{number}"
+        save(Image.open(save(part(number), tmp_path / f"data/{name}.jpg")), tmp_path / f"converted/{name}.png")
+        save(part(100 + number), tmp_path / f"next/{name}.png")
+    predictor = load(train(tmp_path / "data", tmp_path / "run", "epochs=1").folder)
+    assert [predictor.evaluate(tmp_path / name)["count"] for name in ("converted", "next")] == [8, 40]
+
+
+@pytest.mark.parametrize("pattern", ["IMG_{}_jpg.rf.{:08x}.jpg", "{1}-{0}.jpg"])
+def test_augmented_copies_in_the_users_validation_are_left_out_if_their_names_prove_it(tmp_path, caplog, pattern):
+    draw_scenes(tmp_path / "data/val", range(50, 56))
+    for number in range(20):
+        for at, split in enumerate(["train", "val"][: 1 + (number < 10)]):
+            image = scene(number).transpose(Image.Transpose.FLIP_LEFT_RIGHT) if at else scene(number)
+            save(image, tmp_path / "data" / split / "ab"[number % 2] / pattern.format(number, 100 * at + number))
+    count = train(tmp_path / "data", tmp_path / "run", "epochs=1").metrics["count"]
+    assert (count, "look like mirrored" in caplog.text) == ((6, False) if ".rf." in pattern else (16, True))
+
+
+def test_going_on_from_the_first_release_validates_on_nothing_that_its_split_trained_on(tmp_path, caplog):
+    draw_shots(data := tmp_path / "data", CHANGES["shifted"])
+    spec = ModelSpec(
+        model="training_support:tiny", options={"num_classes": 2}, classes=["a", "b"], pixel_rules=FIRST_RULES
+    )
+    visgraft.models.save_model(tiny(2), spec, tmp_path / "old.safetensors")
+    result = visgraft.train(data, tmp_path / "old.safetensors", epochs=0, out=tmp_path / "run", trust_code=True)
+    unseen = set(divide(visgraft.open_dataset(data), 0.2, version=1)[1].key_list()) & set(sides(data)[1])
+    assert result.metrics["count"] == len(unseen) < 18 and "give --val new images" in caplog.text
 
 
 def test_classes_that_the_model_lacks_follow_its_own(trained, tmp_path):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from visgraft.core.rng import text_digests
 
 NO_COLUMN = "none"
+_WHOLE_NUMBER = re.compile(r"^0*([1-9][0-9]*|0)(\.0+)?$")
 _BLANKS = {"", "-", "?", "na", "n/a", "nan", "none", "null", "unknown"}
 
 
@@ -24,9 +25,9 @@ class GroupColumn:
 
     @classmethod
     def of(cls, name: str, cells: Sequence[str], *, is_named: bool) -> Self:
-        # A table with a gap in a column of whole numbers is often written with 7.0 for 7.
-        texts = [re.sub(r"^([0-9]+)\.0+$", r"\1", cell) if cell.endswith("0") else cell for cell in cells]
-        is_blank = np.array([text.casefold() in _BLANKS for text in texts], bool)
+        # A table with a gap in a column of whole numbers is often written with 7.0 for 7, and a spreadsheet drops 00.
+        texts = [_WHOLE_NUMBER.sub(r"\1", cell).casefold() for cell in cells]
+        is_blank = np.array([text in _BLANKS for text in texts], bool)
         return cls(name, np.where(is_blank, np.uint64(0), text_digests(texts)), is_named)
 
     def select(self, indices: NDArray[np.intp] | Sequence[int]) -> Self:

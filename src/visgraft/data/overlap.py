@@ -11,6 +11,7 @@ from visgraft.data.dataset import Dataset
 from visgraft.data.group_column import NO_COLUMN, join_columns
 from visgraft.data.leaks.groups import by_value, distinct_images
 from visgraft.data.leaks.known import MOST_PRECISE, KnownImages
+from visgraft.data.leaks.names import copies_by_name
 from visgraft.data.leaks.near_copies import near_copies
 from visgraft.data.leaks.neighbours import Pairs, united
 from visgraft.data.leaks.signatures import are_distinctive, signatures
@@ -18,6 +19,9 @@ from visgraft.data.originals import originals_of
 from visgraft.data.screening import Checked, Findings
 
 Marks = NDArray[np.bool_]
+
+# A few likely copies are found by chance among plain pictures. Searching more images than the last takes minutes.
+_FEWEST_LIKELY, _LIKELY_SHARE, _MOST_SEARCHED = 5, 0.25, 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +34,18 @@ class Overlap:
 
 
 def find_overlap(
-    train: Checked, val: Checked, earlier: KnownImages, *, is_divided: bool, may_leave_out: bool
+    train: Checked,
+    val: Checked,
+    earlier: KnownImages,
+    *,
+    is_divided: bool,
+    may_leave_out: bool,
+    needs_some: bool = True,
 ) -> Overlap:
-    """`earlier` is what the model knew before. `evaluate` leaves out the very same images, by `Overlap.known`."""
+    """`earlier` is what the model knew before. `evaluate` leaves out the very same images, by `Overlap.known`.
+
+    A run `needs_some` images to validate on, so it leaves out none rather than all.
+    """
     count, both = len(train.dataset), train.found.then(val.found)
     groups, is_distinctive = _sure_groups(train.dataset, val.dataset, both)
     # Signatures give way to the digests of the files, where there is no room for both.
@@ -43,13 +56,15 @@ def find_overlap(
     originals = originals_of(val.dataset)
     is_copy = known.trained(val.found, originals) | np.isin(groups[count:], groups[:count])
     is_shared = is_copy | known.related(val.found, originals)
-    if is_shared.all() or not may_leave_out:
+    if (is_shared.all() and needs_some) or not may_leave_out:
         return Overlap(notes=tuple(_kept_copies(train, val, is_shared)), known=known)
     notes, cause = [], "are training images too, or near-copies of them"
     column = join_columns([(each.dataset.groups, len(each.dataset)) for each in (train, val)])
     if column and (of_a_group := (by_value(column.values) < count)[count:] & ~is_copy).any():
         # Splits that pay no heed to a column were meant so, unless the user names it.
-        if (is_shared | of_a_group).all() or (not column.is_named and 2 * of_a_group.sum() > len(of_a_group)):
+        if ((is_shared | of_a_group).all() and needs_some) or (
+            not column.is_named and 2 * of_a_group.sum() > len(of_a_group)
+        ):
             notes += [_kept_groups(val.dataset, of_a_group, column.name, column.is_named)] * (not is_divided)
         else:
             is_shared |= of_a_group
@@ -60,6 +75,8 @@ def find_overlap(
             f"{len(left_out)} of the {len(is_shared)} validation images {cause}, so the figures leave them out: "
             f"{first_few(val.dataset.key_list(left_out))}."
         )
+    if not is_divided:
+        notes += _likely_copies(train.dataset, val.dataset, both, ~is_shared)
     return Overlap(left_out, tuple(notes), known | KnownImages.of(related=val.found.digests[left_out]))
 
 
@@ -74,12 +91,36 @@ def too_good(val: Dataset, twins: Marks) -> str:
 
 def _sure_groups(train: Dataset, val: Dataset, both: Findings) -> tuple[Pairs, Marks]:
     """Of the samples of both: the groups of copies and sure near-copies, and which images deserve a signature."""
-    images = distinct_images(both, text_digests([*train.key_list(), *val.key_list()]))
-    classes = None if train.labels is None or val.labels is None else np.append(train.labels, val.labels)[images]
+    keys = [*train.key_list(), *val.key_list()]
+    images = distinct_images(both, text_digests(keys))
     thumbnails, copies = both.thumbnails[images], by_value(both.digests)
-    near, links = near_copies(thumbnails, classes, sure=True), np.arange(len(copies))
-    links[images] = images[near]
+    near, links = near_copies(thumbnails, _classes(train, val, images), sure=True), np.arange(len(copies))
+    links[images] = images[united(near, copies_by_name([keys[each] for each in images], thumbnails))]
     return united(copies, links), np.isin(copies, copies[images[are_distinctive(thumbnails, near)]])
+
+
+def _classes(train: Dataset, val: Dataset, chosen: Pairs) -> NDArray[np.int64] | None:
+    """Of the `chosen` among the samples of both, whose lists of classes may differ."""
+    if train.labels is None or val.labels is None:
+        return None
+    numbers = np.unique([name.casefold() for name in (*train.classes, *val.classes)], return_inverse=True)[1]
+    return numbers[np.append(train.labels, val.labels + len(train.classes))[chosen]]
+
+
+def _likely_copies(train: Dataset, val: Dataset, both: Findings, is_scored: Marks) -> list[str]:
+    """Those that our own split would keep with a training image. They are too uncertain to override the user's."""
+    images = distinct_images(both, text_digests([*train.key_list(), *val.key_list()]))
+    if len(images) > _MOST_SEARCHED:
+        return []
+    groups, is_val = near_copies(both.thumbnails[images], _classes(train, val, images)), images >= len(train)
+    likely = np.sort(images[is_val & np.isin(groups, groups[~is_val])] - len(train))
+    if len(likely := likely[is_scored[likely]]) < max(_FEWEST_LIKELY, _LIKELY_SHARE * is_scored.sum()):
+        return []
+    return [
+        f"{len(likely)} of the {is_scored.sum()} scored images look like mirrored, turned or cropped training images "
+        f"({first_few(val.key_list(likely))}), so the scores may be too good. Augment after you split, or give the "
+        "data without a validation split, and visgraft keeps such copies together."
+    ]
 
 
 def _kept_copies(train: Checked, val: Checked, is_copy: Marks) -> list[str]:

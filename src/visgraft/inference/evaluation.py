@@ -44,14 +44,21 @@ class Assessment:
 
     @classmethod
     def of(
-        cls, presenter: Presenter[Any], images: Dataset, evaluation: Evaluation, reviewer: Reviewer | None
+        cls, presenter: Presenter[Any], images: Dataset, evaluation: Evaluation, reviewer: Reviewer | None, tests: bool
     ) -> "Assessment":
+        """With `tests`, the metrics say how the `reviewer` did."""
         found, risks = evaluation.predictions, presenter.spec.risks
         metrics, outcomes = presenter.completed(evaluation.metrics, found, images), presenter.outcomes(found, images)
         # The confidence was fitted on these very images, so only the figure that left each one out is fair.
         if outcomes and risks and risks.ece is not None and is_fitted_on(risks, *outcomes):
             metrics["ece"] = risks.ece
-        marks = reviewer.marks(found["distances"], outcomes and outcomes[0]) if reviewer else None
+        marks = reviewer.marks(found, outcomes and outcomes[0]) if reviewer else None
+        if tests and marks and outcomes:
+            kinds = {mark or "unmarked": outcomes[1][np.array(marks[1]) == mark] for mark in ("", UNSURE, UNFAMILIAR)}
+            metrics["review"] = {
+                kind: {"images": len(is_right), "error": float((~is_right).sum() / max(len(is_right), 1))}
+                for kind, is_right in kinds.items()
+            }
         unknown = _unknown_classes(images, len(presenter.spec.classes), marks and marks[1])
         return cls(presenter, images, evaluation, metrics | unknown, marks)
 
@@ -60,8 +67,11 @@ class Assessment:
         metrics, cautions = self.metrics, self.presenter.cautions(self.metrics, self.images)
         if "unknown" not in metrics:
             return cautions
-        names, flagged = first_few(map(repr, metrics["per_unknown_class"])), metrics.get("unknown_flagged")
-        fate = "The model has no means to flag them." if flagged is None else f"--review flags {flagged} of them."
+        names, flagged = first_few(map(repr, metrics["per_unknown_class"])), metrics.get("unknown_flagged", 0)
+        fate = "The model has no means to flag them."
+        if self.marks:
+            others = sum(map(bool, self.marks[1])) - flagged
+            fate = f"--review flags {flagged} of them, and {others} of the other {metrics['count']}."
         return [
             *cautions,
             f"the figures leave out {counted(metrics['unknown'], 'image')} of {names}, which the model does not know. "

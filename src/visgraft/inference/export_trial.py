@@ -92,6 +92,10 @@ class Trial:
         self._metric, self._pipeline = task.metrics[0], task.framing(spec, module).pipeline()
         # A predictor changes the memory layout of its module.
         self._before = Predictor(deepcopy(module), spec, torch.device("cpu"), self._folder).evaluate(self._data)
+        if precision == "int8" and self._before["count"] < 1 / _MOST_LOSS:
+            log.warning(
+                "%d images cannot show a loss of %g. Measure on more with --data.", self._before["count"], _MOST_LOSS
+            )
         with _quiet():
             self._scored = self._part(self._data, None)
 

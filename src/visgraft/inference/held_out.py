@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from visgraft.core.console import log
+from visgraft.core.console import log, muted
 from visgraft.core.errors import DataError, first_few
 from visgraft.core.files import expanded
 from visgraft.core.rng import text_digests
@@ -24,8 +23,8 @@ from visgraft.data.inventory import Inventory, read_aloud
 from visgraft.data.leaks.known import KnownImages
 from visgraft.data.open import part_for_evaluation, with_model_classes
 from visgraft.data.originals import originals_of
-from visgraft.data.overlap import too_good
-from visgraft.data.screening import Findings, examine, fingerprint
+from visgraft.data.overlap import Marks, find_overlap, too_good
+from visgraft.data.screening import Checked, Findings, examine, fingerprint
 from visgraft.data.splits import split_name
 from visgraft.data.views import Subset
 from visgraft.models.spec import ModelSpec
@@ -66,7 +65,9 @@ def evaluation_data(
             splits = read(**_as_the_run_read(record) | options)
             is_own = is_in_place or model.was_trained_on(splits)
     if splits is None or not is_own:
-        require_columns_used(options, (splits := read(**options)).values())
+        # Other data need not have the run's group column.
+        splits = read(**{"group_column": settings.get("group_column")} | options)
+        require_columns_used(options, splits.values())
         is_own = not record and model.was_trained_on(splits)
 
     name = split and split_name(split)
@@ -79,13 +80,16 @@ def evaluation_data(
         dataset = part(whole, "val") if wants_held_out else part(splits, split)
         if record and split is None and is_in_place:
             _require_no_doubt(splits, dataset, record, model.look, is_divided=is_divided)
+        elif not record and name != "train":
+            log.info("The model does not list its training images, so any of them in this data are scored too.")
     elif name == "train":
         dataset = (
             model.trained_part(part(whole, None), is_divided) if is_own and None in splits else part(splits, split)
         )
     else:
         dataset = part(whole, None) if wants_held_out else part(splits, split)
-        dataset = model.untrained_part(dataset, wants_held_out and bool(record))
+        training = partial(training_data, spec, record) if not is_own else partial(_first, splits)
+        dataset = model.untrained_part(dataset, wants_held_out and bool(record), training)
     dataset = with_model_classes(dataset, spec.classes)
     return dataset, on_error or (settings.get("on_error") if is_own else None) or "raise"
 
@@ -114,35 +118,68 @@ class _Model:
         is_trained = self.known.trained(self.look(dataset), originals_of(dataset))
         return Subset(dataset, is_trained | (self._has_its_name(dataset) & by_name))
 
-    def untrained_part(self, dataset: Dataset, is_divided: bool) -> Dataset:
-        """In the data that the run `is_divided` itself, an image that was edited since is known by its name."""
+    def untrained_part(self, dataset: Dataset, is_divided: bool, training: Callable[[], Dataset | None]) -> Dataset:
+        """In the data that the run `is_divided` itself, an image that was edited since is known by its name.
+
+        Where the `training` data is at hand, it shows more kin than the model's digests do.
+        """
         found, originals = self.look(dataset), originals_of(dataset)
         is_seen = self.known.trained(found, originals) | self.known.related(found, originals)
-        is_seen |= self._has_its_name(dataset) & is_divided
+        notes = list(dataset.notes)
+        if (by_name := self._has_its_name(dataset) & is_divided & ~is_seen).any():
+            notes.append(
+                f"{by_name.sum()} of {len(dataset)} images are left out, since they have the names of training images "
+                f"and may be edits of them: {first_few(dataset.key_list(np.flatnonzero(by_name)))}. If they are new "
+                "photos, evaluate the run's model.safetensors from another folder."
+            )
+        is_seen |= by_name
         if (scored := self._scored_regardless(dataset, found, is_seen, is_divided)) is not None:
             if (twins := is_seen & scored).any():
                 log.warning("%s", too_good(Subset(dataset, rest := scored | ~is_seen), twins[rest]))
             is_seen &= ~scored
-        if is_seen[found.digests != 0].all() and is_seen.any():
+        is_kin = self._kin(dataset, found, is_seen, training, notes)
+        if (is_seen | is_kin)[found.digests != 0].all() and (is_seen | is_kin).any():
             raise DataError(
-                f"the model was trained on all {is_seen.sum()} of these images of {dataset.source}, or on copies of "
-                "them, so a score would say nothing about new ones. Give other images, or pass --split train to score "
-                "them all the same."
+                f"the model was trained on all {len(dataset)} of these images of {dataset.source}, or on their copies "
+                "or groups, so a score would say nothing about new ones. Give other images. (`evaluate --split train` "
+                "scores them all the same.)"
             )
         # That the run's own data holds its training images is no news.
         is_news = self._new_in_their_groups(dataset, found, is_seen) if is_divided else is_seen
-        if not (is_seen := is_seen | is_news).any():
-            return dataset
-        others = Subset(dataset, ~is_seen)
         if is_news.any():
-            others.notes = [
-                *dataset.notes,
-                "leaving out the copies and groups of training images, and the images that the model was trained on "
-                f"({is_news.sum()}): {first_few(dataset.key_list(np.flatnonzero(is_news)))}.",
-            ]
+            notes.append(
+                f"{is_news.sum()} of {len(dataset)} images are left out, since the model was trained on them, or on "
+                f"their copies or groups: {first_few(dataset.key_list(np.flatnonzero(is_news)))}."
+            )
+        others = Subset(dataset, ~(is_seen | is_kin | is_news))
+        others.notes = notes
         return others
 
-    def _new_in_their_groups(self, dataset: Dataset, found: Findings, is_seen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _kin(
+        self,
+        dataset: Dataset,
+        found: Findings,
+        is_seen: Marks,
+        training: Callable[[], Dataset | None],
+        notes: list[str],
+    ) -> Marks:
+        """What a run would leave out of its validation. It has judged its own validation images already."""
+        is_kin, is_open = np.zeros(len(dataset), bool), ~is_seen & (found.digests != 0)
+        if self.listed:
+            is_open &= ~np.isin(found.contents, self.listed.val.contents)
+        if not is_open.any() or (train := training()) is None:
+            return is_kin
+        of_train = found if train is dataset else self.look(train)
+        if not (is_trained := self.known.has(of_train.digests) | self.known.has(originals_of(train))).any():
+            return is_kin
+        trained = Checked(Subset(train, is_trained), [], of_train.select(is_trained), "trained")
+        others = Checked(Subset(dataset, is_open), [], found.select(is_open), "others")
+        overlap = find_overlap(trained, others, KnownImages(), is_divided=False, may_leave_out=True, needs_some=False)
+        is_kin[np.flatnonzero(is_open)[overlap.left_out]] = True
+        notes += overlap.notes
+        return is_kin
+
+    def _new_in_their_groups(self, dataset: Dataset, found: Findings, is_seen: Marks) -> Marks:
         """The images that were added since the run, and that it would have kept with its training images."""
         if self.listed is None:
             return np.zeros(len(dataset), bool)
@@ -153,15 +190,13 @@ class _Model:
         # A group with both sides in it is not one that the run heeded.
         return is_new & np.isin(groups, groups[is_seen]) & ~np.isin(groups, groups[was_held])
 
-    def _has_its_name(self, dataset: Dataset) -> NDArray[np.bool_]:
+    def _has_its_name(self, dataset: Dataset) -> Marks:
         if self.listed is None:
             return np.zeros(len(dataset), bool)
         names, listed = text_digests(dataset.key_list()), self.listed
         return np.isin(names, text_digests(listed.train.keys)) & ~np.isin(names, text_digests(listed.val.keys))
 
-    def _scored_regardless(
-        self, dataset: Dataset, found: Findings, is_seen: NDArray[np.bool_], is_divided: bool
-    ) -> NDArray[np.bool_] | None:
+    def _scored_regardless(self, dataset: Dataset, found: Findings, is_seen: Marks, is_divided: bool) -> Marks | None:
         """The run's own validation images, if it left none out: it is of version 1, or none would have been left."""
         if self.listed is None or self.record is None:
             return None
@@ -177,6 +212,15 @@ class _Model:
 def _first(splits: Splits) -> Dataset:
     """The one that a run trains on."""
     return next(iter(splits.values()))
+
+
+def training_data(spec: ModelSpec, record: RunRecord | None) -> Dataset | None:
+    """That of the run, if it is still in its place."""
+    if record and (path := record.settings["data"]["path"]):
+        with suppress(DataError), muted():
+            options = {"pixel_rules": spec.pixel_rules, "unlabelled": record.settings["data"].get("unlabelled")}
+            return _first(read_splits(path, spec.task, spec.classes, **_as_the_run_read(record) | options))
+    return None
 
 
 def _is_at(data: Any, known: str | None) -> bool:

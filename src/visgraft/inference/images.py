@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from visgraft.core.console import log
 from visgraft.core.errors import DataError, first_few
@@ -27,7 +26,7 @@ from visgraft.data.formats.shards.format import images_at
 from visgraft.data.images.decode import read_encoded
 from visgraft.data.images.files import ImageFiles
 from visgraft.data.images.images import Images
-from visgraft.data.images.listing import find_images
+from visgraft.data.images.listing import IMAGE_SUFFIXES, find_images
 from visgraft.data.images.pixels import as_pixels
 from visgraft.data.images.survey import Survey
 from visgraft.data.screening import screen
@@ -58,12 +57,16 @@ class GivenImages(Dataset):
         others: The files in the folders that are no images.
     """
 
-    def __init__(self, images: Any, rules: PixelRules, first: int = 0) -> None:
-        """Positions count from `first`."""
+    def __init__(self, images: Any, rules: PixelRules, first: int | None = None) -> None:
+        """A chunk of a stream has the position of its `first` image, and reads its files at once."""
         self.source, self.classes, self.survey = "the images given", [], Survey(rules)
-        self._first, self._items, self.others = first, list[Any](), list[str]()
-        for item in [images] if _is_one(images) else _as_drawn(images, rules) if is_stream(images) else images:
-            self._items += _items_of(item, self.others)
+        self._first, self._items, self.others = first or 0, list[Any](), list[str]()
+        is_drawn = is_stream(images)
+        for given in [images] if _is_one(images) else images:
+            if first is not None and (file := _file_now(given)):
+                self._items.append(file)
+            else:
+                self._items += _items_of(_copied(given, rules) if is_drawn else given, self.others)
         if self.others:
             files = counted(len(self.others), "file that is no image", "files that are no images")
             log.warning("left out %s: %s.", files, first_few(self.others))
@@ -130,10 +133,21 @@ def is_stream(images: Any) -> bool:
 
 def in_chunks(stream: Iterable[Any], rules: PixelRules, size: int) -> Iterator[GivenImages]:
     """Each is drawn only when it is asked for."""
-    items, first = iter(stream), 0
+    failures: list[Exception] = []
+
+    def until_it_fails() -> Iterator[Any]:
+        try:
+            for item in stream:  # noqa: UP028 - `yield from` would close the user's generator with this one
+                yield item
+        except Exception as error:  # The frames before it still get their results.
+            failures.append(error)
+
+    items, first = until_it_fails(), 0
     for item in items:
         yield (chunk := GivenImages(chain([item], islice(items, size - 1)), rules, first))
         first += len(chunk)
+    if failures:
+        raise failures[0]
 
 
 def readable(chunk: GivenImages, on_error: str, workers: int | None) -> Dataset:
@@ -150,13 +164,24 @@ def _is_one(images: Any) -> bool:
     return is_one or hasattr(images, "read") or _is_dataset(images)
 
 
-def _as_drawn(stream: Iterable[Any], rules: PixelRules) -> Iterator[Any]:
-    """Copies of the images in memory, since a camera or Pillow's iterator fills one object again and again."""
-    for item in stream:
-        if isinstance(image := _image_of(item), Image.Image | np.ndarray | Tensor):
-            with suppress(DataError):  # It fails again in its turn, where it is named or skipped.
-                item = as_pixels(image, "", None, rules)
-        yield item
+def _copied(item: Any, rules: PixelRules) -> Any:
+    """A camera or Pillow's iterator fills one object again and again."""
+    if isinstance(image := _image_of(item), Image.Image | memoryview) or hasattr(image, "__array__"):
+        with suppress(DataError):  # It fails again in its turn, where it is named or skipped.
+            return as_pixels(image, "", None, rules)
+    return item
+
+
+def _file_now(item: Any) -> _Opened | str | None:
+    """A stream may write each frame to one file, or delete it. One that cannot be read fails again in its turn."""
+    if not isinstance(path := _image_of(item), str | os.PathLike):
+        return None
+    if not (name := os.fspath(path)).lower().endswith(IMAGE_SUFFIXES) or Path(name).is_dir():
+        return None
+    try:
+        return _Opened(os.fspath(Path(name)), read_encoded(Path(name)))
+    except DataError:
+        return name
 
 
 def _stored_stamp(item: Any) -> int:

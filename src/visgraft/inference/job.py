@@ -36,7 +36,8 @@ class Job:
         with journal_beside(output.path, identity) as journal:
             names = self._fill(journal, lambda result: entry_of(result, output))
             write_entries(journal.results(names), columns, output)
-        self._account(output.path, "the results for", output.path.with_name(f"{output.path.stem[:200]}.skipped.csv"))
+        name = output.path.name.removesuffix(".csv")[:200]
+        self._account(output.path, "the results for", output.path.with_name(f"{name}.skipped.csv"))
 
     def to_folder(self, folder: Path, identity: object) -> None:
         with journal_beside(folder / "masks", identity) as journal:
@@ -52,21 +53,23 @@ class Job:
     def _fill(self, journal: Journal, entry: Callable[[Result], object]) -> list[bytes]:
         """Gives the name of each sound image in the journal."""
         stamps = self.given.file_stamps()
-        names = {index: journal.name(self.given.key(index), stamps[index], index) for index in self.sound}
-        left = [
-            index
-            for index, name in names.items()
-            if not (journal.has(name) and all(saver.paths[index].exists() for saver in self.savers))
-        ]
+
+        def name_of(index: int) -> bytes:
+            pictures = [saver.paths[index] for saver in self.savers]
+            return journal.name(self.given.key(index), stamps[index], index, pictures)
+
+        names = {index: name_of(index) for index in self.sound}
+        left = [index for index, name in names.items() if not journal.has(name)]
         if len(left) < len(names):
             log.info("Going on: %d of %d images are done.", len(names) - len(left), len(names))
         for index, result in zip(left, self._results(left), strict=True):
+            names[index] = name_of(index)
             journal.add(names[index], entry(result))
         return list(names.values())
 
     def _account(self, out: Path, what: str, listing: Path) -> None:
         rows = [(each.key, each.reason) for each in self.skipped]
-        rows += [(path, "not an image") for path in self.given.others]
+        rows += [(path, "not an image file") for path in self.given.others]
         log.info("Wrote %s %s to %s.", what, counted(len(self.sound), "image"), out)
         if not rows:
             if has_receipt(listing, "predict"):  # That of an earlier call would now be wrong.

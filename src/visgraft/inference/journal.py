@@ -11,21 +11,26 @@ from typing import Any, BinaryIO
 
 from visgraft.core.errors import WriteError
 from visgraft.core.files import write_errors
+from visgraft.data.archives.archive import file_state
 
 _NAME_LENGTH = 32
 
 
 class Journal:
-    """A line an image: a digest of the `job`, the image's key and its stamp, and then its result as JSON."""
+    """A line an image: a digest of the `job` and the image, and then its result as JSON."""
 
     def __init__(self, path: Path, file: BinaryIO, job: object) -> None:
         self._path, self._file, self._job = path, file, ascii(job)
         self._this_call = secrets.token_hex()
         self._offsets = self._scan()
 
-    def name(self, key: str, stamp: int | None, position: int) -> bytes:
-        """Without a `stamp` nothing shows that an image is the same as before, so no later call knows its name."""
-        facts = ascii((self._job, key, stamp or (self._this_call, position)))
+    def name(self, key: str, stamp: int, position: int, pictures: Sequence[Path]) -> bytes:
+        """It holds while the image and the `pictures` of its result stay as they are.
+
+        Without a `stamp` nothing shows that an image is the same as before, so no later call knows its name.
+        """
+        states = [file_state(path.stat()) if path.exists() else None for path in pictures]
+        facts = ascii((self._job, key, stamp or (self._this_call, position), states))
         return blake2b(facts.encode(), digest_size=_NAME_LENGTH // 2).hexdigest().encode()
 
     def has(self, name: bytes) -> bool:

@@ -23,10 +23,11 @@ from visgraft.data.views import Subset
 from visgraft.report.draw import draw_panels
 from visgraft.tasks.explaining import Explainer
 from visgraft.tasks.presenter import Presenter, Result
+from visgraft.tasks.review import Reviewed
 
 # A name may have 255 bytes, and the stem must leave room for a picture's ending.
 _LONGEST_STEM = 230
-_PANEL_SIDE = 256
+_PANEL_SIDE, _TITLE_CELLS = 256, 2
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,9 @@ def explanations_in(
     def draw(result: Result, index: int) -> Image.Image:
         (explanation,) = explainer.explain(Subset(images, [index]), _PANEL_SIDE)
         cells = list(zip(columns, result.as_rows()[0], strict=True))[1:]
+        shown = [*cells[:_TITLE_CELLS], *(each for each in cells[_TITLE_CELLS:] if each[0] in Reviewed.COLUMNS)]
         title = ", ".join(
-            f"{name} {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells if cell != ""
+            f"{name} {figure(cell) if isinstance(cell, float) else cell}" for name, cell in shown if cell != ""
         )
         return draw_panels(title, explanation.panels(_PANEL_SIDE))
 

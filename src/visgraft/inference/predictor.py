@@ -210,7 +210,7 @@ class Predictor:
 
         By default it takes the data's val split, or else all of it. The images that the model was trained on are left
         out, unless `split` is "train". With a run folder, its own data is read as the run read it.
-        The folder `out` gets report.html and predictions.csv. `max_error` is that of `stream`.
+        The folder `out` gets report.html and predictions.csv. With `max_error`, the result's `review` tests that limit.
         With the `world` of `visgraft.setup`, the processes share the work, and all get the result.
         """
         self._require_classes()
@@ -225,7 +225,7 @@ class Predictor:
         evaluation = evaluate(self._objective, self.module, loader, self._device, world, *watch)
         for values in evaluation.predictions.values():
             self._presenter.require_finite(values)
-        found = Assessment.of(self._presenter, loader.dataset, evaluation, reviewer)
+        found = Assessment.of(self._presenter, loader.dataset, evaluation, reviewer, max_error is not None)
         for note in (*found.cautions, *evaluation.notes):
             log.warning("%s", note)
         if files:
@@ -280,8 +280,8 @@ class Predictor:
         watch = self._watch(reviewer := Reviewer(self.spec, max_error, self._name))
 
         def reviewed(batch: Batch) -> list[Reviewed]:
-            outputs, noted = watch(partial(self._objective.outputs, self.module, batch))
-            marks = reviewer.marks(noted["distances"].numpy(), presenter.confidences(outputs))
+            outputs, noted = watch(partial(self._objective.outputs, self.module, batch), batch.images)
+            marks = reviewer.marks(noted, presenter.confidences(outputs))
             return list(map(Reviewed, presenter.results(outputs, batch, options), *marks))
 
         return reviewed

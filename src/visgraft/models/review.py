@@ -19,12 +19,14 @@ class Familiar:
         centres: Directions of `width` float16 values each, in base64. Each is the mean of several images.
         typical: The median distance of a validation image from the nearest centre.
         limit: From this distance on, an image is unfamiliar.
+        blank: So is one whose input has a lower standard deviation than this in every channel.
     """
 
     centres: str = field(repr=False)
     width: int
     typical: float
     limit: float
+    blank: float
 
     def __post_init__(self) -> None:
         values = np.frombuffer(base64.b64decode(self.centres), "<f2")
@@ -33,8 +35,9 @@ class Familiar:
             raise ModelError("familiar must have whole, finite centres, and a limit above the typical distance.")
 
     @classmethod
-    def of(cls, centres: Tensor, typical: float, limit: float) -> "Familiar":
-        return cls(base64.b64encode(centres.numpy().astype("<f2").tobytes()).decode(), centres.shape[1], typical, limit)
+    def of(cls, centres: Tensor, typical: float, limit: float, blank: float) -> "Familiar":
+        text = base64.b64encode(centres.numpy().astype("<f2").tobytes()).decode()
+        return cls(text, centres.shape[1], typical, limit, blank)
 
     def directions(self) -> Tensor:
         values = np.frombuffer(base64.b64decode(self.centres), "<f2")

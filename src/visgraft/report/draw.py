@@ -59,16 +59,17 @@ def draw_class_map(pixels: Pixels, class_map: NDArray[np.integer], names: Sequen
 
 
 def draw_panels(title: str, panels: Sequence[tuple[Image.Image, str]]) -> Image.Image:
-    """Pictures of one height in a row, with a caption below each."""
+    """Pictures of one height in a row, with a caption of up to two lines below each."""
     font, height = ImageFont.load_default(_LINE - 8), panels[0][0].height
     width = sum(max(each.width, height) + _GAP for each, _ in panels) + _GAP
-    sheet, left = Image.new("RGB", (width, height + 2 * _LINE), "white"), _GAP
+    sheet, left = Image.new("RGB", (width, height + 3 * _LINE), "white"), _GAP
     canvas = ImageDraw.Draw(sheet)
     canvas.text((_GAP, 3), " ".join(title.split())[: 4 * _LONGEST_CAPTION], "black", font)
     for picture, caption in panels:
         canvas.rectangle((left - _GAP, _LINE, width, sheet.height), "white")  # It cuts a long caption short.
         sheet.paste(picture, (left, _LINE))
-        canvas.text((left, _LINE + height + 3), " ".join(caption.split())[:_LONGEST_CAPTION], "black", font)
+        for row, line in enumerate(caption.rsplit("\n", 1), 1):
+            canvas.text((left, row * _LINE + height + 3), " ".join(line.split())[:_LONGEST_CAPTION], "black", font)
         left += max(picture.width, height) + _GAP
     return sheet
 

@@ -21,8 +21,8 @@ from visgraft.tasks.figures import Arrays, Evaluation, Part
 from visgraft.tasks.own_code import OwnCodeError, raise_on_every_rank
 from visgraft.tasks.task import Objective
 
-# Runs the model on a batch, and gives its outputs and more predictions, with a row an image.
-Watch = Callable[[Callable[[], Any]], tuple[Any, dict[str, Tensor]]]
+# Runs the model on the images of a batch, and gives its outputs and more predictions, with a row an image.
+Watch = Callable[[Callable[[], Any], Tensor], tuple[Any, dict[str, Tensor]]]
 
 
 class Samples(Protocol):
@@ -43,7 +43,7 @@ def evaluate(
     loader: Samples,
     device: torch.device,
     world: World | None = None,
-    watch: Watch = lambda forward: (forward(), {}),
+    watch: Watch = lambda forward, _: (forward(), {}),
 ) -> Evaluation:
     """Score each sample of an unshuffled loader once, in float32. All ranks of `world` get the same result."""
     model.eval()
@@ -52,7 +52,7 @@ def evaluate(
         with folded(objective.foldable(model, device)), quick_products(device):
             for indices, batch in unpadded_batches(loader, device, "Evaluating"):
                 with own.around_the_model():
-                    outputs, noted = watch(partial(objective.outputs, model, batch))
+                    outputs, noted = watch(partial(objective.outputs, model, batch), batch.images)
                 found = objective.score(outputs, objective.with_truth(batch, dataset, indices))
                 scored.append((indices, found | noted))
                 if own.loss is not None:

@@ -27,7 +27,7 @@ from visgraft.tasks.presenter import Presenter
 from visgraft.tasks.review import with_features
 from visgraft.tasks.task import Objective
 
-_NEIGHBOURS = 3
+_NEIGHBOURS, _KEY_LETTERS = 3, 32
 _REPORT_SIDE, _GAP = 128, 4
 # A backward pass holds every activation, so it takes only this many pixels at once.
 _PIXELS_AT_ONCE = 120_000
@@ -63,7 +63,9 @@ class Explanation:
             glow = ImageOps.colorize(heat, "#001040", "#ffe838", mid="#e03020")
             panels.append((Image.blend(seen.convert("L").convert("RGB"), glow, 0.6), "where it looked"))
         fitted = partial(ImageOps.pad, size=(side, side), color="white")
-        return panels + [(fitted(Image.fromarray(pixels)), f"nearest: {truth}") for _, truth, pixels in self.nearest]
+        for key, truth, pixels in self.nearest:
+            panels.append((fitted(Image.fromarray(pixels)), f"nearest: {truth}\n{key[-_KEY_LETTERS:]}"))
+        return panels
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which answers a person should look at: the unsure ones, and those on images unlike the training images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeVar
@@ -27,6 +27,8 @@ _MOST_CENTRES, _IMAGES_A_CENTRE, _ROUNDS = 256, 4, 4
 # So that the model file holds no single image's features.
 _SMALLEST_CLUSTER = 3
 _FAMILIAR_SHARE = 0.95
+# Of the least contrast of a validation image.
+_BLANK = 0.2
 # Another precision or machine moves a distance by less.
 _LEAST_SPREAD = 1e-4
 
@@ -41,7 +43,8 @@ def by_confidence(confidences: Floats, is_right: NDArray[np.bool_]) -> tuple[Flo
 
 def risks_of(confidences: Floats, is_right: NDArray[np.bool_], ece: float | None = None) -> Risks:
     thresholds, counts, mistakes, expected = (each[::-1] for each in by_confidence(confidences, is_right))
-    # A threshold that stops just short of a mistake looks better than it is, so the next one is counted too.
+    # A threshold that stops just short of a mistake looks better than it is, so the next one is counted too, or as much
+    # of it as the confidences expect.
     errors = (mistakes + expected.clip(0, 1)) / (counts + 1)
     pays = np.flatnonzero(errors < np.minimum.accumulate(np.append(np.inf, errors[:-1])))
     kept = pays[np.unique(np.linspace(0, len(pays) - 1, _MOST_THRESHOLDS).astype(np.intp))]
@@ -60,9 +63,18 @@ def _gap(confidences: Floats, is_right: NDArray[np.bool_]) -> float:
 
 def threshold_for(risks: Risks, max_error: float) -> float | None:
     """The least confidence that keeps the error under `max_error`, or None if no confidence did."""
-    if risks.errors[0] <= max_error:  # No validation image was unsure, and a lower confidence may do as well.
-        return min(risks.thresholds[0], 1 - max_error)
-    return next((at for at, error in zip(risks.thresholds, risks.errors, strict=True) if error <= max_error), None)
+    found = next((at for at, error in zip(risks.thresholds, risks.errors, strict=True) if error <= max_error), None)
+    if found is None:
+        return None
+    if not can_show(risks, max_error):  # Then each answer must keep to it by its own confidence.
+        return 1 - max_error if risks.errors[0] <= max_error else max(found, 1 - max_error)
+    # Where no validation image was unsure, a lower confidence than theirs may do as well.
+    return min(found, 1 - max_error) if risks.errors[0] <= max_error else found
+
+
+def can_show(risks: Risks, max_error: float) -> bool:
+    """Whether there were enough validation images for one mistake among them to be within the limit."""
+    return (risks.images + 1) * max_error >= 1
 
 
 def centres_of(features: Tensor, classes: int) -> Tensor:
@@ -88,13 +100,14 @@ def distances_from(centres: Tensor, features: Tensor) -> Tensor:
     return 1 - (F.normalize(features.float().cpu(), dim=1) @ F.normalize(centres, dim=1).T).amax(dim=1)
 
 
-def familiar_by(centres: Tensor, training: Floats, unseen: Floats) -> Familiar:
-    """From the distances of the `training` images, and of `unseen` ones of the same kind."""
+def familiar_by(centres: Tensor, training: Floats, unseen: Mapping[str, Floats]) -> Familiar:
+    """From the distances of the `training` images, and what `watching` has noted of `unseen` ones of the same kind."""
+    distances = unseen["distances"]
     # A few images seldom include a far one, so their spread has a say too.
-    by_spread = unseen.mean() + unseen.std() * (1.645 + 8 / len(unseen))
-    limit = max(float(by_spread), *(float(np.quantile(each, _FAMILIAR_SHARE)) for each in (training, unseen)))
-    typical = float(np.median(unseen))
-    return Familiar.of(centres, round(typical, 6), round(max(limit, typical + _LEAST_SPREAD), 6))
+    by_spread = distances.mean() + distances.std() * (1.645 + 8 / len(distances))
+    limit = max(float(by_spread), *(float(np.quantile(each, _FAMILIAR_SHARE)) for each in (training, distances)))
+    typical, blank = float(np.median(distances)), float(unseen["contrasts"].min()) * _BLANK
+    return Familiar.of(centres, round(typical, 6), round(max(limit, typical + _LEAST_SPREAD), 6), round(blank, 2))
 
 
 def with_features(record: Recorder, forward: Callable[[], Outputs]) -> tuple[Outputs, Tensor]:
@@ -102,10 +115,13 @@ def with_features(record: Recorder, forward: Callable[[], Outputs]) -> tuple[Out
         return forward(), seen[-1]
 
 
-def watching(record: Recorder, centres: Tensor, forward: Callable[[], Outputs]) -> tuple[Outputs, dict[str, Tensor]]:
-    """A `Watch` that notes the `distances`."""
+def watching(
+    record: Recorder, centres: Tensor, forward: Callable[[], Outputs], images: Tensor
+) -> tuple[Outputs, dict[str, Tensor]]:
+    """A `Watch` that notes the `distances` and the `contrasts`."""
+    contrasts = images.flatten(2).std(dim=2, correction=0).amax(dim=1).cpu()
     outputs, features = with_features(record, forward)
-    return outputs, {"distances": distances_from(centres, features)}
+    return outputs, {"distances": distances_from(centres, features), "contrasts": contrasts}
 
 
 class Reviewer:
@@ -115,8 +131,8 @@ class Reviewer:
         if spec.familiar is None:
             raise ModelError(
                 f"{name} has no calibrated confidence and no record of what its training images look like, which "
-                "--review needs. A finished run stores both, for its own --image-size, if the model has one last "
-                f"layer. Get them with its data: visgraft train DATA --model {name} --epochs 0 --out NEW"
+                "--review needs. Leave out any --image-size. Or get both, for a model with one last layer, from its "
+                "run or model file and its data: visgraft train DATA --model OLD --epochs 0 --out NEW"
             )
         if max_error is not None and spec.risks is None:
             raise ConfigError(f"max_error does not apply to this model, whose task is {spec.task}. Leave it out.")
@@ -126,16 +142,21 @@ class Reviewer:
         self._familiar, self.centres = spec.familiar, spec.familiar.directions()
         threshold = threshold_for(spec.risks, self.max_error) if spec.risks else 0.0
         self.threshold = np.inf if threshold is None else threshold
-        if spec.risks and threshold is None:
+        if spec.risks and (threshold is None or not can_show(spec.risks, self.max_error)):
+            least = max(spec.risks.errors[-1], 1 / (spec.risks.images + 1))
             log.warning(
-                "every answer is marked: on the model's %d validation images, no confidence kept the error under %g. "
-                "The least that they support is --max-error %.3f. Or train with more images.",
-                spec.risks.images, self.max_error, np.ceil(spec.risks.errors[-1] * 1000) / 1000,
+                "the model's %d validation images cannot show an error under %g, so %s. The least that they support "
+                "is --max-error %.3f. Or train with more images.", spec.risks.images, self.max_error,
+                "every answer is marked" if threshold is None else "only the confidence vouches for it",
+                np.ceil(least * 1000) / 1000,
             )  # fmt: skip
 
-    def marks(self, distances: Floats, confidences: Floats | None) -> tuple[list[float], list[str]]:
+    def marks(self, noted: Mapping[str, Any], confidences: Floats | None) -> tuple[list[float], list[str]]:
         """Each image's novelty, which is a half at the limit and 0.05 for a typical image, and its mark."""
-        beyond = (distances.astype(np.float64) - self._familiar.limit) / (self._familiar.limit - self._familiar.typical)
+        # The features of a blank frame may lie anywhere.
+        is_blank = np.asarray(noted["contrasts"]) < self._familiar.blank
+        distances = np.where(is_blank, self._familiar.limit + 1, np.asarray(noted["distances"], np.float64))
+        beyond = (distances - self._familiar.limit) / (self._familiar.limit - self._familiar.typical)
         # Unlike a sigmoid, this keeps far images apart in six digits.
         novelty = 0.5 + np.arctan(6 * beyond) / np.pi
         is_unsure = False if confidences is None else confidences.astype(np.float64) < self.threshold

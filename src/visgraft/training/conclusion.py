@@ -79,8 +79,11 @@ class Conclusion:
         neighbours = self._neighbours(known(), width) if record else None
         centres = world.on_main(lambda: centres_of(neighbours.features, len(val.classes))) if neighbours else None
 
-        def watch(forward: Callable[[], Any]) -> tuple[Any, dict[str, Tensor]]:
-            outputs, noted = watching(record, centres, forward) if record and centres is not None else (forward(), {})
+        def watch(forward: Callable[[], Any], images: Tensor) -> tuple[Any, dict[str, Tensor]]:
+            if record and centres is not None:
+                outputs, noted = watching(record, centres, forward, images)
+            else:
+                outputs, noted = forward(), {}
             return outputs, noted | (objective.for_confidence(outputs) if learns else {})
 
         loader = Loaders(self.config, self.inputs, world).in_order(val, objective.framing, "off")
@@ -92,7 +95,7 @@ class Conclusion:
                 spec, found = self._with_risks(plain)
                 if neighbours and centres is not None:
                     own = distances_from(centres, neighbours.features).numpy()
-                    spec = replace(spec, familiar=familiar_by(centres, own, found.predictions["distances"]))
+                    spec = replace(spec, familiar=familiar_by(centres, own, found.predictions))
             presenter = task.presenter(spec)
             metrics = presenter.completed(found.metrics, found.predictions, val)
             return presenter.settled(found.predictions, val), replace(found, metrics=metrics)

@@ -14,8 +14,10 @@ from visgraft.core.console import log, muted
 from visgraft.core.errors import ModelError, WeightsError, first_few
 from visgraft.core.files import expanded
 from visgraft.core.urls import is_url
+from visgraft.data.division import divide
 from visgraft.data.inventory import Inventory, read_aloud
 from visgraft.data.leaks.known import KnownImages
+from visgraft.data.views import Joined
 from visgraft.models.build import Graft
 from visgraft.models.given import is_given
 from visgraft.models.providers import construct, provider_of
@@ -81,10 +83,12 @@ def same_model(
     return replace(grafted, license=record.license or grafted.license), fingerprints
 
 
-def known_before(config: Config, grafted: Graft, folder: Path | None = None) -> KnownImages:
+def known_before(config: Config, grafted: Graft, inputs: Inputs, folder: Path | None = None) -> KnownImages:
     """The images that the starting model was trained on, and those that the run in `folder` has had so far."""
     if folder and (listed := Inventory.read(folder)) and listed.trained_on:
         return KnownImages.from_text(listed.trained_on, folder)
+    if grafted.known and grafted.known.earlier.version == 1 and inputs.is_divided:
+        return _as_the_first_release_divided(config, inputs)
     source = config.model.weights or (config.model.pretrained and config.model.name)
     if not source:
         return KnownImages()
@@ -99,6 +103,19 @@ def known_before(config: Config, grafted: Graft, folder: Path | None = None) -> 
         if file and (spec := ModelSpec.from_metadata(open_checkpoint(file).metadata, source)):
             return KnownImages.from_text(spec.trained_on, source)
     return KnownImages()
+
+
+def _as_the_first_release_divided(config: Config, inputs: Inputs) -> KnownImages:
+    """Its models list no images. Had one been trained on this data, it would have had these."""
+    train, val = inputs.checked
+    whole, found = Joined([train.dataset, val.dataset], train.dataset.source), train.found.then(val.found)
+    trained = divide(whole, config.data.val_fraction, version=1)[0].indices
+    if (trained >= len(train.dataset)).any():
+        log.warning(
+            "the starting model is of the first release, which put copies and shots of one object on both sides of its "
+            "split. If it was trained on this data, the figures and the review will be too good: give --val new images."
+        )
+    return KnownImages.of(related=found.digests[trained[trained >= len(train.dataset)]])
 
 
 def resized_model(config: Config, tensors: object, inputs: Inputs, trust_code: bool, size: tuple[int, int]) -> Graft:

@@ -205,7 +205,7 @@ def _start(request: Request, job: _Job, replaced: RunRecord | None, seen: list[d
     task.refuse_unusable(request.settings)
     request = task.recipe.choose_model(request, inputs.train, world, has_own_weights=job.tensors is not None)
     grafted = first_model(request, job.tensors, inputs, job.trust_code)
-    inputs = inputs.without_overlap(world.on_main(lambda: known_before(request.settings, grafted)), world)
+    inputs = inputs.without_overlap(world.on_main(lambda: known_before(request.settings, grafted, inputs)), world)
     fingerprints = inputs.fingerprints | model_fingerprints(grafted)
     request = task.recipe.fill(request.with_defaults({"seed": world.seed}), grafted, inputs.train, world)
     use_bf16(request.settings, world)
@@ -251,7 +251,7 @@ def _continue(request: Request, job: _Job, record: RunRecord, seen: list[dict[st
     fingerprints = {**stored.fingerprints, **inputs.fingerprints, **fingerprints}
     plan = replace(stored, settings=request.settings, given=request.given, fingerprints=fingerprints)
     use_bf16(plan.settings, world)
-    earlier = world.on_main(lambda: known_before(plan.settings, grafted, folder))
+    earlier = world.on_main(lambda: known_before(plan.settings, grafted, inputs, folder))
     inputs = inputs.without_overlap(earlier, world, record.format_version)
     program = _program(plan.settings, grafted, inputs, job, world)
     return _finish(job, plan, program, world, grafted, inputs, history, record, None)

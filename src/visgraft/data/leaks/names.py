@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from visgraft.core.rng import text_digests
 from visgraft.data.images.thumbnail import Thumbnails
 from visgraft.data.leaks.likeness import palette
-from visgraft.data.leaks.near_copies import largest_groups
-from visgraft.data.leaks.neighbours import Pairs, firsts, united
+from visgraft.data.leaks.near_copies import COPY_LEVELS, largest_groups
+from visgraft.data.leaks.neighbours import Pairs, firsts, nearest, united
 
 # Roboflow adds a hash to the name of each augmented copy.
 _ENDING = re.compile(r"(\.rf\.[0-9a-f]+)?\.[^.]{2,5}$")
 _UP_TO_A_NUMBER = re.compile(r"\D*\d+")
 _LAST_WORD = re.compile(r"[\W_]+[^\W_]*\W*$|\d+$")
-_MOST_NUMBERS = 4
+_FIRST_WORD = re.compile(r"^[^\W_]+[\W_]+(?=.*\d)")
+_MOST_NUMBERS, _MOST_LEADING_WORDS = 4, 2
 # A word or a folder that has more images than this is a breed or a camera, and not an object.
 _MOST_UNNUMBERED = 32
 _FEWEST_FAMILIES, _MOST_TRIED = 8, 4096
@@ -39,6 +40,25 @@ def named_groups(keys: Sequence[str], thumbnails: Thumbnails, classes: NDArray[n
     return groups
 
 
+def copies_by_name(keys: Sequence[str], thumbnails: Thumbnails) -> Pairs:
+    """For each image, the first with its name, where that is proof: Roboflow's, or of files in another format."""
+    names = [key.rpartition("/")[2] for key in keys]
+    stems = text_digests([_ENDING.sub("", name) for name in names])
+    alone, is_augmented = np.arange(len(keys)), np.array([".rf." in name for name in names], bool)
+    links = firsts(np.where(is_augmented, stems, ~alone.astype(np.uint64)))
+    has_namesake = np.bincount(namesakes := firsts(stems))[namesakes] > 1
+    if has_namesake.sum() < 2 * _FEWEST_FAMILIES:
+        return links
+    # Even among look-alikes an image's nearest is mostly its copy, and by chance that is seldom a namesake.
+    unusual = (thumbnails - np.median(thumbnails, axis=0).round().astype(np.float32)).clip(-110, 110)
+    others = nearest(unusual, 1)[0][:, 0]
+    if (is_nearest := stems[others] == stems).sum() < max(2 * _FEWEST_FAMILIES, has_namesake.sum() / 2):
+        return links
+    in_like_folders = firsts(stems + np.uint64(3) * text_digests([["", *key.split("/")][-2] for key in keys]))
+    is_near = np.abs(unusual - unusual[in_like_folders]).mean(axis=1) <= COPY_LEVELS
+    return united(links, np.where(is_nearest, others, alone), np.where(is_near, in_like_folders, alone))
+
+
 def _readings(keys: Sequence[str]) -> Iterator[tuple[NDArray[np.uint64], int]]:
     """Each way to cut the names down to that of an object, the narrowest first, and the most images it may give one."""
     parts = [key.rpartition("/") for key in keys]
@@ -49,6 +69,9 @@ def _readings(keys: Sequence[str]) -> Iterator[tuple[NDArray[np.uint64], int]]:
         cut = [stem[: own[number]] if number < len(own) else stem for stem, own in zip(stems, ends, strict=True)]
         cuts.append((text_digests(cut), len(keys)))
     cuts.append((text_digests([_LAST_WORD.sub("", stem) for stem in stems]), _MOST_UNNUMBERED))
+    # The view or the camera may come first, as in top_SN00101.
+    for _ in range(_MOST_LEADING_WORDS):
+        cuts.append((text_digests(stems := [_FIRST_WORD.sub("", stem) for stem in stems]), _MOST_UNNUMBERED))
     # Each class folder may number its objects from 0, or one object may have shots in several.
     yield from ((names + np.uint64(3) * folders, most) for names, most in cuts)
     yield folders, _MOST_UNNUMBERED

@@ -22,7 +22,7 @@ _ALIKE, _SURELY_ALIKE, _COPY = 0.42, 0.15, 0.03
 # The nearest outsider is this many times as far as the members usually are from each other.
 _GAP, _SURE_GAP, _COPY_GAP = 1.45, 3.0, 3.0
 # The grey levels by which saving again changes a thumbnail.
-_COPY_LEVELS = 3
+COPY_LEVELS = 3
 # One link of a group may be this many times the limit.
 _STRETCH = 1.3
 _OF_A_STRANGER = 0.6
@@ -34,7 +34,9 @@ _FEW, _MOST_COPIES = 16, 3
 def largest_groups(classes: NDArray[np.int64] | None, count: int) -> Pairs:
     """For each image, the size up to which a cluster around it may be one object, and not what its class looks like."""
     sizes = np.full(count, count // 2) if classes is None else np.bincount(classes)[classes]
-    return np.maximum(2 * sizes // 5, np.clip(sizes // 2, 2, _FEW))
+    # A rare class is often a few objects that were each shot many times.
+    is_rare = 2 * sizes <= sizes.max(initial=0)
+    return np.maximum(np.where(is_rare, 2 * sizes // 3, 2 * sizes // 5), np.clip(sizes // 2, 2, _FEW))
 
 
 def near_copies(thumbnails: Thumbnails, classes: NDArray[np.int64] | None, *, sure: bool = False) -> Pairs:
@@ -94,7 +96,7 @@ def _clear_clusters(
         is_clear = max(usual, cluster.widest / _STRETCH) <= reach and outsider >= max(gap * usual, _ALIKE)
         # Among look-alikes only a copy stands out.
         is_copy = size <= _MOST_COPIES and cluster.kind >= 0 and cluster.widest <= min(_COPY, outsider / _COPY_GAP)
-        if is_clear or (is_copy and np.ptp(thumbnails[cluster.members], axis=0).mean() <= _COPY_LEVELS):
+        if is_clear or (is_copy and np.ptp(thumbnails[cluster.members], axis=0).mean() <= COPY_LEVELS):
             groups[cluster.members] = min(cluster.members)
 
     order = np.lexsort((second, first, lengths))

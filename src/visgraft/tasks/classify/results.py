@@ -98,7 +98,7 @@ class ClassifyPresenter(Presenter[Tensor]):
             *super().cautions(metrics, val),
             f"the model does no better than always naming the commonest class (accuracy {metrics['accuracy']:.3f} "
             f"against {guessing:.3f}). Check the labels, or try more images, a larger --image-size, or another "
-            "--model such as resnet50: the default one hardly tells left from right.",
+            "--model. DINOv2 hardly tells left from right, where a ResNet does.",
         ]
 
     def exported(self, model: nn.Module) -> ExportGraph:

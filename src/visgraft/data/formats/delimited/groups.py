@@ -16,7 +16,8 @@ _USUAL = [
         f"group{_NUMBER}?",
         f"(patient|subject|participant|person|donor|individual){_NUMBER}?|(animal|user|identity)(id|uid)",
         f"(video|clip|recording){_NUMBER}?|(sequence|seq|case|study|studyinstance|exam|session)(id|uid)",
-        f"(slide|specimen|wafer|lot){_NUMBER}?|(lesion|series|track|scene)(id|uid)",
+        f"(slide|specimen|wafer|lot){_NUMBER}?|(lesion|series|track|scene|batch)(id|uid)|case(no|number)",
+        f"serial{_NUMBER}?|(part|item|unit|sample|object)(id|uid)",
     )
 ]
 
