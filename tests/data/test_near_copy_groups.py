@@ -60,6 +60,19 @@ def test_a_rare_class_of_two_objects_is_validated_on_one_of_them(tmp_path):
     assert np.bincount(visgraft.open_dataset(tmp_path, "val").labels)[0] == 20
 
 
+@pytest.mark.parametrize("change", ["saved again", "mirrored"])
+def test_copies_among_look_alikes_stay_together_under_any_names(tmp_path, change):
+    rng, owners = np.random.default_rng(0), {}
+    for number, names in enumerate(rng.permutation(160).reshape(80, 2)):
+        shift = (1, 0, rng.uniform(-3, 3), 0, 1, rng.uniform(-3, 3))
+        image = part(number, stamp=True).transform((96, 96), Image.Transform.AFFINE, shift, Image.Resampling.BILINEAR)
+        keys = [f"{'ab'[number % 2]}/{name}.{ending}" for name, ending in zip(names, ("png", "jpg"), strict=True)]
+        for key, shot in zip(keys, (image, CHANGES[change](image, 0)), strict=True):
+            owners[key] = number
+            save(shot, tmp_path / key)
+    assert len(on_both_sides(tmp_path, owners.get)) <= 2
+
+
 def test_long_clips_stay_whole(tmp_path):
     names = iter(np.random.default_rng(0).permutation(400))
     for clip in range(10):

@@ -20,7 +20,7 @@ from visgraft.data.threads import map_blocks
 Digests = NDArray[np.uint64]
 
 # Part of each record's name, so that other versions' records are never read. Raise it when decoding gets stricter.
-_VERSION = 4
+_VERSION = 5
 _MIN_ROWS = 2_000_000
 _MOST_SEARCHED, _ROWS_TRIED = 200, 64
 

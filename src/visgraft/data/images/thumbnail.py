@@ -22,7 +22,10 @@ def thumbnail(pixels: Pixels, encoded: bytes = b"") -> bytes:
     height, width, _ = pixels.shape
     top, bottom, left, right = _padding(encoded)
     box = (left, top, width - right, height - bottom)
-    small = Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, box, reducing_gap=4)
+    # Other files are reduced as a JPEG is, so that a copy in another format gets the same blur.
+    factor = reduction(height, width, DECODED_SIDE) if read_jpeg_header(encoded) is None else 1
+    reduced, (left, top, right, bottom) = Image.fromarray(pixels).reduce(factor), (each / factor for each in box)
+    small = reduced.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, right, bottom), reducing_gap=4)
     return small.convert("L").tobytes() + small.reduce(SIDE // COLOUR_SIDE).tobytes()
 
 

@@ -9,6 +9,7 @@ from visgraft.core.rng import text_digests
 from visgraft.data.leaks.names import named_groups
 from visgraft.data.leaks.near_copies import largest_groups, near_copies
 from visgraft.data.leaks.neighbours import Pairs, firsts, united
+from visgraft.data.leaks.twins import twins
 from visgraft.data.passed import Digests
 from visgraft.data.screening import Findings
 
@@ -35,7 +36,8 @@ def find_groups(
     thumbnails, kinds = found.thumbnails[images], None if classes is None else classes[images]
     limits = largest_groups(kinds, len(images))
     by_name = named_groups([keys[each] for each in images], thumbnails, kinds)
-    for likely in (near_copies(thumbnails, kinds, sure=True), by_name, near_copies(thumbnails, kinds)):
+    sure = near_copies(thumbnails, kinds, sure=True)
+    for likely in (sure, twins(thumbnails, kinds), by_name, near_copies(thumbnails, kinds)):
         links = np.arange(len(keys))
         links[images] = images[likely]
         wider = united(groups, links)
