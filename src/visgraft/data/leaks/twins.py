@@ -22,15 +22,14 @@ def twins(thumbnails: Thumbnails, classes: NDArray[np.int64] | None) -> Pairs:
     plain = thumbnails[:, : SIDE**2].reshape(count, SIDE, SIDE)
     both = np.concatenate([plain, plain[:, :, ::-1]]).reshape(2 * count, -1)
     unusual = (both - np.median(both, axis=0).round().astype(np.float32)).clip(-120, 120)
-    neighbours, gaps = (each[:count] for each in nearest(unusual, _MOST_COPIES + 2))
+    neighbours, gaps = nearest(unusual, _MOST_COPIES + 2)
     images = np.arange(count)[:, None]
     # An image's own mirror image is no other image, and goes last.
-    order = np.argsort(neighbours % count == images, axis=1, kind="stable")[:, :-1]
+    order = np.argsort(neighbours[:count] % count == images, axis=1, kind="stable")[:, :-1]
     neighbours, gaps = neighbours[images, order] % count, gaps[images, order]
     is_last = (gaps[:, 1:] >= _GAP * gaps[:, :-1]) & (gaps[:, :-1] <= COPY_LEVELS * SIDE)
-    first, ranks = np.nonzero(
-        is_last.any(axis=1)[:, None] & (np.arange(_MOST_COPIES) <= is_last.argmax(axis=1)[:, None])
-    )
+    copies = np.where(is_last.any(axis=1), is_last.argmax(axis=1) + 1, 0)
+    first, ranks = np.nonzero(np.arange(_MOST_COPIES) < copies[:, None])
     second = neighbours[first, ranks]
     is_mutual = np.isin(first * count + second, second * count + first)
     first, second = first[is_mutual], second[is_mutual]
