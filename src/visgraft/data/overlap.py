@@ -21,7 +21,7 @@ from visgraft.data.screening import Checked, Findings
 Marks = NDArray[np.bool_]
 
 # A few likely copies are found by chance among plain pictures. Searching more images than the last takes minutes.
-_FEWEST_LIKELY, _LIKELY_SHARE, _MOST_SEARCHED = 5, 0.25, 200_000
+_FEWEST_LIKELY, _LIKELY_SHARE, MOST_SEARCHED = 5, 0.25, 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ def _classes(train: Dataset, val: Dataset, chosen: Pairs) -> NDArray[np.int64] |
 def _likely_copies(train: Dataset, val: Dataset, both: Findings, is_scored: Marks) -> list[str]:
     """Those that our own split would keep with a training image. They are too uncertain to override the user's."""
     images = distinct_images(both, text_digests([*train.key_list(), *val.key_list()]))
-    if len(images) > _MOST_SEARCHED:
+    if len(images) > MOST_SEARCHED:
         return []
     groups, is_val = near_copies(both.thumbnails[images], _classes(train, val, images)), images >= len(train)
     likely = np.sort(images[is_val & np.isin(groups, groups[~is_val])] - len(train))

@@ -3,11 +3,12 @@
 import logging
 import math
 import statistics
-import time
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ from visgraft.tasks.table import task_named
 # A form that loses more than the first gives way to a more faithful one. No file may lose more than the second.
 _SMALL_LOSS, _MOST_LOSS = 0.01, 0.02
 _CALIBRATION_IMAGES = 64
-_LEAST_ROUNDS, _MOST_ROUNDS, _TIMING_SECONDS = 3, 30, 2.0
+_MOST_TURNS, _RUNS_A_TURN, _TIMING_SECONDS = 20, 4, 2.0
 
 
 @dataclass(frozen=True)
@@ -198,12 +199,13 @@ def _latencies(files: list[bytes], image: NDArray[np.float32]) -> tuple[float, f
     """The medians of two files. They take turns, so that other work on the machine slows both alike."""
     sessions = [open_session(each) for each in files]
     times: list[list[float]] = [[], []]
-    while len(times[0]) <= _LEAST_ROUNDS or (len(times[0]) <= _MOST_ROUNDS and sum(map(sum, times)) < _TIMING_SECONDS):
+    for turn in range(_MOST_TURNS):
+        if turn and sum(map(sum, times)) > _TIMING_SECONDS:
+            break
         for session, own in zip(sessions, times, strict=True):
-            started = time.perf_counter()
-            session.run(None, {INPUT: image})
-            own.append(time.perf_counter() - started)
-    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
+            session.run(None, {INPUT: image})  # The other file has just had the processor's caches.
+            own += timeit.repeat(partial(session.run, None, {INPUT: image}), number=1, repeat=_RUNS_A_TURN)
+    return statistics.median(times[0]), statistics.median(times[1])
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Chooses what `evaluate` scores, so that a model's own training images never pass for new ones."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ from visgraft.data.inventory import Inventory, read_aloud
 from visgraft.data.leaks.known import KnownImages
 from visgraft.data.open import part_for_evaluation, with_model_classes
 from visgraft.data.originals import originals_of
-from visgraft.data.overlap import Marks, find_overlap, too_good
+from visgraft.data.overlap import MOST_SEARCHED, Marks, find_overlap, too_good
 from visgraft.data.screening import Checked, Findings, examine, fingerprint
 from visgraft.data.splits import split_name
 from visgraft.data.views import Subset
@@ -52,7 +52,7 @@ def evaluation_data(
     # A run of version 1 that was continued has the list only in its folder.
     trained_on = spec.trained_on or (listed.trained_on if listed else None)
     known = KnownImages.from_text(trained_on, run_folder or "the model file")
-    model = _Model(known, record, listed, partial(examine, workers=workers, world=world))
+    model = _Model(known, record, listed, partial(examine, workers=workers, world=world), world)
     settings = record.settings["data"] if record else {}
     options: dict[str, Any] = {"pixel_rules": spec.pixel_rules, "unlabelled": settings.get("unlabelled")}
     options |= {name: value for name, value in columns.items() if value is not None}
@@ -102,6 +102,7 @@ class _Model:
     record: RunRecord | None
     listed: Inventory | None
     look: Callable[[Dataset], Findings]
+    world: World | None
 
     def was_trained_on(self, splits: Splits) -> bool:
         """Whether this is the training data in another place, perhaps with some changes."""
@@ -137,7 +138,10 @@ class _Model:
             if (twins := is_seen & scored).any():
                 log.warning("%s", too_good(Subset(dataset, rest := scored | ~is_seen), twins[rest]))
             is_seen &= ~scored
-        is_kin = self._kin(dataset, found, is_seen, training, notes)
+        find_kin = partial(self._kin, dataset, found, is_seen, training)
+        # Other machines may lack the training data.
+        is_kin, of_kin = self.world.on_main(find_kin) if self.world else find_kin()
+        notes += of_kin
         if (is_seen | is_kin)[found.digests != 0].all() and (is_seen | is_kin).any():
             raise DataError(
                 f"the model was trained on all {len(dataset)} of these images of {dataset.source}, or on their copies "
@@ -156,28 +160,22 @@ class _Model:
         return others
 
     def _kin(
-        self,
-        dataset: Dataset,
-        found: Findings,
-        is_seen: Marks,
-        training: Callable[[], Dataset | None],
-        notes: list[str],
-    ) -> Marks:
-        """What a run would leave out of its validation. It has judged its own validation images already."""
+        self, dataset: Dataset, found: Findings, is_seen: Marks, training: Callable[[], Dataset | None]
+    ) -> tuple[Marks, Sequence[str]]:
+        """What a run would leave out of its validation, and why. It has judged its own validation images already."""
         is_kin, is_open = np.zeros(len(dataset), bool), ~is_seen & (found.digests != 0)
         if self.listed:
             is_open &= ~np.isin(found.contents, self.listed.val.contents)
-        if not is_open.any() or (train := training()) is None:
-            return is_kin
-        of_train = found if train is dataset else self.look(train)
+        if not is_open.any() or (train := training()) is None or len(train) > MOST_SEARCHED:
+            return is_kin, ()
+        of_train = found if train is dataset else examine(train)
         if not (is_trained := self.known.has(of_train.digests) | self.known.has(originals_of(train))).any():
-            return is_kin
+            return is_kin, ()
         trained = Checked(Subset(train, is_trained), [], of_train.select(is_trained), "trained")
         others = Checked(Subset(dataset, is_open), [], found.select(is_open), "others")
         overlap = find_overlap(trained, others, KnownImages(), is_divided=False, may_leave_out=True, needs_some=False)
         is_kin[np.flatnonzero(is_open)[overlap.left_out]] = True
-        notes += overlap.notes
-        return is_kin
+        return is_kin, overlap.notes
 
     def _new_in_their_groups(self, dataset: Dataset, found: Findings, is_seen: Marks) -> Marks:
         """The images that were added since the run, and that it would have kept with its training images."""

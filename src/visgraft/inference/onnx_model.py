@@ -22,12 +22,14 @@ class OnnxModel(nn.Module):
 
     Attributes:
         size: The one height and width that it takes, or None if they are free.
+        checksum: That of its weights.
     """
 
     def __init__(self, model: Any, name: str) -> None:
         """`model` is a `ModelProto`, which gets more outputs."""
         super().__init__()
         graph, self._name = model.graph, name
+        self.checksum = checksum(graph)
         makers = {output: node for node in graph.node for output in node.output}
         self._outputs = [UNRESIZED] if UNRESIZED in makers else [each.name for each in graph.output]
         self._has_features = FEATURES in makers
@@ -109,9 +111,9 @@ def onnx_model_of(content: bytes, name: str) -> tuple[OnnxModel, ModelSpec]:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         spec = described(metadata, name)
         _require_self_contained(model, name)
-        if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != checksum(model.graph):
-            raise ModelError(f"the weights in {name} are damaged, or another program has changed them. {_AGAIN}")
         module = OnnxModel(model, name)
+        if metadata.get(CHECKSUM_KEY, module.checksum) != module.checksum:
+            raise ModelError(f"the weights in {name} are damaged, or another program has changed them. {_AGAIN}")
     except (ModelError, MemoryError):
         raise
     except Exception as error:  # Neither protobuf nor onnxruntime has a base class for its errors.

@@ -19,7 +19,6 @@ from visgraft.core.figures import counted
 from visgraft.core.files import PathLike, expanded
 from visgraft.core.products import quick_products
 from visgraft.core.world import World
-from visgraft.data.archives.archive import file_state
 from visgraft.data.dataset import Dataset
 from visgraft.data.screening import screen
 from visgraft.data.views import Subset
@@ -294,9 +293,9 @@ class Predictor:
         return Explainer(self.module, self._objective, self._presenter, self._device, neighbours)
 
     def _identity(self) -> object:
-        """Whatever of the model decides its results. An exported file has no tensors here, so its stamp counts."""
+        """Whatever of the model decides its results. An exported file has no tensors, but a checksum."""
         tensors = {name: each.cpu() for name, each in self.module.state_dict().items() if isinstance(each, Tensor)}
-        return self.spec, checksum(tensors) if tensors else file_state(expanded(self._name).stat())
+        return self.spec, checksum(tensors) if tensors else getattr(self.module, "checksum", None)
 
     def _loader(
         self,

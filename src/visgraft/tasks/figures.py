@@ -20,8 +20,15 @@ _WORST = -1e30
 
 @dataclass(frozen=True)
 class Metric:
+    """Among heads that it cannot tell apart, its `tie_breaker` chooses."""
+
     name: str
     higher_is_better: bool = True
+    tie_breaker: "Metric | None" = None
+
+    def effective_count(self, truth: NDArray[Any]) -> float:
+        """The number of images whose plain mean is as steady as this metric is on those with that `truth`."""
+        return len(truth)
 
     def merit(self, metrics: Metrics) -> float:
         """What two models are compared by. The higher one is better, and 0.01 is a point, or 1% less of an error."""

@@ -13,6 +13,7 @@ from training_support import assert_same_run, lines_of, train
 
 import visgraft
 from visgraft.core.errors import ConfigError
+from visgraft.tasks.table import task_named
 from visgraft.training.ladder import climb
 from visgraft.training.ladder.figures import is_better
 from visgraft.training.ladder.rules import Standing, Trial
@@ -216,3 +217,12 @@ def test_a_classifier_that_only_guesses_says_so(photos, tmp_path, caplog):
     assert "commonest class" not in caplog.text
     train(photos, tmp_path / "untrained", "epochs=1", "optim.lr=1e-9")
     assert "no better than always naming the commonest class" in caplog.text
+
+
+def test_under_a_balanced_metric_a_gain_must_show_on_the_rare_classes():
+    metric, labels = task_named("classify").metric("balanced_accuracy"), np.repeat([0, 1, 2], [90, 8, 2])
+    assert metric.effective_count(np.repeat([0, 1, 2], 20)) == pytest.approx(60)
+    head = Trial("head", (8, 8), 0, True, 0.75)
+    plain = Standing([head], True, len(labels), False, False, False)
+    assert plain.objection("last_blocks") is None
+    assert "would not show" in replace(plain, effective_size=metric.effective_count(labels)).objection("last_blocks")

@@ -112,9 +112,12 @@ class Ladder(Staged):
         return NO_TIME if name == "resolution" and other and not self._budget.allows_a_pass(other.size) else None
 
     def _standing(self, has_larger_images: bool) -> Standing:
+        assert self._state.folds is not None
+        held_out = truth_rows(self._sample)[self._state.folds.of(self._sample)[1]]
         return Standing(
-            self._state.trials, self._metric.higher_is_better, self._fold_size(),
+            self._state.trials, self._metric.higher_is_better, len(held_out),
             len(self._sample) < len(self._inputs.train), has_larger_images, self._world.device.type != "cpu",
+            self._metric.effective_count(held_out),
         )  # fmt: skip
 
     def _fold_size(self) -> int:

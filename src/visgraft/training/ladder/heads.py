@@ -16,7 +16,7 @@ from visgraft.tasks.figures import Metric
 from visgraft.tasks.linear_head import FittedHead
 from visgraft.training.features import POOLINGS, Features, gather_features, poolable_stages
 from visgraft.training.head_fit import fit_head
-from visgraft.training.ladder.figures import Folds, Indices, is_better, measure, scored
+from visgraft.training.ladder.figures import LEAST_GAIN, Folds, Indices, Merits, is_better, measure, scored
 from visgraft.training.ladder.models import Built, Variant
 from visgraft.training.ladder.rules import Trial, shift_of
 
@@ -37,6 +37,12 @@ def run_backbone(
     return gather_features(built.model, head, built.objective, loader, world, stages, after_batch or (lambda _: None))
 
 
+def _wins(new: Merits, old: Merits, new_second: Merits, old_second: Merits) -> bool:
+    """The second merits are those of the tie-breaker, if there is one."""
+    is_tied = bool(new_second) and abs(new[0] - old[0]) < LEAST_GAIN
+    return is_better(new_second, old_second) if is_tied else is_better(new, old)
+
+
 @dataclass(frozen=True)
 class Heads:
     """Fits heads to the `features` that `frozen` gave for `sample`. It needs only one rank."""
@@ -53,7 +59,7 @@ class Heads:
         groups, is_held_out = self.folds.of(self.sample)
         truth, objective, everything = truth_rows(self.sample), self.built.objective, np.arange(len(self.sample))
         chosen: tuple[Trial, FittedHead] | None = None
-        own = None
+        own, tie_breaker, its_second = None, metric.tie_breaker, list[float]()
         for kind in POOLINGS if self.features.stages and len(self.sample) >= _FEWEST_TO_CHOOSE else POOLINGS[:1]:
             head = fit_head(objective, self.features.of_kind(kind), truth, groups, self.world)
             objective.load_state_dict(head.settled)
@@ -63,7 +69,9 @@ class Heads:
             on_fold = measure(objective, metric, found, self.sample, fold, groups)[1] if len(fold) else on_all
             own = own or (on_all, on_fold)
             shift = shift_of(on_all, own[0])
-            if chosen is None or is_better(on_all, chosen[0].on_all or ()):
+            second = measure(objective, tie_breaker, found, self.sample, everything, groups)[1] if tie_breaker else []
+            if chosen is None or _wins(on_all, chosen[0].on_all or [], second, its_second):
+                its_second = second
                 trial = Trial(stage, self.frozen.size, step, True, figure, kind, on_fold, on_all, own[1], shift)
                 chosen = trial, replace(head, left_out=head.left_out[:0])
         assert chosen is not None

@@ -55,7 +55,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class Standing:
-    """What the rules know. `has_more_images` says that tuning would see images which the head has not."""
+    """What the rules know. `has_more_images` says that tuning would see images which the head has not.
+
+    `effective_size` is the metric's `effective_count` of the held-out images, if that is not their number.
+    """
 
     trials: Sequence[Trial]
     higher_is_better: bool
@@ -63,6 +66,7 @@ class Standing:
     has_more_images: bool
     has_larger_images: bool
     is_accelerated: bool
+    effective_size: float | None = None
 
     @property
     def best(self) -> Trial:
@@ -82,7 +86,7 @@ class Standing:
             return "the images or the model allow no larger input"
         discount = _ON_AN_ACCELERATOR if self.is_accelerated else 1
         # About the standard error of a difference between two models on the held-out images.
-        noise = 0.0 if stage == "resolution" else math.sqrt(self.headroom / 2 / self.fold_size)
+        noise = 0.0 if stage == "resolution" else math.sqrt(self.headroom / 2 / (self.effective_size or self.fold_size))
         noise *= 2 if self.fold_size < _SMALL_FOLD else 1
         promise, by_headroom = self._promise(stage)
         if promise >= discount * max(_PRICES[stage], noise):
