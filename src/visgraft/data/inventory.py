@@ -1,8 +1,6 @@
 """The images of a run, one by one: to name what has changed, and to keep each image on its side of the split."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,11 +9,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from visgraft.core.console import log
 from visgraft.core.files import atomic_path
+from visgraft.core.npz import DAMAGE, json_array, open_npz
 from visgraft.core.rng import scramble, text_digests
 from visgraft.data.dataset import Dataset
 from visgraft.data.passed import Digests
@@ -26,7 +24,6 @@ FILE_NAME = "images.npz"
 TRAIN, VAL, NEITHER = range(3)
 _SPLITS = ("train", "val")
 _CELLS_AT_ONCE = 2**22
-_DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 Sides = NDArray[np.int8]
 
@@ -74,18 +71,20 @@ class Inventory:
     trained_on: str | None = None
 
     def write(self, folder: Path) -> None:
-        arrays = {"about": _as_array({"version": 1, "fingerprints": dict(self.fingerprints), "classes": self.classes})}
-        arrays["trained_on"] = _as_array(self.trained_on)
+        arrays = {"about": json_array({"version": 1, "fingerprints": dict(self.fingerprints), "classes": self.classes})}
+        arrays["trained_on"] = json_array(self.trained_on)
         for split in _SPLITS:
             listing = vars(getattr(self, split))
-            arrays |= {f"{split}_{name}": _as_array(each) if name == "keys" else each for name, each in listing.items()}
+            arrays |= {
+                f"{split}_{name}": json_array(each) if name == "keys" else each for name, each in listing.items()
+            }
         with atomic_path(folder / FILE_NAME) as partial, partial.open("wb") as file:
             np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         """None if the folder has none that is whole, as that of a version 1 run has not."""
-        with suppress(*_DAMAGE), (folder / FILE_NAME).open("rb") as file, NpzFile(file) as arrays:
+        with suppress(*DAMAGE), open_npz(folder / FILE_NAME) as arrays:
             about = json.loads(arrays["about"].tobytes())
             train, val = (
                 Listing(
@@ -135,7 +134,7 @@ def read_aloud(folder: Path) -> Inventory | None:
 
 def listed_fingerprints(folder: Path) -> Mapping[str, str] | None:
     """Those of the folder's inventory. The rest of it is not read."""
-    with suppress(*_DAMAGE), (folder / FILE_NAME).open("rb") as file, NpzFile(file) as arrays:
+    with suppress(*DAMAGE), open_npz(folder / FILE_NAME) as arrays:
         return json.loads(arrays["about"].tobytes())["fingerprints"]
     return None
 
@@ -167,7 +166,3 @@ def _target_digests(dataset: Dataset) -> NDArray[np.uint32]:
         cells = scramble(rows[owners, columns].astype(np.float64).view(np.uint64)) + columns.astype(np.uint64)
         np.add.at(digests, start + owners, scramble(cells))
     return digests.astype(np.uint32)
-
-
-def _as_array(value: object) -> NDArray[np.uint8]:
-    return np.frombuffer(json.dumps(value).encode(), np.uint8)

@@ -14,11 +14,12 @@ from visgraft.data.leaks.known import MOST_PRECISE, KnownImages
 from visgraft.data.leaks.names import copies_by_name
 from visgraft.data.leaks.near_copies import near_copies
 from visgraft.data.leaks.neighbours import Pairs, united
+from visgraft.data.leaks.sides import Marks
 from visgraft.data.leaks.signatures import are_distinctive, signatures
 from visgraft.data.originals import originals_of
 from visgraft.data.screening import Checked, Findings
 
-Marks = NDArray[np.bool_]
+Classes = NDArray[np.int64] | None
 
 # A few likely copies are found by chance among plain pictures. Searching more images than the last takes minutes.
 _FEWEST_LIKELY, _LIKELY_SHARE, MOST_SEARCHED = 5, 0.25, 200_000
@@ -47,7 +48,10 @@ def find_overlap(
     A run `needs_some` images to validate on, so it leaves out none rather than all.
     """
     count, both = len(train.dataset), train.found.then(val.found)
-    groups, is_distinctive = _sure_groups(train.dataset, val.dataset, both)
+    keys = [*train.dataset.key_list(), *val.dataset.key_list()]
+    images = distinct_images(both, text_digests(keys))
+    classes = _classes(train.dataset, val.dataset, images)
+    groups, is_distinctive = _sure_groups(keys, both, images, classes)
     # Signatures give way to the digests of the files, where there is no room for both.
     signed = np.flatnonzero(is_distinctive[:count] & (2 * count <= MOST_PRECISE))
     known = earlier | KnownImages.of(
@@ -76,7 +80,7 @@ def find_overlap(
             f"{first_few(val.dataset.key_list(left_out))}."
         )
     if not is_divided:
-        notes += _likely_copies(train.dataset, val.dataset, both, ~is_shared)
+        notes += _likely_copies(val.dataset, both, images, classes, ~is_shared)
     return Overlap(left_out, tuple(notes), known | KnownImages.of(related=val.found.digests[left_out]))
 
 
@@ -89,17 +93,15 @@ def too_good(val: Dataset, twins: Marks) -> str:
     )
 
 
-def _sure_groups(train: Dataset, val: Dataset, both: Findings) -> tuple[Pairs, Marks]:
+def _sure_groups(keys: list[str], both: Findings, images: Pairs, classes: Classes) -> tuple[Pairs, Marks]:
     """Of the samples of both: the groups of copies and sure near-copies, and which images deserve a signature."""
-    keys = [*train.key_list(), *val.key_list()]
-    images = distinct_images(both, text_digests(keys))
     thumbnails, copies = both.thumbnails[images], by_value(both.digests)
-    near, links = near_copies(thumbnails, _classes(train, val, images), sure=True), np.arange(len(copies))
+    near, links = near_copies(thumbnails, classes, sure=True), np.arange(len(copies))
     links[images] = images[united(near, copies_by_name([keys[each] for each in images], thumbnails))]
     return united(copies, links), np.isin(copies, copies[images[are_distinctive(thumbnails, near)]])
 
 
-def _classes(train: Dataset, val: Dataset, chosen: Pairs) -> NDArray[np.int64] | None:
+def _classes(train: Dataset, val: Dataset, chosen: Pairs) -> Classes:
     """Of the `chosen` among the samples of both, whose lists of classes may differ."""
     if train.labels is None or val.labels is None:
         return None
@@ -107,13 +109,13 @@ def _classes(train: Dataset, val: Dataset, chosen: Pairs) -> NDArray[np.int64] |
     return numbers[np.append(train.labels, val.labels + len(train.classes))[chosen]]
 
 
-def _likely_copies(train: Dataset, val: Dataset, both: Findings, is_scored: Marks) -> list[str]:
+def _likely_copies(val: Dataset, both: Findings, images: Pairs, classes: Classes, is_scored: Marks) -> list[str]:
     """Those that our own split would keep with a training image. They are too uncertain to override the user's."""
-    images = distinct_images(both, text_digests([*train.key_list(), *val.key_list()]))
     if len(images) > MOST_SEARCHED:
         return []
-    groups, is_val = near_copies(both.thumbnails[images], _classes(train, val, images)), images >= len(train)
-    likely = np.sort(images[is_val & np.isin(groups, groups[~is_val])] - len(train))
+    first_of_val = len(both.stamps) - len(val)
+    groups, is_val = near_copies(both.thumbnails[images], classes), images >= first_of_val
+    likely = np.sort(images[is_val & np.isin(groups, groups[~is_val])] - first_of_val)
     if len(likely := likely[is_scored[likely]]) < max(_FEWEST_LIKELY, _LIKELY_SHARE * is_scored.sum()):
         return []
     return [

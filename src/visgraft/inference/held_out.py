@@ -21,9 +21,10 @@ from visgraft.data.formats.format import Splits, as_read_before
 from visgraft.data.formats.table import read_splits, require_columns_used
 from visgraft.data.inventory import Inventory, read_aloud
 from visgraft.data.leaks.known import KnownImages
+from visgraft.data.leaks.sides import Marks
 from visgraft.data.open import part_for_evaluation, with_model_classes
 from visgraft.data.originals import originals_of
-from visgraft.data.overlap import MOST_SEARCHED, Marks, find_overlap, too_good
+from visgraft.data.overlap import MOST_SEARCHED, find_overlap, too_good
 from visgraft.data.screening import Checked, Findings, examine, fingerprint
 from visgraft.data.splits import split_name
 from visgraft.data.views import Subset

@@ -69,7 +69,7 @@ class Conclusion:
         return torch.from_numpy(in_dataset_order(of_all_ranks(own, world))["features"])
 
     def outcome(
-        self, saved: SavedModel, steps: int, known: Callable[[], Neighbours | None] = lambda: None
+        self, saved: SavedModel, steps: int, known: Callable[[], Neighbours | None]
     ) -> tuple[Outcome, Evaluation]:
         """Also gives the evaluation of the uncalibrated model. `known` may have the training features at hand."""
         objective, world, val, task = self.objective, self.world, self.inputs.val, self.inputs.task
